@@ -1,0 +1,1 @@
+"""Issuary: issuers and scripts for everything that follows a crawl."""

@@ -1,0 +1,1 @@
+"""The `issuary` command: parse, call, print."""

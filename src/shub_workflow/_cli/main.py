@@ -1,0 +1,43 @@
+"""The entry point, and the exit statuses."""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from shub_workflow._cli import dedupe
+from shub_workflow._cli.statuses import FAILURE, USAGE, stopped_by
+from shub_workflow.errors import ConfigurationError, IssuaryError
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *args: object, **kwargs: object) -> None:
+        from importlib.metadata import version
+
+        print("issuary", version("issuary"))
+        parser.exit()
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="issuary", description="Everything that follows a crawl, exactly once.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    dedupe.add_command(commands.add_parser)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # We do no linear algebra, and the threads that NumPy starts for it cost time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    args = build_parser().parse_args(argv)
+    logging.basicConfig(format="%(message)s", level=logging.WARNING)
+    try:
+        status: int = args.run(args)
+    except IssuaryError as error:
+        print(f"issuary: {error}", file=sys.stderr)
+        return USAGE if isinstance(error, ConfigurationError) else FAILURE
+    except KeyboardInterrupt:
+        return stopped_by(signal.SIGINT)
+    return status

@@ -1,0 +1,107 @@
+"""One queue's records on their way to one batch file."""
+
+import io
+import os
+from array import array
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from shub_workflow._engine.keywords import KeywordMerger, Merge
+from shub_workflow._formats.lines import read_blocks, split_lines, write_compressed
+from shub_workflow._storage.local import disk_errors
+
+QueueKey = tuple[str | None, str]
+"""The output slot and the source."""
+
+_SMALL_MEMBER_BYTES = 32 << 10
+
+
+class Mark(NamedTuple):
+    """How far a batch had come. A batch only grows, so two marks give what it gained between them."""
+
+    records: int = 0
+    members: int = 0
+    spooled_bytes: int = 0
+    inputs: int = 0
+    merges: int = 0
+
+
+class Batch:
+    """The records are gzip members in a local spool file, followed by the plain lines in `buffer`."""
+
+    __slots__ = (
+        "buffer",
+        "id",
+        "inputs",
+        "key",
+        "member_ends",
+        "members",
+        "merges",
+        "path",
+        "records",
+        "spooled_bytes",
+    )
+
+    def __init__(self, batch_id: str, key: QueueKey, scratch: str) -> None:
+        self.id = batch_id
+        self.key = key
+        self.path = os.path.join(scratch, batch_id)
+        self.records = 0
+        self.buffer = bytearray()
+        self.members = 0
+        self.spooled_bytes = 0
+        """Before compression."""
+        self.member_ends = array("Q", [0])
+        """Offsets in the spool file. Behind `members` while some are still being compressed."""
+        self.inputs: dict[str, None] = {}
+        self.merges: dict[Merge, None] = {}
+
+    def mark(self) -> Mark:
+        return Mark(self.records, self.members, self.spooled_bytes, len(self.inputs), len(self.merges))
+
+    def go_back(self, mark: Mark) -> None:
+        self.records, self.members, self.spooled_bytes = mark.records, mark.members, mark.spooled_bytes
+        while len(self.inputs) > mark.inputs:
+            self.inputs.popitem()
+        while len(self.merges) > mark.merges:
+            self.merges.popitem()
+        del self.member_ends[mark.members + 1 :]
+        if os.path.exists(self.path):
+            with disk_errors("write", self.path):
+                os.truncate(self.path, self.member_ends[-1])
+
+    def append_member(self, member: bytes | bytearray) -> None:
+        with disk_errors("write", self.path), open(self.path, "ab") as file:
+            file.write(member)
+        self.member_ends.append(self.member_ends[-1] + len(member))
+
+    def line_blocks(self) -> Iterator[list[bytes]]:
+        """All the records so far, with their merged keywords. Members must not be on their way."""
+        merger = KeywordMerger(self.merges)
+        buffered = bytes(self.buffer)
+        if self.members:
+            with disk_errors("read", self.path), io.BufferedReader(io.FileIO(self.path)) as file:
+                for block in read_blocks(file, max_line_bytes=None):
+                    yield merger.apply(split_lines(block))
+        yield merger.apply(split_lines(buffered))
+
+    def finished_file(self) -> str:
+        """A file of the whole batch: the spool itself, unless keywords must go in or its members pack badly."""
+        if not self.merges and (self.members == 1 or self.spooled_bytes >= self.members * _SMALL_MEMBER_BYTES):
+            return self.path
+        with disk_errors("write", self.path), open(self.path + ".packed", "wb") as file:
+            write_compressed(map(b"".join, self.line_blocks()), file)
+        return file.name
+
+    def discard_finished_file(self) -> None:
+        _discard(self.path + ".packed")
+
+    def discard_files(self) -> None:
+        self.discard_finished_file()
+        _discard(self.path)
+
+
+def _discard(path: str) -> None:
+    with disk_errors("delete", path), suppress(FileNotFoundError):
+        os.unlink(path)

@@ -1,0 +1,171 @@
+"""A block of records between having been read and being queued. It lives where it was read, in a worker or here.
+
+The stage's owner sees only a `Survey`, decides on its fingerprints, and then asks for the records that it keeps.
+"""
+
+from dataclasses import dataclass, field
+from itertools import compress, pairwise
+from operator import itemgetter
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shub_workflow._engine.batch import QueueKey
+from shub_workflow._engine.ids import Fingerprints, Mask, all_to_utf8, fingerprints, slot_numbers
+from shub_workflow._engine.ledger import Balance
+from shub_workflow._engine.rejects import Rejection
+from shub_workflow._formats.records import encode_texts, with_fields
+from shub_workflow._storage.store import Chunk
+
+T = TypeVar("T")
+
+
+def source_text(value: object) -> str:
+    """A source is text or a whole number. Anything else names no source."""
+    return str(value) if isinstance(value, str | int) and not isinstance(value, bool) else ""
+
+
+class Routing(NamedTuple):
+    slots: int
+    pinned_slot: str | None
+    by_source: bool
+    stamp: str | None
+    """The `input_source` to write into records that do not have their stamps yet, or None to leave them alone."""
+
+
+class Piece(NamedTuple):
+    """Records for one queue, in their order."""
+
+    key: QueueKey
+    records: int
+    lines: Chunk
+
+
+class Row(NamedTuple):
+    position: int
+    key: QueueKey
+    id: str
+    line: bytes
+    keywords: list[str] | None
+
+
+@dataclass
+class Findings:
+    """What reading a block turned up besides its records. Lines count from the start of the block."""
+
+    lines: int = 0
+    balance: Balance = field(default_factory=Balance)
+    rejections: list[Rejection] = field(default_factory=list)
+    stats: dict[str, float] = field(default_factory=dict)
+
+
+class Survey(NamedTuple):
+    fingerprints: Fingerprints
+    sources: list[str]
+    source_numbers: NDArray[np.intp]
+    with_keywords: list[int]
+    findings: Findings
+
+
+class Block:
+    """Parallel lists, with one element for each record that has an id. Every line ends in a newline."""
+
+    def __init__(
+        self,
+        ids: list[str],
+        lines: list[bytes],
+        sources: list[object],
+        keywords: dict[int, list[str]],
+        findings: Findings,
+        stamps_present: Mask | None = None,
+    ) -> None:
+        """`stamps_present` marks the lines that have an `id` or `input_source` key to be replaced."""
+        self._ids = ids
+        self._utf8_ids = all_to_utf8(ids)
+        self._lines = lines
+        self._keywords = keywords
+        self._findings = findings
+        self._stamps_present = stamps_present
+        self._sources, self._source_numbers = _number_sources(sources)
+
+    def survey(self) -> Survey:
+        prints = fingerprints(self._utf8_ids)
+        return Survey(prints, self._sources, self._source_numbers, list(self._keywords), self._findings)
+
+    def pieces(self, keep: Mask, routing: Routing) -> list[Piece]:
+        positions, queues = self._queue_numbers(keep, routing)
+        if not len(positions):
+            return []
+        # A stable sort of 16-bit numbers is a radix sort.
+        order = np.argsort(queues.astype(np.uint16) if queues.max() < 1 << 16 else queues, kind="stable")
+        queues = queues[order]
+        parts, per_record = self._line_parts(positions[order], routing.stamp)
+        bounds = [0, *(np.flatnonzero(np.diff(queues)) + 1).tolist(), len(queues)]
+        return [
+            Piece(
+                self._key(int(queues[start]), routing),
+                end - start,
+                b"".join(parts[start * per_record : end * per_record]),
+            )
+            for start, end in pairwise(bounds)
+        ]
+
+    def rows(self, keep: Mask, routing: Routing) -> list[Row]:
+        """The records one by one, for when their order across queues matters."""
+        positions, queues = self._queue_numbers(keep, routing)
+        parts, per_record = self._line_parts(positions, routing.stamp)
+        lines = map(b"".join, zip(*[iter(parts)] * per_record, strict=True))
+        keys = {queue: self._key(queue, routing) for queue in np.unique(queues).tolist()}
+        return [
+            Row(position, keys[queue], self._ids[position], line, self._keywords.get(position))
+            for position, queue, line in zip(positions.tolist(), queues.tolist(), lines, strict=True)
+        ]
+
+    def _queue_numbers(self, keep: Mask, routing: Routing) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+        positions = np.flatnonzero(keep)
+        queues = self._source_numbers[positions] if routing.by_source else np.zeros(len(positions), np.int64)
+        if routing.pinned_slot is None and routing.slots > 1:
+            slots = slot_numbers(list(compress(self._utf8_ids, keep.tobytes())), routing.slots)
+            queues = queues + slots * len(self._sources)
+        return positions, queues
+
+    def _key(self, queue: int, routing: Routing) -> QueueKey:
+        slot, source = divmod(queue, len(self._sources))
+        hashed = routing.pinned_slot is None and routing.slots > 1
+        return str(slot) if hashed else routing.pinned_slot, self._sources[source] if routing.by_source else ""
+
+    def _line_parts(self, positions: NDArray[np.intp], stamp: str | None) -> tuple[list[bytes], int]:
+        """Parts that join into the finished lines, and how many of them make one line."""
+        chosen = positions.tolist()
+        lines = _pick(self._lines, chosen)
+        if stamp is None:
+            return lines, 1
+        ids = _pick(self._ids, chosen)
+        parts = [b"", b',"input_source":%b,"id":' % encode_texts([stamp])[0], b"", b"}\n"] * len(lines)
+        ends_in_brace = set(map(itemgetter(-2), lines)) <= {ord("}")}
+        parts[0::4] = map(itemgetter(slice(-2)), lines) if ends_in_brace else (line.rstrip()[:-1] for line in lines)
+        parts[2::4] = encode_texts(ids)
+        if self._stamps_present is not None:
+            for n in np.flatnonzero(self._stamps_present[positions]).tolist():
+                parts[4 * n : 4 * n + 4] = with_fields(lines[n], {"input_source": stamp, "id": ids[n]}), b"", b"", b""
+        return parts, 4
+
+
+def _pick(values: list[T], positions: list[int]) -> list[T]:
+    return list(itemgetter(*positions)(values)) if len(positions) > 1 else [values[n] for n in positions]
+
+
+def _number_sources(sources: list[object]) -> tuple[list[str], NDArray[np.intp]]:
+    try:
+        distinct = set(sources)
+    except TypeError:
+        distinct = {None}
+    if not all(type(source) is str for source in distinct):
+        sources = list(map(source_text, sources))
+        distinct = set(sources)
+    names = sorted(map(str, distinct))
+    if len(names) == 1:
+        return names, np.zeros(len(sources), np.intp)
+    numbers: dict[object, int] = {name: number for number, name in enumerate(names)}
+    return names, np.fromiter(map(numbers.__getitem__, sources), np.intp, len(sources))

@@ -1,0 +1,93 @@
+"""`head.json`: the one file of a stage's state that changes. Swapping it is the commit."""
+
+import json
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from shub_workflow._engine.ledger import Balance
+from shub_workflow._storage import Store
+from shub_workflow.errors import StateError
+
+FORMAT = 1
+
+
+class SegmentRef(Struct):
+    name: str
+    count: int
+    last_day: int
+
+
+class OpenBatch(Struct):
+    id: str
+    slot: str | None
+    source: str
+
+
+class Delivery(Struct):
+    """A staged file that is due at its destination. It has arrived once the staged file is gone."""
+
+    kind: Literal["batch", "rejected", "ids"]
+    staged: str
+    destination: str
+
+
+class Receipt(Struct):
+    """Which version of an input was read, and enough to tell whether a later one merely continues it."""
+
+    version: str
+    size: int = 0
+    digest: str = ""
+    lines: int = 0
+
+
+class Head(Struct, kw_only=True):
+    format: int = FORMAT
+    sequence: int = 0
+    token: str = ""
+    id_fields: list[str] | None = None
+    balance: Balance = msgspec.field(default_factory=Balance)
+    outbox: list[Delivery] = []
+    open_batches: list[OpenBatch] = []
+    carry: list[str] = []
+    ids: list[SegmentRef] = []
+    loaded_files: list[SegmentRef] = []
+    committed_state: dict[str, Any] = {}
+    done: list[str] = []
+    receipts: dict[str, Receipt] = {}
+    refused: dict[str, str] = {}
+
+    def objects(self) -> set[str]:
+        """The immutable files that make up the state."""
+        return {*self.carry, *(ref.name for ref in self.ids + self.loaded_files)}
+
+    def is_unfinished(self) -> bool:
+        return bool(self.outbox or self.open_batches or self.done)
+
+
+def dump(value: Any) -> bytes:
+    # Python's json, because a file name or an id can hold a lone surrogate.
+    return json.dumps(value, default=_fields_of, separators=(",", ":")).encode()
+
+
+def _fields_of(value: Struct) -> dict[str, Any]:
+    return msgspec.structs.asdict(value)
+
+
+def read_head(store: Store, path: str) -> tuple[Head, bytes | None]:
+    """The head and its stored form. A stage that never ran has an empty head."""
+    if store.stat(path) is None:
+        return Head(), None
+    content = store.read(path)
+    try:
+        fields = json.loads(content)
+        if fields["format"] > FORMAT:
+            raise StateError(
+                f"{path} has format {fields['format']}, and this version knows formats up to {FORMAT}. Upgrade Issuary."
+            )
+        return msgspec.convert(fields, Head), content
+    except (ValueError, KeyError, TypeError) as error:
+        raise StateError(
+            f"{path} is damaged ({error}). Restore it from a copy, or move its folder away to start afresh."
+        ) from None

@@ -1,0 +1,73 @@
+"""Recent fingerprints: a hash table of fixed size that takes whole arrays, and forgets back to any earlier length."""
+
+import numpy as np
+
+from shub_workflow._engine.ids import Fingerprints, Mask
+
+
+class IdTable:
+    """Open addressing with double hashing. A bucket holds a position in the log of entries; position 0 means empty."""
+
+    def __init__(self, capacity: int) -> None:
+        """`capacity` is a power of two. Pages are touched only as they are used."""
+        self.capacity = capacity
+        self.count = 0
+        self._high = np.zeros(capacity + 1, np.uint64)
+        self._low = np.zeros(capacity + 1, np.uint32)
+        self._buckets = np.zeros(2 * capacity, np.int32)
+        self._wrap = 2 * capacity - 1
+        # One element of a memoryview is read several times faster than one of an array.
+        self._views = self._high.data, self._low.data, self._buckets.data
+
+    def entries(self, start: int, end: int) -> Fingerprints:
+        """In the order in which they were added."""
+        return Fingerprints(self._high[start + 1 : end + 1], self._low[start + 1 : end + 1])
+
+    def truncate(self, count: int) -> None:
+        # An entry never probes past a later one, so removing the latest breaks no chain.
+        self._buckets[self._buckets > count] = 0
+        self.count = count
+
+    def contains(self, high: int, low: int) -> bool:
+        return bool(self._views[2][self._probe(high, low)])
+
+    def add(self, high: int, low: int) -> None:
+        highs, lows, buckets = self._views
+        bucket = self._probe(high, low)
+        if not buckets[bucket]:
+            self.count += 1
+            highs[self.count], lows[self.count], buckets[bucket] = high, low, self.count
+
+    def _probe(self, high: int, low: int) -> int:
+        highs, lows, buckets = self._views
+        bucket = high & self._wrap
+        while (entry := buckets[bucket]) and (highs[entry] != high or lows[entry] != low):
+            bucket = (bucket + (low | 1)) & self._wrap
+        return bucket
+
+    def add_many(self, batch: Fingerprints) -> Mask:
+        """Add no more than there is room for, and say which were new. Of equal ones the first is."""
+        size, base = len(batch.high), self.count
+        # All enter the log on trial, in reverse, so that the largest position that wants a bucket is the earliest.
+        self._high[base + 1 : base + size + 1] = batch.high[::-1]
+        self._low[base + 1 : base + size + 1] = batch.low[::-1]
+        trial = np.arange(base + size, base, -1, dtype=np.int32)
+        high, low = batch
+        bucket = high.view(np.int64) & self._wrap
+        won_bucket = np.full(size, -1)
+        while len(trial):
+            occupant = self._buckets[bucket]
+            vacant = np.flatnonzero(occupant == 0)
+            wanted = bucket[vacant]
+            np.maximum.at(self._buckets, wanted, trial[vacant])
+            occupant[vacant] = self._buckets[wanted]
+            won = np.flatnonzero(occupant == trial)
+            won_bucket[base + size - trial[won]] = bucket[won]
+            going_on = np.flatnonzero((self._high[occupant] != high) | (self._low[occupant] != low))
+            trial, high, low = trial[going_on], high[going_on], low[going_on]
+            bucket = (bucket[going_on] + (low | 1)) & self._wrap
+        is_new: Mask = won_bucket >= 0
+        self.count = base + int(np.count_nonzero(is_new))
+        self._high[base + 1 : self.count + 1], self._low[base + 1 : self.count + 1] = batch.take(is_new)
+        self._buckets[won_bucket[is_new]] = np.arange(base + 1, self.count + 1)
+        return is_new

@@ -1,0 +1,110 @@
+"""What an id is, and the two things computed from it: its fingerprint and its slot."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_128_digest, xxh3_128_intdigest
+
+from shub_workflow._formats.fields import ABSENT
+from shub_workflow._formats.records import Record, Verbatim, describe_type, encode_line
+from shub_workflow.errors import ConfigurationError, RecordError
+
+try:
+    from _md5 import md5  # Twice as fast as OpenSSL's on short texts, but not in every build of Python.
+except ImportError:
+    md5 = hashlib.md5
+
+Mask = NDArray[np.bool_]
+
+_NON_FINITE = ("NaN", "Infinity", "-Infinity")
+
+
+def id_text(value: Any, what: str = "the id") -> str:
+    """An id is text, a number counts as its JSON text, and a tuple as the JSON list of its parts' texts."""
+    if isinstance(value, str) and value:
+        return str.__str__(value)
+    if value is ABSENT or value is None or isinstance(value, str):
+        raise RecordError(f"{what} is {'missing' if value is ABSENT else 'null' if value is None else 'empty'}")
+    if isinstance(value, int) and not isinstance(value, bool):
+        return int.__repr__(value)
+    if isinstance(value, Verbatim) and value.text not in _NON_FINITE:
+        return value.text
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise RecordError(f"{what} is not a finite number")
+        return float.__repr__(value)
+    if isinstance(value, tuple) and value:
+        return encode_line([id_text(part, f"a part of {what}") for part in value])[:-1].decode()
+    raise RecordError(f"{what} is {describe_type(value)}, not text or a number")
+
+
+class IdFields:
+    """The declared fields of an id: names, or dotted paths into nested objects."""
+
+    def __init__(self, declared: str | Sequence[str]) -> None:
+        self.names = [declared] if isinstance(declared, str) else list(declared)
+        if not self.names or not all(isinstance(name, str) and name for name in self.names):
+            raise ConfigurationError(f"The id field {declared!r} is no field name. Give a name, or a tuple of names.")
+        self._paths = [(name, name.split("."), f"the id field {name!r}") for name in self.names]
+        self.keys = list(dict.fromkeys(key for name, path, _ in self._paths for key in (name, path[0])))
+        """The top-level keys that `of` looks at."""
+
+    def of(self, record: Record) -> str:
+        texts = []
+        for name, path, what in self._paths:
+            value = record.get(name, ABSENT)
+            if value is ABSENT:
+                value = record
+                for key in path:
+                    value = value.get(key, ABSENT) if isinstance(value, dict) else ABSENT
+            texts.append(id_text(value, what))
+        return texts[0] if len(texts) == 1 else id_text(tuple(texts))
+
+
+def to_utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def all_to_utf8(texts: list[str]) -> list[bytes]:
+    try:
+        return list(map(str.encode, texts))
+    except UnicodeEncodeError:
+        return list(map(to_utf8, texts))
+
+
+class Fingerprints(NamedTuple):
+    """96 bits of each id's XXH3-128: the top 64 and the bottom 32."""
+
+    high: NDArray[np.uint64]
+    low: NDArray[np.uint32]
+
+    def take(self, chosen: NDArray[Any] | slice) -> "Fingerprints":
+        return Fingerprints(self.high[chosen], self.low[chosen])
+
+
+def fingerprints(ids: list[bytes]) -> Fingerprints:
+    halves = np.frombuffer(b"".join(map(xxh3_128_digest, ids)), ">u8")
+    return Fingerprints(halves[0::2].astype(np.uint64), halves[1::2].astype(np.uint32))
+
+
+def fingerprint(text: str) -> tuple[int, int]:
+    digest = xxh3_128_intdigest(to_utf8(text))
+    return digest >> 64, digest & 0xFFFF_FFFF
+
+
+def hash_mod(text: str, divisor: int) -> int:
+    """The slot of an id: the MD5 of its UTF-8 form, as one big-endian number, modulo the number of slots."""
+    return int.from_bytes(md5(to_utf8(text)).digest()) % divisor
+
+
+def slot_numbers(ids: list[bytes], divisor: int) -> NDArray[np.int64]:
+    """`hash_mod` of many ids."""
+    digests = b"".join(map(type(md5()).digest, map(md5, ids)))
+    remainders = np.zeros(len(ids), np.int64)
+    for word in np.frombuffer(digests, ">u4").reshape(-1, 4).T:
+        remainders = (remainders << 32 | word) % divisor
+    return remainders

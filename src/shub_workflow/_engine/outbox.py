@@ -1,0 +1,111 @@
+"""Sealed batches between their queue and their destination."""
+
+import logging
+import os
+import shutil
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from shub_workflow._engine.batch import Batch
+from shub_workflow._engine.head import Delivery
+from shub_workflow._engine.layout import Layout, ObjectNames
+from shub_workflow._engine.names import numbered
+from shub_workflow._engine.spooler import Spooler
+from shub_workflow._formats.records import Record, decode_record
+from shub_workflow._storage.local import disk_errors
+from shub_workflow.errors import ConfigurationError
+
+logger = logging.getLogger("shub_workflow.issuer")
+
+BatchWriter = Callable[[Iterator[Record], str], int | None]
+"""Writes the records to the path in a format of its own, and returns how many it wrote."""
+
+
+class Outbox:
+    def __init__(self, layout: Layout, names: ObjectNames, spooler: Spooler, due: list[Delivery]) -> None:
+        self.deliveries = list(due)
+        self.waiting_since: float | None = None
+        self._layout = layout
+        self._names = names
+        self._spooler = spooler
+        self._sealed: list[Batch] = []
+        self._taken = {delivery.destination for delivery in due}
+        self._last_numbers: Counter[str] = Counter()
+        self.savepoint()
+
+    def seal(self, batch: Batch, destination: str, writer: BatchWriter | None) -> tuple[int, list[str]]:
+        """Stage the batch. Return how many records it has in the end, and where its files will appear."""
+        if not self._layout.store.same_volume(os.path.dirname(destination), self._layout.batch_staging):
+            raise ConfigurationError(
+                f"{destination} is on another volume than the output folder, so it cannot appear in one step. "
+                "Make compute_destination_filename return a path inside output_folder."
+            )
+        self._sealed.append(batch)
+        self.waiting_since = self.waiting_since or time.monotonic()
+        first = len(self.deliveries)
+        if writer:
+            count = self._stage_through(writer, batch, destination)
+        else:
+            count, staged = batch.records, self._add(destination)
+            self._spooler.after_appends(lambda: self._layout.store.adopt(batch.finished_file(), staged))
+        return count, [delivery.destination for delivery in self.deliveries[first:]]
+
+    def free_name(self, destination: str) -> str:
+        """The name itself, or with a number if a file or another batch has it."""
+        number = 1
+        while True:
+            name = self._layout.name(numbered(destination, number))
+            if name not in self._taken and not self._layout.store.stat(self._layout.path(name)):
+                break
+            number = self._last_numbers[destination] = max(number, self._last_numbers[destination]) + 1
+        self._taken.add(name)
+        return name
+
+    def savepoint(self) -> None:
+        self._saved = len(self.deliveries), len(self._sealed)
+
+    def rollback(self) -> None:
+        """The spooler must be idle."""
+        deliveries, sealed = self._saved
+        for delivery in self.deliveries[deliveries:]:
+            self._layout.store.delete(self._layout.path(delivery.staged))
+            self._taken.discard(delivery.destination)
+        for batch in self._sealed[sealed:]:
+            batch.discard_finished_file()
+        del self.deliveries[deliveries:], self._sealed[sealed:]
+        if not self._sealed:
+            self.waiting_since = None
+
+    def hand_over(self) -> list[Delivery]:
+        """Give all that is staged to a commit. The spooler must be idle."""
+        for batch in self._sealed:
+            batch.discard_files()
+        deliveries, self.deliveries, self._sealed, self.waiting_since = self.deliveries, [], [], None
+        self._taken = set()
+        self.savepoint()
+        return deliveries
+
+    def _add(self, destination: str) -> str:
+        staged = os.path.join(self._layout.batch_staging, self._names.next())
+        self.deliveries.append(Delivery("batch", self._layout.name(staged), self.free_name(destination)))
+        return staged
+
+    def _stage_through(self, writer: BatchWriter, batch: Batch, destination: str) -> int:
+        """Whatever the writer leaves beside the path that it was given is published beside the destination."""
+        self._spooler.wait()
+        folder, name = os.path.split(destination)
+        workplace = batch.path + ".written"
+        with disk_errors("write", workplace):
+            os.mkdir(workplace)
+        try:
+            records = (decode_record(line) for lines in batch.line_blocks() for line in lines)
+            count = writer(records, os.path.join(workplace, name))
+            written = sorted(os.path.join(parent, file) for parent, _, files in os.walk(workplace) for file in files)
+            if not written:
+                logger.warning("write_items_file left no file at the path that it got, so %s will not appear.", name)
+            for path in written:
+                self._layout.store.adopt(path, self._add(os.path.join(folder, os.path.relpath(path, workplace))))
+        finally:
+            shutil.rmtree(workplace, ignore_errors=True)
+        return batch.records if count is None else count

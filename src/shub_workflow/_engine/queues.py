@@ -1,0 +1,156 @@
+"""The open batches, one for each slot and source."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from shub_workflow._engine.batch import Batch, Mark, QueueKey
+from shub_workflow._engine.keywords import ids_of
+from shub_workflow._engine.layout import ObjectNames
+from shub_workflow._engine.spooler import Spooler
+from shub_workflow._signals import stop_request
+from shub_workflow._storage.store import Chunk
+from shub_workflow.errors import ConfigurationError
+
+MAX_OPEN_QUEUES = 100_000
+_MEMBER_BYTES = 512 << 10
+_MAX_BUFFERED_BYTES = 48 << 20
+
+
+class _Saved(NamedTuple):
+    mark: Mark
+    buffer: bytearray
+    buffered: int
+
+
+class Queues:
+    def __init__(self, spooler: Spooler, names: ObjectNames, scratch: str) -> None:
+        self.open: dict[QueueKey, Batch] = {}
+        self.current_input: str | None = None
+        self._spooler = spooler
+        self._names = names
+        self._scratch = scratch
+        self._buffered = 0
+        self._touched: dict[Batch, _Saved] = {}
+        """Each batch that changed since the savepoint, as it was then."""
+        self._holders: dict[str, tuple[Batch, ...]] | None = None
+        """Which batches hold an id. It costs memory for each queued record, so it exists only once it is needed."""
+        self._ids_held: dict[Batch, list[str]] = {}
+
+    @property
+    def tracks_ids(self) -> bool:
+        """Whether `append` needs to be told the id."""
+        return self._holders is not None
+
+    def size(self, key: QueueKey) -> int:
+        return batch.records if (batch := self.open.get(key)) else 0
+
+    def append(self, key: QueueKey, lines: Chunk, count: int = 1, item_id: str = "") -> int:
+        """Add whole lines, and return how many records the queue now has."""
+        batch = self.open.get(key) or self._start(key)
+        self._remember(batch)
+        if self.current_input is not None:
+            batch.inputs[self.current_input] = None
+        batch.buffer += lines
+        batch.records += count
+        self._buffered += len(lines)
+        if self._holders is not None:
+            self._note_holder(batch, [item_id])
+        if len(batch.buffer) >= _MEMBER_BYTES:
+            self.spool([batch])
+        elif self._buffered > _MAX_BUFFERED_BYTES:
+            average = self._buffered // len(self.open)
+            self.spool([batch for batch in self.open.values() if len(batch.buffer) >= average])
+        return batch.records
+
+    def holders(self, item_id: str) -> tuple[Batch, ...]:
+        if self._holders is None:
+            self._holders = {}
+            for batch in self.open.values():
+                for lines in self.line_blocks(batch):
+                    self._note_holder(batch, ids_of(lines))
+        return self._holders.get(item_id, ())
+
+    def merge_keywords(self, item_id: str, keywords: list[str], only_in: QueueKey | None = None) -> bool:
+        """Give the keywords to the queued records of this id, and say whether there are any."""
+        batches = [batch for batch in self.holders(item_id) if only_in in (None, batch.key)]
+        for batch in batches:
+            self._remember(batch)
+            batch.merges.update(((item_id, keyword), None) for keyword in keywords)
+        return bool(batches)
+
+    def line_blocks(self, batch: Batch) -> Iterator[list[bytes]]:
+        with stop_request.shield():
+            self._spooler.wait()
+        return batch.line_blocks()
+
+    def spool(self, batches: Iterable[Batch]) -> None:
+        """Move the batches' buffers to their files. Small ones travel together."""
+        with stop_request.shield():
+            group: list[Batch] = []
+            size = 0
+            for batch in batches:
+                if batch.buffer:
+                    self._remember(batch)
+                    group.append(batch)
+                    size += len(batch.buffer)
+                if size >= _MEMBER_BYTES:
+                    self._spooler.spool(group)
+                    self._buffered -= size
+                    group, size = [], 0
+            if group:
+                self._spooler.spool(group)
+                self._buffered -= size
+
+    def close_batch(self, key: QueueKey) -> Batch:
+        batch = self.open[key]
+        self._remember(batch)
+        self.spool([batch])
+        del self.open[key]
+        if self._holders is not None:
+            for item_id in self._ids_held.pop(batch, ()):
+                if others := tuple(other for other in self._holders.pop(item_id) if other is not batch):
+                    self._holders[item_id] = others
+        return batch
+
+    def savepoint(self) -> list[Batch]:
+        """Return the batches that changed since the last one, closed or not."""
+        changed, self._touched = list(self._touched), {}
+        return changed
+
+    def rollback(self) -> None:
+        """The spooler must be idle."""
+        for batch, saved in reversed(self._touched.items()):
+            batch.go_back(saved.mark)
+            batch.buffer = saved.buffer
+            del batch.buffer[saved.buffered :]
+            if batch.records:
+                self.open[batch.key] = batch
+            else:
+                self.open.pop(batch.key, None)
+                batch.discard_files()
+        self._touched = {}
+        self._buffered = sum(len(batch.buffer) for batch in self.open.values())
+        self._holders, self._ids_held = None, {}
+
+    def _start(self, key: QueueKey) -> Batch:
+        if len(self.open) >= MAX_OPEN_QUEUES:
+            raise ConfigurationError(
+                f"The records ask for more than {MAX_OPEN_QUEUES:,} queues, one for each slot and source (such as "
+                f"{key[1]!r}). Set separate_output_by_source = False, or pass --mix-sources to the command."
+            )
+        batch = Batch(self._names.next(), key, self._scratch)
+        self._remember(batch)
+        self.open[key] = batch
+        return batch
+
+    def _remember(self, batch: Batch) -> None:
+        if batch not in self._touched:
+            self._touched[batch] = _Saved(batch.mark(), batch.buffer, len(batch.buffer))
+
+    def _note_holder(self, batch: Batch, ids: list[str]) -> None:
+        assert self._holders is not None
+        held = self._ids_held.setdefault(batch, [])
+        for item_id in ids:
+            if batch not in (holders := self._holders.get(item_id, ())):
+                self._holders[item_id] = (*holders, batch)
+                held.append(item_id)

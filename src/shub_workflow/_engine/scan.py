@@ -1,0 +1,71 @@
+"""The declared front end: records are never built, and their bytes pass through."""
+
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from shub_workflow._engine.block import Block, Findings
+from shub_workflow._engine.ids import IdFields
+from shub_workflow._engine.keywords import KEYWORDS, keyword_texts
+from shub_workflow._engine.rejects import Rejection
+from shub_workflow._formats.fields import ABSENT, FieldReader
+from shub_workflow._formats.lines import is_utf8, split_lines
+from shub_workflow.errors import RecordError
+
+_STAMPS = ("id", "input_source")
+
+
+class FieldScanner:
+    def __init__(self, id_fields: IdFields, stamping: bool) -> None:
+        self._id_fields = id_fields
+        self._stamping = stamping
+        self._reader = FieldReader([*id_fields.keys, "source", *((KEYWORDS, *_STAMPS) if stamping else ())])
+
+    def __call__(self, data: bytes, input_name: str) -> Block:
+        lines = split_lines(data)
+        findings = Findings(lines=len(lines))
+        rows, errors = self._reader.read(lines, is_utf8(data))
+        ids = self._ids(rows, errors)
+        if errors:
+            findings.rejections = [
+                Rejection(position + 1, str(errors[position]), lines[position])
+                for position in sorted(errors)
+                if not lines[position].isspace()
+            ]
+            usable = [position not in errors for position in range(len(lines))]
+            ids, lines, rows = (list(compress(values, usable)) for values in (ids, lines, rows))
+        findings.balance.rejected = len(findings.rejections)
+        findings.balance.read = len(lines) + len(findings.rejections)
+
+        keywords, stamps_present = {}, None
+        if self._stamping:
+            if values := self._column_if_used(rows, KEYWORDS):
+                keywords = {n: texts for n, value in enumerate(values) if value and (texts := keyword_texts(value))}
+            if columns := [column for name in _STAMPS if (column := self._column_if_used(rows, name))]:
+                stamps_present = np.any([[value is not ABSENT for value in column] for column in columns], axis=0)
+        return Block(ids, lines, self._reader.column(rows, "source"), keywords, findings, stamps_present)
+
+    def _column_if_used(self, rows: list[Any], name: str) -> list[Any] | None:
+        values = self._reader.column(rows, name)
+        return values if values.count(ABSENT) < len(values) else None
+
+    def _ids(self, rows: list[Any], errors: dict[int, RecordError]) -> list[Any]:
+        """One for each row. Where there is none, `errors` says why."""
+        keys = self._id_fields.keys
+        columns = [self._reader.column(rows, key) for key in keys]
+        ids = columns[0]
+        if len(keys) > 1 or len(self._id_fields.names) > 1:
+            ids, doubtful = ids.copy(), range(len(ids))
+        elif set(map(type, ids)) == {str} and all(ids):
+            return ids
+        else:
+            doubtful = [position for position, value in enumerate(ids) if type(value) is not str or not value]
+        for position in doubtful:
+            try:
+                ids[position] = self._id_fields.of(
+                    {key: column[position] for key, column in zip(keys, columns, strict=True)}
+                )
+            except RecordError as error:
+                errors.setdefault(position, error)
+        return ids

@@ -1,0 +1,79 @@
+"""The threads that compress and write behind the stage's back."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from shub_workflow._engine.batch import Batch
+from shub_workflow._formats.lines import compress
+
+_MAX_BYTES_ON_THEIR_WAY = 24 << 20
+_MAX_TASKS_ON_THEIR_WAY = 256
+_STORING_THREADS = 4
+
+
+class Spooler:
+    """Members are compressed on any core and appended in order. A failure surfaces in a later call."""
+
+    def __init__(self, cores: int) -> None:
+        self._compressing = ThreadPoolExecutor(cores, "issuary-compress")
+        self._appending = ThreadPoolExecutor(1, "issuary-append")
+        self._storing = ThreadPoolExecutor(_STORING_THREADS, "issuary-store")
+        self._appends: deque[tuple[Future[None], int]] = deque()
+        self._stores: deque[Future[None]] = deque()
+        self._bytes_on_their_way = 0
+
+    def spool(self, batches: list[Batch]) -> None:
+        """Turn each batch's buffer into one member."""
+        buffers = [batch.buffer for batch in batches]
+        for batch in batches:
+            batch.members += 1
+            batch.spooled_bytes += len(batch.buffer)
+            batch.buffer = bytearray()
+        members = self._compressing.submit(lambda: list(map(compress, buffers)))
+
+        def append() -> None:
+            for batch, member in zip(batches, members.result(), strict=True):
+                batch.append_member(member)
+
+        size = sum(map(len, buffers))
+        self._appends.append((self._appending.submit(append), size))
+        self._bytes_on_their_way += size
+        while self._appends and (
+            self._appends[0][0].done()
+            or self._bytes_on_their_way > _MAX_BYTES_ON_THEIR_WAY
+            or len(self._appends) > _MAX_TASKS_ON_THEIR_WAY
+        ):
+            self._await_append()
+
+    def after_appends(self, task: Callable[[], None]) -> None:
+        """Run the task once all that has been spooled so far is on disk."""
+        earlier = [future for future, _ in self._appends]
+
+        def run() -> None:
+            for future in earlier:
+                future.result()
+            task()
+
+        self._stores.append(self._storing.submit(run))
+        while self._stores and (self._stores[0].done() or len(self._stores) > _MAX_TASKS_ON_THEIR_WAY):
+            self._await_store()
+
+    def wait(self) -> None:
+        while self._appends:
+            self._await_append()
+        while self._stores:
+            self._await_store()
+
+    def close(self) -> None:
+        for pool in (self._storing, self._appending, self._compressing):
+            pool.shutdown(cancel_futures=True)
+
+    # A failed task stays first in line, so that no later wait can pass.
+    def _await_append(self) -> None:
+        self._appends[0][0].result()
+        self._bytes_on_their_way -= self._appends.popleft()[1]
+
+    def _await_store(self) -> None:
+        self._stores[0].result()
+        self._stores.popleft()

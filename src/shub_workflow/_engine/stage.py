@@ -1,0 +1,260 @@
+"""A stage's state, and the order in which it changes.
+
+Work happens between savepoints, and an input is one such stretch: it counts wholly or leaves no trace. A commit
+makes the latest savepoint durable, and only then shows its batches and lets go of its inputs.
+"""
+
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from shub_workflow._engine import claim
+from shub_workflow._engine.batch import QueueKey
+from shub_workflow._engine.carry import Carry
+from shub_workflow._engine.head import Delivery, Head, OpenBatch, Receipt
+from shub_workflow._engine.id_index import IdIndex
+from shub_workflow._engine.id_segments import Segment
+from shub_workflow._engine.inputs import Inputs
+from shub_workflow._engine.journal import Journal
+from shub_workflow._engine.layout import IDS, REJECTED, STAGING, Layout, ObjectNames
+from shub_workflow._engine.ledger import Ledger
+from shub_workflow._engine.outbox import BatchWriter, Outbox
+from shub_workflow._engine.queues import Queues
+from shub_workflow._engine.rejects import Rejects
+from shub_workflow._engine.spooler import Spooler
+from shub_workflow._engine.user_state import UserState
+from shub_workflow._signals import Stopped, stop_request
+from shub_workflow.errors import NameTakenError, StateError
+
+logger = logging.getLogger("shub_workflow.issuer")
+
+_LOADED_FILES_CAPACITY = 1 << 12
+
+
+class StageOwner(Protocol):
+    """What follows a commit outside the stage's own state. After a crash each call can come a second time."""
+
+    def announce(self, path: str) -> None: ...
+
+    def accept_ids(self, path: str) -> None:
+        """Take the committed ids, one JSON text on each line of the file."""
+
+    def retire(self, names: list[str]) -> None:
+        """Retire those of the fully written inputs that can be, and drop them from the stage's `inputs`."""
+
+    def current_input_name(self, stored: str) -> str: ...
+
+
+@dataclass(frozen=True)
+class StageSettings:
+    layout: Layout
+    id_fields: list[str] | None
+    days: float | None
+    restart: bool
+    cores: int
+
+
+class Stage:
+    def __init__(
+        self, settings: StageSettings, owner: StageOwner, ledger: Ledger, inputs: Inputs, user_state: UserState
+    ) -> None:
+        """Claim the state and load it. What an earlier run left undone is finished by the first commit."""
+        self.layout = layout = settings.layout
+        self.ledger, self.inputs, self.user_state = ledger, inputs, user_state
+        self.failed = False
+        """After a failure in mid-change, nothing more is committed. The next start resumes from the head."""
+        self._settings = settings
+        self._owner = owner
+        self._store = layout.store
+        with ExitStack() as resources, stop_request.shield():
+            self._head_file = resources.enter_context(claim.claimed(layout))
+            head = self.head_at_start = self._head_file.head
+            self._names = ObjectNames(head.sequence)
+            claim.sweep(layout, head, self._names)
+            self.ids = IdIndex(settings.days, layout.scratch)
+            self.loaded_files = IdIndex(settings.days, layout.scratch, _LOADED_FILES_CAPACITY)
+            """The batch files whose ids need not be read again."""
+            if not settings.restart:
+                claim.check_id_fields(layout, head, settings.id_fields)
+                self.ids.load(layout, head.ids)
+                self.loaded_files.load(layout, head.loaded_files)
+            self._spooler = Spooler(settings.cores)
+            resources.callback(self._spooler.close)
+            self._carry = Carry(layout, self._names)
+            self._outbox = Outbox(layout, self._names, self._spooler, head.outbox)
+            self.queues = Queues(self._spooler, self._names, layout.scratch)
+            self.queues.open = {batch.key: batch for batch in self._carry.load(head)}
+            self.rejects = Rejects(Journal(os.path.join(layout.scratch, "rejected")))
+            self.new_ids = Journal(os.path.join(layout.scratch, "ids"))
+            """Ids for a user's own filter, which is told only of committed ones."""
+            resources.callback(self.rejects.journal.close)
+            resources.callback(self.new_ids.close)
+            inputs.load(head, list(self.queues.open.values()), owner.current_input_name)
+            user_state.values.update(head.committed_state)
+            self._committed_at = time.monotonic()
+            self.savepoint()
+            self._resources = resources.pop_all()
+
+    def release(self) -> None:
+        self._resources.close()
+
+    # 1. Process
+
+    def begin_input(self, name: str) -> None:
+        self.savepoint()
+        self.queues.current_input = name
+        self.rejects.begin(name)
+
+    def finish_input(self, name: str, receipt: Receipt | None) -> None:
+        with stop_request.shield():
+            self.user_state.savepoint()  # The one step that can refuse, so it comes before the input counts.
+            with self.changing():
+                self.inputs.finish(name, receipt)
+                self.savepoint()
+                self._leave_input()
+
+    def seal(self, key: QueueKey, destination: str, writer: BatchWriter | None) -> list[str]:
+        """Close a queue's batch, and return the paths at which it appears with the next commit."""
+        with self.changing():
+            batch = self.queues.close_batch(key)
+            written, names = self._outbox.seal(batch, destination, writer)
+            self.ledger.count_written(*key, written)
+            self.ledger.balance.filtered += max(0, batch.records - written)
+            self.ledger.balance.created += max(0, written - batch.records)
+        return list(map(self.layout.path, names))
+
+    def savepoint(self) -> None:
+        with self.changing():
+            self.user_state.savepoint()
+            self.inputs.follow(self.queues.savepoint(), self.queues.open, self.queues.current_input)
+            for part in (self.ids, self.loaded_files, self._outbox, self.rejects.journal, self.new_ids, self.ledger):
+                part.savepoint()
+
+    def rollback(self) -> None:
+        with self.changing():
+            self._spooler.wait()
+            # A staged file can share its bytes with a spool file, so it goes before that is cut back.
+            self._outbox.rollback()
+            for part in (self.queues, self.ids, self.loaded_files, self.rejects.journal, self.new_ids, self.ledger):
+                part.rollback()
+            self.user_state.rollback()
+            self._leave_input()
+
+    def _leave_input(self) -> None:
+        self.queues.current_input = None
+        self.rejects.begin(None)
+
+    def commit_is_due(self, interval: float) -> bool:
+        """Once sealed batches have waited for the interval. Mere progress is worth a commit far less often."""
+        now, waiting_since = time.monotonic(), self._outbox.waiting_since
+        if waiting_since is not None and now - waiting_since >= interval:
+            return True
+        return now - self._committed_at >= 10 * interval
+
+    def commit(self, retire: bool = True) -> None:
+        """Call it only between inputs."""
+        with self.changing():
+            self.savepoint()
+            previous = self._head_file.head
+            head = self._prepare()
+            self._head_file.swap(head)
+            for name in previous.objects() - head.objects():
+                self._store.delete(self.layout.path(name))
+            self._publish(head)
+            if retire:
+                self._retire()
+            self._head_file.swap(self._settled(head))
+            self.savepoint()
+            self._committed_at = time.monotonic()
+
+    # 2. Prepare: store all that the new head will refer to.
+
+    def _prepare(self) -> Head:
+        batches = list(self.queues.open.values())
+        self.queues.spool(batches)
+        ids, loaded_files = self.ids.prepare(self._store_segment), self.loaded_files.prepare(self._store_segment)
+        self._spooler.wait()
+        outbox = self._outbox.hand_over()
+        for path in self.rejects.journal.hand_over():
+            outbox.append(Delivery("rejected", self._stage_file(path), f"{REJECTED}/{self._names.next()}.jl"))
+        for path in self.new_ids.hand_over():
+            outbox.append(Delivery("ids", self._stage_file(path), ""))
+        head = Head(
+            id_fields=self._settings.id_fields or self._head_file.head.id_fields,
+            balance=self.head_at_start.balance + self.ledger.balance,
+            outbox=outbox,
+            open_batches=[OpenBatch(batch.id, *batch.key) for batch in batches],
+            carry=self._carry.prepare(batches),
+            ids=ids,
+            loaded_files=loaded_files,
+            committed_state=self.user_state.saved_values(),
+            done=list(self.inputs.pending),
+            receipts=dict(self.inputs.receipts),
+            refused=dict(self.inputs.refused),
+        )
+        self._store.sync()
+        return head
+
+    def _store_segment(self, segment: Segment) -> str:
+        name = f"{IDS}/{self._names.next()}"
+        self._store.write(self.layout.path(name), [memoryview(segment.content)])
+        return name
+
+    def _stage_file(self, local_path: str) -> str:
+        name = f"{STAGING}/{self._names.next()}"
+        self._store.adopt(local_path, self.layout.path(name))
+        return name
+
+    # 3. Commit: `HeadFile.swap`.
+
+    # 4. Publish. The destination is no evidence of having done so, because the next stage deletes what it reads.
+
+    def _publish(self, head: Head) -> None:
+        for delivery in head.outbox:
+            staged = self.layout.path(delivery.staged)
+            if not self._store.stat(staged):
+                continue
+            if delivery.kind == "ids":
+                self._owner.accept_ids(staged)
+                self._store.delete(staged)
+                continue
+            while True:
+                try:
+                    self._store.move(staged, self.layout.path(delivery.destination))
+                    break
+                except NameTakenError:
+                    delivery.destination = self._outbox.free_name(self.layout.path(delivery.destination))
+                    self._head_file.swap(head)
+        self._store.sync()
+        for delivery in head.outbox:
+            if delivery.kind == "batch":
+                self._owner.announce(self.layout.path(delivery.destination))
+
+    # 5. Retire, and then commit that the outbox is empty and those inputs are gone.
+
+    def _retire(self) -> None:
+        if names := self.inputs.fully_written():
+            self._owner.retire(names)
+            self._store.sync()
+
+    def _settled(self, head: Head) -> Head:
+        done = [name for name in head.done if name in self.inputs.pending]
+        return replace(head, outbox=[], done=done, receipts=dict(self.inputs.receipts))
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Around a change that must not stop half way. Only a stop that it checks for itself can be rolled back."""
+        if self.failed:
+            raise StateError(f"The stage in {self.layout.folder} has failed. Start it again to resume.")
+        with stop_request.shield():
+            try:
+                yield
+            except BaseException as error:
+                self.failed = self.failed or not isinstance(error, Stopped)
+                raise

@@ -1,0 +1,228 @@
+"""Processes that read blocks on the other cores. They never write state.
+
+They are forked, because a class defined in a Scrapy Cloud script cannot be pickled. A block's bytes travel through
+shared memory, and everything else through a pipe.
+"""
+
+import mmap
+import os
+import pickle
+import signal
+import sys
+import traceback
+import warnings
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, NamedTuple, NoReturn, Protocol
+
+import numpy as np
+
+from shub_workflow._engine.batch import QueueKey
+from shub_workflow._engine.block import Block, Piece, Routing, Row, Survey
+from shub_workflow._engine.ids import Mask
+from shub_workflow._formats.lines import BLOCK_BYTES
+from shub_workflow._signals import STOP_SIGNALS, stop_request
+from shub_workflow.errors import WorkerError
+
+Scanner = Callable[[bytes, str], Block]
+"""Reads a block of lines from the named input."""
+
+MAX_DEFAULT_WORKERS = 8
+TRAYS_PER_WORKER = 4
+_TRAY_BYTES = 3 * BLOCK_BYTES
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+class Job(Protocol):
+    """One block, wherever it is. The calls come in this order, and `close` can come at any point."""
+
+    def survey(self) -> Survey: ...
+
+    def select(self, keep: Mask, routing: Routing, singly: bool) -> None: ...
+
+    def selected(self) -> list[Piece] | list[Row]:
+        """Valid until `close`."""
+
+    def close(self) -> None: ...
+
+
+class LocalJob:
+    """Does its work only when asked for the result."""
+
+    def __init__(self, read: Callable[[], Block]) -> None:
+        self._read = read
+
+    def survey(self) -> Survey:
+        self._block = self._read()
+        return self._block.survey()
+
+    def select(self, keep: Mask, routing: Routing, singly: bool) -> None:
+        self._selected = self._block.rows(keep, routing) if singly else self._block.pieces(keep, routing)
+
+    def selected(self) -> list[Piece] | list[Row]:
+        return self._selected
+
+    def close(self) -> None:
+        pass
+
+
+class _Worker:
+    def __init__(self, scanner: Scanner, siblings: list["_Worker"]) -> None:
+        memory = memoryview(mmap.mmap(-1, TRAYS_PER_WORKER * _TRAY_BYTES))
+        self.trays = [memory[n * _TRAY_BYTES : (n + 1) * _TRAY_BYTES] for n in range(TRAYS_PER_WORKER)]
+        self.free_trays = list(range(TRAYS_PER_WORKER))
+        self.connection, far_end = Pipe()
+        self._awaited: deque[int] = deque()
+        self._replies: dict[int, Any] = {}
+        sys.stdout.flush()
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            # Python warns of other threads. Ours are idle whenever a pool starts, and the child needs none of them.
+            self.pid = os.fork()
+        if not self.pid:
+            for worker in (*siblings, self):
+                worker.connection.close()
+            _serve(far_end, self.trays, scanner)
+        far_end.close()
+
+    def ask(self, tray: int, payload: bytes, *request: Any) -> None:
+        """Requests are tiny, so that sending one never waits for a worker that waits to send its reply."""
+        self.trays[tray][: len(payload)] = payload
+        self._awaited.append(tray)
+        with suppress(OSError):  # If the worker is gone, the wait for its reply says so.
+            self.connection.send((tray, len(payload), *request))
+
+    def reply(self, tray: int) -> Any:
+        while tray in self._awaited:
+            # Hooks can take any time, and a stop must not wait for them.
+            while not self.connection.poll(0.1):
+                stop_request.check()
+            try:
+                self._replies[self._awaited[0]] = self.connection.recv()
+            except (EOFError, OSError):
+                raise WorkerError(
+                    f"Worker process {self.pid} ended unexpectedly, perhaps for lack of memory. "
+                    "Nothing is lost: start again, with fewer workers if it recurs."
+                ) from None
+            self._awaited.popleft()
+        return self._replies.pop(tray, None)
+
+    def stop(self) -> None:
+        self.connection.close()
+        with suppress(ProcessLookupError, ChildProcessError):
+            os.kill(self.pid, signal.SIGKILL)
+            os.waitpid(self.pid, 0)
+
+
+class _RemoteJob:
+    def __init__(self, worker: _Worker, data: bytes, input_name: str) -> None:
+        self._worker = worker
+        self._tray = worker.free_trays.pop()
+        worker.ask(self._tray, data, "survey", input_name)
+
+    def survey(self) -> Survey:
+        survey: Survey = self._reply()
+        return survey
+
+    def select(self, keep: Mask, routing: Routing, singly: bool) -> None:
+        self._worker.ask(self._tray, keep.tobytes(), "rows" if singly else "pieces", routing)
+
+    def selected(self) -> list[Piece] | list[Row]:
+        tray = self._worker.trays[self._tray]
+        return [
+            Piece(part.key, part.records, tray[part.lines]) if isinstance(part, _PieceInTray) else part
+            for part in self._reply()
+        ]
+
+    def close(self) -> None:
+        self._worker.reply(self._tray)
+        self._worker.free_trays.append(self._tray)
+
+    def _reply(self) -> Any:
+        reply = self._worker.reply(self._tray)
+        if isinstance(reply, BaseException):
+            raise reply
+        return reply
+
+
+class _PieceInTray(NamedTuple):
+    key: QueueKey
+    records: int
+    lines: slice
+
+
+class Workers:
+    def __init__(self, count: int, scanner: Scanner) -> None:
+        self._workers: list[_Worker] = []
+        with stop_request.shield():
+            for _ in range(count):
+                self._workers.append(_Worker(scanner, self._workers))
+
+    def __len__(self) -> int:
+        return len(self._workers)
+
+    def submit(self, data: bytes, input_name: str) -> Job | None:
+        """None if no worker has room for the block."""
+        ready = [worker for worker in self._workers if worker.free_trays]
+        if not ready or len(data) > _TRAY_BYTES:
+            return None
+        return _RemoteJob(max(ready, key=lambda worker: len(worker.free_trays)), data, input_name)
+
+    def close(self) -> None:
+        while self._workers:
+            self._workers.pop().stop()
+
+
+def _serve(connection: Connection, trays: list[memoryview], scanner: Scanner) -> NoReturn:
+    """A worker's whole life. It ends when the pipe does, so it never outlives a killed owner."""
+    try:
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        blocks: dict[int, Block] = {}
+        while True:
+            tray, size, verb, argument = connection.recv()
+            reply: Any
+            try:
+                if verb == "survey":
+                    blocks[tray] = scanner(bytes(trays[tray][:size]), argument)
+                    reply = blocks[tray].survey()
+                else:
+                    block, keep = blocks.pop(tray), np.frombuffer(trays[tray][:size], bool).copy()
+                    reply = (
+                        block.rows(keep, argument)
+                        if verb == "rows"
+                        else _place(block.pieces(keep, argument), trays[tray])
+                    )
+            except BaseException as error:
+                reply = _portable(error)
+            sys.stdout.flush()
+            connection.send(reply)
+    finally:
+        os._exit(0)
+
+
+def _place(pieces: list[Piece], tray: memoryview) -> list[Piece | _PieceInTray]:
+    placed: list[Piece | _PieceInTray] = []
+    used = 0
+    for piece in pieces:
+        place = slice(used, used + len(piece.lines))
+        if place.stop > len(tray):
+            placed.append(piece)
+        else:
+            tray[place], used = piece.lines, place.stop
+            placed.append(_PieceInTray(piece.key, piece.records, place))
+    return placed
+
+
+def _portable(error: BaseException) -> BaseException:
+    trace = "".join(traceback.format_exception(error))
+    try:
+        copy: BaseException = pickle.loads(pickle.dumps(error))
+    except Exception:
+        return WorkerError(f"A worker failed:\n{trace}")
+    copy.add_note(f"In a worker:\n{trace}")
+    return copy

@@ -1,0 +1,78 @@
+"""Files of JSON lines, plain or gzipped, as blocks of whole lines."""
+
+import codecs
+import io
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+import deflate
+from zlib_ng import gzip_ng, zlib_ng
+
+from shub_workflow.errors import InputError
+
+BLOCK_BYTES = 1 << 20
+MAX_LINE_BYTES = 64 << 20
+GZIP_MAGIC = b"\x1f\x8b"
+
+
+def compress(data: bytes | bytearray) -> bytearray:
+    """One gzip member. Level 1 of libdeflate packs as well as level 2 of zlib, in less time."""
+    member: bytearray = deflate.gzip_compress(data, 1)
+    return member
+
+
+def write_compressed(lines: Iterable[bytes], file: BinaryIO) -> None:
+    pending = bytearray()
+    for line in lines:
+        if len(pending) >= BLOCK_BYTES:
+            file.write(compress(pending))
+            pending.clear()
+        pending += line
+    file.write(compress(pending))
+
+
+def read_blocks(file: io.BufferedReader, max_line_bytes: int | None = MAX_LINE_BYTES) -> Iterator[bytes]:
+    """Only the last block can lack its final newline. The content, not the name, tells whether it is gzip."""
+    stream = gzip_ng.GzipFile(fileobj=file, mode="rb") if file.peek(2)[:2] == GZIP_MAGIC else file
+    try:
+        while block := stream.read(BLOCK_BYTES):
+            rest = b"" if block.endswith(b"\n") else stream.readline(max_line_bytes + 1 if max_line_bytes else -1)
+            if max_line_bytes and len(rest) > max_line_bytes:
+                raise InputError(f"a line is longer than {max_line_bytes >> 20} MB. Write one record on each line")
+            yield block + rest
+    except EOFError:
+        raise InputError("the gzip data is cut short. Put the whole file in its place") from None
+    except (gzip_ng.BadGzipFile, zlib_ng.error) as error:
+        raise InputError(f"the gzip data is damaged ({error}). Put a sound copy in its place") from None
+
+
+def check_opening(block: bytes) -> None:
+    """Name the cause when the start of a file shows that it is not JSON lines at all."""
+    if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InputError("it is UTF-16 text. Save it as UTF-8")
+    first_line = block[:256].removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")[0].rstrip()
+    if first_line == b"[" or first_line.replace(b" ", b"").startswith(b'[{"'):
+        raise InputError("it holds a JSON array, not one record on each line. Convert it, as with: jq -c '.[]'")
+    if first_line == b"{":
+        raise InputError("it holds indented JSON, not one record on each line. Convert it, as with: jq -c .")
+
+
+def split_lines(block: bytes) -> list[bytes]:
+    """Lines that each end in one newline, without byte order marks or carriage returns. Only `\\n` ends a line."""
+    if b"\r" in block:
+        block = block.replace(b"\r\n", b"\n")
+    if b"\xef" in block:
+        block = block.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    lines = io.BytesIO(block).readlines()
+    if lines and not lines[-1].endswith(b"\n"):
+        lines[-1] = lines[-1].removesuffix(b"\r") + b"\n"
+    return lines
+
+
+def is_utf8(block: bytes) -> bool:
+    if not block.isascii():
+        try:
+            block.decode()
+        except UnicodeDecodeError:
+            return False
+    return True

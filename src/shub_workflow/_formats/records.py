@@ -1,0 +1,101 @@
+"""One record as one line of JSON.
+
+msgspec does the work. What Python's `json` writes and msgspec refuses (NaN, Infinity, lone surrogates) goes
+through `json` itself.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Self
+
+import msgspec
+
+from shub_workflow.errors import RecordError
+
+Record = dict[str, Any]
+
+DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+_JSON_TYPE_NAMES = {list: "a list", dict: "an object", str: "text", bool: "true or false", type(None): "null"}
+
+
+class Verbatim(float):
+    """A number that keeps its JSON text, so that it is written as it was read."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = str(text)
+        return number
+
+
+def _encodable(value: Any) -> Any:
+    if isinstance(value, Verbatim):
+        return msgspec.Raw(value.text)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"a value of type {type(value).__name__} has no JSON form")
+
+
+_encoder = msgspec.json.Encoder(enc_hook=_encodable)
+_decode_object = msgspec.json.Decoder(dict).decode
+_decode_raw_values = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def describe_type(value: Any) -> str:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return "a number"
+    return _JSON_TYPE_NAMES.get(type(value), f"of type {type(value).__name__}")
+
+
+def decode_record(line: bytes) -> Record:
+    try:
+        return _decode_object(line)
+    except DECODE_ERRORS:
+        return decode_leniently(line)
+
+
+def decode_leniently(line: bytes) -> Record:
+    try:
+        value = json.loads(line.decode(), parse_constant=Verbatim, parse_float=Verbatim)
+    except UnicodeDecodeError as error:
+        raise RecordError(f"not UTF-8 text (byte {error.start + 1})") from None
+    except json.JSONDecodeError as error:
+        raise RecordError(f"not JSON ({error.msg}: character {error.pos + 1})") from None
+    except RecursionError:
+        raise RecordError("nested too deeply") from None
+    except ValueError:
+        raise RecordError("holds a number with more digits than Python reads") from None
+    if not isinstance(value, dict):
+        raise RecordError(f"not a JSON object but {describe_type(value)}")
+    return value
+
+
+def encode_line(value: Any) -> bytes:
+    """JSON and a newline. Dates become ISO text, decimals text, and sets lists."""
+    try:
+        return _encoder.encode_lines((value,))
+    except (TypeError, ValueError, RecursionError):
+        pass
+    try:
+        text = json.dumps(value, separators=(",", ":"), default=lambda v: msgspec.to_builtins(v, enc_hook=_encodable))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise RecordError(f"cannot be written: {error}") from None
+    return text.encode() + b"\n"
+
+
+def encode_texts(texts: list[str]) -> list[bytes]:
+    """Each text as a JSON string."""
+    try:
+        return list(map(_encoder.encode, texts))
+    except UnicodeEncodeError:
+        return [encode_line(text)[:-1] for text in texts]
+
+
+def with_fields(line: bytes, fields: Record) -> bytes:
+    """The record with these fields replaced in place or appended. The other values keep their bytes."""
+    try:
+        return _encoder.encode_lines((_decode_raw_values(line) | fields,))
+    except (*DECODE_ERRORS, UnicodeEncodeError):
+        return encode_line(decode_leniently(line) | fields)

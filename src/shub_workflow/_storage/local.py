@@ -1,0 +1,206 @@
+"""The local disk as a store."""
+
+import errno
+import fcntl
+import io
+import mmap
+import os
+import secrets
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from shub_workflow._storage import open_files
+from shub_workflow._storage.store import Chunk, Entry, Listing
+from shub_workflow.errors import IssuaryError, MissingFileError, NameTakenError, StorageError
+
+_COPY_BYTES = 1 << 20
+
+# A forked child shares its parent's locks, and would keep a killed stage locked.
+_lock_descriptors: set[int] = set()
+
+
+def _drop_inherited_locks() -> None:
+    while _lock_descriptors:
+        os.close(_lock_descriptors.pop())
+
+
+os.register_at_fork(after_in_child=_drop_inherited_locks)
+
+
+@contextmanager
+def disk_errors(action: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except IssuaryError:
+        raise
+    except OSError as error:
+        kind = MissingFileError if isinstance(error, FileNotFoundError) else StorageError
+        raise kind(f"Cannot {action} {path}: {error.strerror or error}. Put that right and start again.") from error
+
+
+def read_chunks(path: str, start: int = 0, end: int = sys.maxsize) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        file.seek(start)
+        while chunk := file.read(min(_COPY_BYTES, end - file.tell())):
+            yield chunk
+
+
+def _flush_to_disk(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        if sys.platform == "darwin":
+            # There fsync stops at the drive's cache. Some volumes offer nothing better.
+            with suppress(OSError):
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _folder_of(path: str) -> str:
+    return os.path.dirname(path) or "."
+
+
+def _entry(path: str, status: os.stat_result) -> Entry:
+    return Entry(path, status.st_size, status.st_mtime, f"{status.st_size}-{status.st_mtime_ns}-{status.st_ino}")
+
+
+class LocalStore:
+    def __init__(self) -> None:
+        self._changed_folders: set[str] = set()
+
+    def list_folder(self, folder: str, prefix: str = "") -> Listing:
+        listing = Listing([], [])
+        with disk_errors("list", folder), suppress(FileNotFoundError):
+            for name in sorted(name for name in os.listdir(folder or ".") if name.startswith(prefix)):
+                path = os.path.join(folder, name)
+                with suppress(FileNotFoundError):
+                    status = os.stat(path)
+                    if stat.S_ISDIR(status.st_mode):
+                        listing.folders.append(path)
+                    elif stat.S_ISREG(status.st_mode):
+                        listing.files.append(_entry(path, status))
+        return listing
+
+    def stat(self, path: str) -> Entry | None:
+        with disk_errors("look at", path), suppress(FileNotFoundError):
+            return _entry(path, os.stat(path))
+        return None
+
+    def open(self, path: str) -> io.RawIOBase:
+        with disk_errors("open", path):
+            return io.FileIO(path)
+
+    def read(self, path: str) -> bytes:
+        with disk_errors("read", path), open(path, "rb") as file:
+            return file.read()
+
+    def map(self, path: str) -> mmap.mmap:
+        with disk_errors("read", path), open(path, "rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def write(self, path: str, chunks: Iterable[Chunk]) -> None:
+        draft = os.path.join(_folder_of(path), f".{secrets.token_hex(8)}.tmp")
+        with disk_errors("write", path):
+            self._prepare_folder(path)
+            try:
+                with open(draft, "wb") as file:
+                    file.writelines(chunks)
+                _flush_to_disk(draft)
+                os.replace(draft, path)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(draft)
+
+    def adopt(self, local_path: str, path: str) -> None:
+        with disk_errors("write", path):
+            self._prepare_folder(path)
+            try:
+                os.link(local_path, path)
+            except OSError:
+                # Another volume, or one without hard links.
+                self.write(path, read_chunks(local_path))
+            else:
+                _flush_to_disk(path)
+
+    def swap(self, path: str, content: bytes, expected: bytes | None) -> bool:
+        # The caller holds the folder's lock, so nothing comes between the look and the write.
+        if (self.read(path) if self.stat(path) else None) != expected:
+            return False
+        self.write(path, [content])
+        return True
+
+    def move(self, source: str, destination: str) -> None:
+        with disk_errors(f"move {source} to", destination):
+            self._prepare_folder(destination)
+            # Rename overwrites, so stages that share a folder take turns to look and rename.
+            with self._locked(_folder_of(destination), os.O_RDONLY, fcntl.LOCK_EX):
+                if os.path.lexists(destination):
+                    raise NameTakenError(f"{destination} exists, and is not overwritten. Choose another name.")
+                try:
+                    os.rename(source, destination)
+                except OSError as error:
+                    if error.errno != errno.EXDEV:
+                        raise
+                    self.write(destination, read_chunks(source))
+                    self.sync()
+                    os.unlink(source)
+            self._changed_folders.add(_folder_of(source))
+
+    def delete(self, path: str) -> None:
+        with disk_errors("delete", path), suppress(FileNotFoundError):
+            os.unlink(path)
+            self._changed_folders.add(_folder_of(path))
+
+    def sync(self) -> None:
+        for folder in sorted(self._changed_folders):
+            with disk_errors("sync", folder), suppress(FileNotFoundError):
+                _flush_to_disk(folder)
+            self._changed_folders.discard(folder)
+
+    @contextmanager
+    def lock(self, folder: str) -> Iterator[bool]:
+        path = os.path.join(folder, "lock")
+        with ExitStack() as held:
+            with disk_errors("lock", folder):
+                self._prepare_folder(path)
+                try:
+                    held.enter_context(self._locked(path, os.O_RDWR | os.O_CREAT, fcntl.LOCK_EX | fcntl.LOCK_NB))
+                    acquired = True
+                except BlockingIOError:
+                    acquired = False
+            yield acquired
+
+    def same_volume(self, path: str, other: str) -> bool:
+        def device(place: str) -> int:
+            place = os.path.realpath(place)
+            while not os.path.exists(place):
+                place = os.path.dirname(place)
+            return os.stat(place).st_dev
+
+        with disk_errors("look at", path):
+            return device(path) == device(other)
+
+    def being_written(self, paths: list[str]) -> set[str]:
+        return open_files.being_written(paths)
+
+    def _prepare_folder(self, path: str) -> None:
+        folder = _folder_of(path)
+        if not os.path.isdir(folder):
+            self._prepare_folder(folder)
+            os.makedirs(folder, exist_ok=True)
+        self._changed_folders.add(folder)
+
+    @contextmanager
+    def _locked(self, path: str, flags: int, operation: int) -> Iterator[None]:
+        descriptor = os.open(path, flags, 0o666)
+        _lock_descriptors.add(descriptor)
+        try:
+            fcntl.flock(descriptor, operation)
+            yield
+        finally:
+            if descriptor in _lock_descriptors:
+                _lock_descriptors.remove(descriptor)
+                os.close(descriptor)

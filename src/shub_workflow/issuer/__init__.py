@@ -1,0 +1,27 @@
+"""Issuers: stages that read inputs, drop repeats, and write batch files, exactly once."""
+
+from shub_workflow._engine.ids import hash_mod
+from shub_workflow.issuer._base import IssuerScript
+from shub_workflow.issuer._files import IssuerScriptWithFileSystemInput
+from shub_workflow.issuer._types import (
+    ITEMTYPE,
+    PROCESS_INPUT_ARGS_TYPE,
+    InputSource,
+    IssuerItem,
+    ItemId,
+    Slot,
+    Source,
+)
+
+__all__ = [
+    "ITEMTYPE",
+    "PROCESS_INPUT_ARGS_TYPE",
+    "InputSource",
+    "IssuerItem",
+    "IssuerScript",
+    "IssuerScriptWithFileSystemInput",
+    "ItemId",
+    "Slot",
+    "Source",
+    "hash_mod",
+]

@@ -1,0 +1,171 @@
+"""The stage behind `issuary dedupe`: an issuer that remembers its inputs instead of retiring them."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from shub_workflow._engine.layout import REJECTED
+from shub_workflow._engine.ledger import Balance
+from shub_workflow._engine.names import is_batch_name
+from shub_workflow._signals import stop_request
+from shub_workflow._storage import Entry, store_for
+from shub_workflow.errors import ConfigurationError
+from shub_workflow.issuer._base import IssuerScript
+from shub_workflow.issuer._driver import Driver
+from shub_workflow.issuer._file_kinds import FileInputs
+from shub_workflow.issuer._types import InputSource
+
+
+@dataclass
+class DedupeReport:
+    balance: Balance
+    inputs_read: int
+    inputs_known: int
+    """Read by an earlier run, and unchanged since."""
+    refused: list[str]
+    unfinished: list[str]
+    batches: int
+    resumed_records: int
+    """Left queued by a run that was cut short, and written by this one."""
+    rejected_folder: str
+    stop_signal: int | None
+
+
+@dataclass
+class DedupeJob:
+    inputs: list[str]
+    to: str
+    id_fields: list[str]
+    slots: int
+    batch_size: int
+    days: int | None
+    workers: int | None
+    stamp: bool
+    mix_sources: bool
+    restart: bool
+    state_folder: str | None
+    progress: Callable[[int], Callable[[int], object] | None] = field(default=lambda total: None)
+    """Gets the bytes to be read, and returns what is to be told of each step."""
+
+
+class _GivenFiles(FileInputs):
+    """The state knows a file by its real path, so it is the same input from any working directory."""
+
+    keeps_history = True
+    retires_in_mid_cycle = True
+
+    def __init__(self, driver: Driver, job: DedupeJob) -> None:
+        super().__init__(driver, job.stamp)
+        self.known = 0
+        self._job = job
+        self._as_typed: dict[str, str] = {}
+
+    def default_stage_name(self) -> str:
+        return "dedupe"
+
+    def start(self, restart: bool) -> None:
+        super().start(restart)
+        if restart:
+            self.driver.inputs.receipts.clear()
+
+    def listed(self) -> list[Entry]:
+        entries = {}
+        for entry in self._typed_files():
+            path = os.path.realpath(entry.path)
+            if self.is_own_folder(os.path.dirname(path)) and is_batch_name(path):
+                self.mention(os.path.dirname(entry.path) or ".", "batches in the output folder are never read")
+            elif not path.startswith(self.driver.stage.layout.root + os.sep) and path not in entries:
+                entries[path], self._as_typed[path] = entry._replace(path=path), entry.path
+        if not entries and not self.driver.stage.head_at_start.balance.read:
+            raise ConfigurationError(
+                f"There is nothing to read in {', '.join(self._job.inputs)}. "
+                "Name .jl or .jl.gz files, or folders that have some, outside the output folder."
+            )
+        new = self.new_among(list(entries.values()))
+        self.known = len(entries) - len(new) - len(self.unfinished)
+        self.driver.refusals.some_input_was_usable = self.known > 0
+        self.lines.on_progress = self._job.progress(sum(entry.size for entry in new))
+        return new
+
+    def shown_as(self, name: str) -> str:
+        return self._as_typed.get(name, name)
+
+    def retire(self, names: list[str]) -> None:
+        for name in names:
+            del self.driver.inputs.pending[name]
+
+    def _typed_files(self) -> Iterable[Entry]:
+        for path in self._job.inputs:
+            if os.path.isdir(path):
+                yield from self.files_in(path)
+            elif entry := store_for(path).stat(path):
+                yield entry
+
+
+class DedupeStage(IssuerScript[Any, tuple[()]]):
+    MAX_ITEMS = 1 << 62
+
+    def __init__(self, job: DedupeJob) -> None:
+        for path in job.inputs:
+            if not store_for(path).stat(path):
+                raise ConfigurationError(f"The input {path} does not exist. Check its spelling.")
+            if not os.path.isdir(path) and not os.path.isfile(path):
+                raise ConfigurationError(f"The input {path} is not a file or a folder. Save it as a file first.")
+        self._job = job
+        self._batches = 0
+        self._stop_signal: int | None = None
+        self.output_folder, self.state_folder = job.to, job.state_folder
+        self.id_field = tuple(job.id_fields)
+        self.parallel_outputs, self.default_filesize = job.slots, job.batch_size
+        self.separate_output_by_source = not job.mix_sources
+        self.parallel_workers = job.workers
+        if job.days:
+            self.LOAD_DELIVERED_IDS_DAYS = job.days
+        super().__init__(["--restart"] if job.restart else [])
+
+    def report(self) -> DedupeReport:
+        driver = self._stage_driver
+        balance = driver.ledger.balance + Balance()
+        resumed = min(driver.stage.head_at_start.balance.queued(), balance.written)
+        balance.written -= resumed
+        return DedupeReport(
+            balance,
+            inputs_read=driver.ledger.stats["inputs/processed"],
+            inputs_known=self._files.known,
+            refused=list(map(self._files.shown_as, driver.refusals.of_this_run)),
+            unfinished=list(map(self._files.shown_as, sorted(self._files.unfinished))),
+            batches=self._batches,
+            resumed_records=resumed,
+            rejected_folder=driver.stage.layout.path(REJECTED),
+            stop_signal=self._stop_signal,
+        )
+
+    def get_new_inputs(self) -> Iterable[tuple[InputSource, tuple[()]]]:
+        return [(InputSource(entry.path), ()) for entry in self._files.listed()]
+
+    def process_input(self, inputsrc: InputSource, args: tuple[()], /) -> bool:
+        return self._files.process(inputsrc)
+
+    def remove_inputs(self, inputs: list[InputSource], /) -> None:
+        """The command never changes its inputs."""
+
+    def on_start(self) -> None:
+        """There are no earlier outputs to load: the stage's own history is all that the command knows."""
+
+    def on_published(self, path: str) -> None:
+        self._batches += 1
+
+    def print_stats(self) -> None:
+        """The command prints a summary of its own."""
+
+    @property
+    def _files(self) -> _GivenFiles:
+        return cast(_GivenFiles, self._stage_driver.input_kind)
+
+    def _make_input_kind(self) -> _GivenFiles:
+        return _GivenFiles(self._stage_driver, self._job)
+
+    def _loop_cut_short(self, error: BaseException) -> None:
+        self._stop_signal = stop_request.signal_number
+        super()._loop_cut_short(error)

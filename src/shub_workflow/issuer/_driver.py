@@ -1,0 +1,270 @@
+"""Runs a script's stage: claims it, takes it through inputs and cycles, and closes it."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from shub_workflow._engine.file_reader import NotReadyError
+from shub_workflow._engine.head import Receipt
+from shub_workflow._engine.inputs import Inputs
+from shub_workflow._engine.intake import Intake, Policy
+from shub_workflow._engine.ledger import Balance, Ledger
+from shub_workflow._engine.names import safe_part
+from shub_workflow._engine.stage import Stage
+from shub_workflow._engine.user_state import UserState
+from shub_workflow._signals import stop_request
+from shub_workflow.errors import ConfigurationError, HookError, InputError, IssuaryError, RecordError
+from shub_workflow.issuer._history import History
+from shub_workflow.issuer._input_kind import InputKind
+from shub_workflow.issuer._overrides import overridden
+from shub_workflow.issuer._records import RecordFlow, queue_key
+from shub_workflow.issuer._refusals import Refusals
+from shub_workflow.issuer._settings import history_days, routing_of, stage_settings
+from shub_workflow.issuer._stopped_sources import sources_to_flush
+
+if TYPE_CHECKING:
+    from shub_workflow.issuer._settings import AnyIssuer
+
+logger = logging.getLogger("shub_workflow.issuer")
+
+T = TypeVar("T")
+
+
+@dataclass
+class Attempt:
+    """The input in hand."""
+
+    name: str
+    receipt: Receipt | None
+    continues_earlier: bool = False
+    error: InputError | None = None
+
+
+class Driver:
+    def __init__(self, script: "AnyIssuer") -> None:
+        self.script = script
+        self.ledger, self.inputs, self.user_state = Ledger(), Inputs(), UserState()
+        self.records = RecordFlow(self)
+        self.history = History(self)
+        self.refusals = Refusals(self.inputs)
+        self.attempt: Attempt | None = None
+        self.was_cut_short = False
+        self._running = False
+        self._cycle_read_all = False
+
+    @cached_property
+    def input_kind(self) -> InputKind:
+        return self.script._make_input_kind()
+
+    @cached_property
+    def stage(self) -> Stage:
+        """Claimed at first use, which is the start of `run` unless a test calls the hooks itself."""
+        settings = stage_settings(self.script, self.input_kind.default_stage_name())
+        self.stage = stage = Stage(settings, self, self.ledger, self.inputs, self.user_state)
+        self._restarting = settings.restart
+        self.input_kind.start(settings.restart)
+        self.history.start(stage, settings.restart)
+        return stage
+
+    @cached_property
+    def intake(self) -> Intake:
+        return Intake(self.stage)
+
+    @property
+    def is_claimed(self) -> bool:
+        return "stage" in vars(self)
+
+    def policy(self, stamp: str | None) -> Policy:
+        script = self.script
+        return Policy(
+            script.dedupe, routing_of(script, stamp), int(script.default_filesize), lambda key: self.seal(*key)
+        )
+
+    # The run
+
+    def start(self, on_start: Callable[[], None]) -> None:
+        """What an earlier run left is finished after `on_start`, which may prepare the hooks that this calls."""
+        self._running = True
+        stage = self.stage
+        on_start()
+        if self._restarting:
+            self.script.flush_files()
+        stage.commit()
+
+    def cycle(self) -> bool:
+        script, stage, kind = self.script, self.stage, self.input_kind
+        processed, declined, self._cycle_read_all = 0, False, False
+        for name, args in script.get_new_inputs():
+            stop_request.check()
+            if not isinstance(name, str):
+                raise ConfigurationError(f"get_new_inputs named an input {name!r}. Names are stored, so use text.")
+            if kind.is_settled(name):
+                continue
+            if self.read_input(name, partial(script.process_input, name, args)):
+                processed += 1
+            elif name not in self.refusals.of_this_run:
+                declined = True
+            if stage.commit_is_due(script.commit_interval_secs):
+                self.commit(retire=kind.retires_in_mid_cycle)
+            if 0 < script.max_inputs_per_loop <= processed or self._is_full():
+                break
+        else:
+            self._cycle_read_all = True
+
+        queued = self.records.open_queues()
+        due = sources_to_flush(script, {source for _, source in queued}, self._cycle_read_all)
+        for slot, source in queued:
+            if source in due:
+                script.send_file(slot, source)  # type: ignore[arg-type]
+        self.commit()
+
+        self._cycle_read_all = self._cycle_read_all and not declined
+        goes_on = not self._is_full() and bool(processed or not script.close_on_no_inputs or kind.some_are_unfinished())
+        self.refusals.fail_if_nothing_was_usable(
+            run_ends=not (goes_on and script.args.loop_mode), stage_has_worked=stage.head_at_start.balance.read > 0
+        )
+        return goes_on
+
+    def end_cycle(self) -> None:
+        """Commit what an override of `workflow_loop` did besides, before the pause."""
+        self.commit()
+
+    def read_input(self, name: str, process: Callable[[], bool | None]) -> bool:
+        """Take one input wholly or not at all."""
+        stage = self.stage
+        before = self.ledger.balance + Balance()
+        self.attempt = attempt = Attempt(name, self.input_kind.receipt(name))
+        try:
+            stage.begin_input(name)
+            self.records.begin_input()
+            try:
+                wanted = process() is not False and not attempt.error
+                stop_request.check()  # A hook may have swallowed the signal's exception.
+                if wanted:
+                    self.records.settle()
+                    self._judge(attempt, before)
+            except InputError as error:
+                wanted, attempt.error = False, error
+            if wanted:
+                with stop_request.shield():
+                    self.ledger.stats["inputs/processed"] += 1
+                    stage.finish_input(name, attempt.receipt)
+                    self.refusals.accept(name)
+                return True
+        except BaseException:
+            self._roll_back()
+            raise
+        finally:
+            self.attempt = None
+        self._roll_back()
+        if isinstance(attempt.error, NotReadyError):
+            logger.info("%s is left for later: %s.", name, attempt.error)
+        elif attempt.error:
+            self.refusals.add(name, attempt.receipt and attempt.receipt.version, attempt.error)
+            self.ledger.stats["inputs/refused"] += 1
+        return False
+
+    def seal(self, slot: Any, source: Any) -> None:
+        script, stage, key = self.script, self.stage, queue_key(slot, source)
+        if not stage.queues.size(key):
+            return
+        with stage.changing():
+            # A script's own naming cannot be trusted to keep a record's text inside the folder.
+            named = safe_part(key[1]) if "/" in key[1] or ".." in key[1] else key[1]
+            destination = os.fspath(_call_batch_hook(script.compute_destination_filename, slot, named))
+            writer = partial(_call_batch_hook, script.write_items_file)
+            paths = stage.seal(key, destination, writer if overridden(script, "write_items_file") else None)
+            if not self.records.bypassed_seen:
+                self.history.note_own_batches(stage, paths)
+
+    def commit(self, retire: bool = True) -> None:
+        if self.attempt is None:
+            self.records.settled_stage().commit(retire)
+
+    def cut_short(self) -> None:
+        self.was_cut_short = True
+        self._roll_back()
+
+    def flush_and_commit(self) -> None:
+        if self.stage.failed:
+            return
+        self.script.flush_files()
+        if self._history_ends_here():
+            self.stage.ids.clear()
+        self.commit()
+        if not self._running:
+            self._release()
+
+    @contextmanager
+    def closing(self, started: bool) -> Iterator[None]:
+        try:
+            yield
+            if started and not self.stage.failed:
+                self.commit()
+        finally:
+            self._running = False
+            self._release()
+
+    # What the engine calls after a commit
+
+    def announce(self, path: str) -> None:
+        output_folder = os.fspath(self.script.output_folder)
+        path = os.path.join(output_folder, os.path.relpath(path, os.path.realpath(output_folder)))
+        logger.info("Published %s", path)
+        self.script.on_published(path)
+
+    def accept_ids(self, path: str) -> None:
+        self.history.tell_replacement(self.stage, path)
+        if self.history.is_replaced:
+            self.stage.ids.clear()
+
+    def retire(self, names: list[str]) -> None:
+        self.input_kind.retire(names)
+
+    def current_input_name(self, stored: str) -> str:
+        return self.input_kind.current_name(stored)
+
+    def _judge(self, attempt: Attempt, before: Balance) -> None:
+        after = self.ledger.balance
+        read, filtered = after.read - before.read, after.filtered - before.filtered
+        self.stage.rejects.judge(read + after.created - before.created, attempt.continues_earlier)
+        if self.script.explode_input_items and read and filtered >= read and after.created == before.created:
+            logger.warning(
+                "%s gave no items: explode_input_items is %r, and all its %d records count as filtered.",
+                *(attempt.name, self.script.explode_input_items, read),
+            )
+
+    def _is_full(self) -> bool:
+        return self.ledger.processed >= self.script.MAX_ITEMS
+
+    def _history_ends_here(self) -> bool:
+        if self.was_cut_short or self.input_kind.keeps_history or history_days(self.script) is not None:
+            return False
+        return self._is_full() or not self.input_kind.some_are_waiting(self._cycle_read_all)
+
+    def _roll_back(self) -> None:
+        self.records.abandon_input()
+        if self.is_claimed and not self.stage.failed:
+            self.stage.rollback()
+
+    def _release(self) -> None:
+        if self.is_claimed:
+            self.input_kind.stop_reading()
+            self.stage.release()
+            self.history.stop()
+
+
+def _call_batch_hook(hook: Callable[..., T], *args: Any) -> T:
+    try:
+        return hook(*args)
+    except Exception as error:
+        if isinstance(error, IssuaryError) and not isinstance(error, RecordError | InputError):
+            raise
+        raise HookError(
+            f"{getattr(hook, '__name__', hook)} raised {type(error).__name__}: {error}. "
+            "Nothing is lost: correct it and start again."
+        ) from error

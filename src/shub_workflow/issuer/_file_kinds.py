@@ -1,0 +1,189 @@
+"""Files as inputs. A file is known by its name and its version."""
+
+import itertools
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from xxhash import xxh3_64_hexdigest
+
+from shub_workflow._engine.file_reader import Event, read_file
+from shub_workflow._engine.head import Receipt
+from shub_workflow._engine.listing import holds_records
+from shub_workflow._engine.names import numbered
+from shub_workflow._storage import STATE_SUFFIX, Entry
+from shub_workflow.errors import ConfigurationError, InputError, MissingFileError, NameTakenError
+from shub_workflow.issuer._input_kind import InputKind
+from shub_workflow.issuer._lines import LineInputs
+from shub_workflow.issuer._overrides import overridden
+from shub_workflow.issuer._settings import required_folder
+
+if TYPE_CHECKING:
+    from shub_workflow.issuer._driver import Driver
+
+logger = logging.getLogger("shub_workflow.issuer")
+
+
+class FileInputs(InputKind):
+    """What a folder that is drained and the files given to the command have in common."""
+
+    def __init__(self, driver: "Driver", stamping: bool = True) -> None:
+        super().__init__(driver)
+        self.lines = LineInputs(driver, self._read, stamping)
+        self.unfinished: set[str] = set()
+        self._mentioned: set[str] = set()
+
+    def start(self, restart: bool) -> None:
+        inputs, self._store = self.driver.inputs, self.driver.stage.layout.store
+        for known in (inputs.receipts, inputs.refused):
+            for name in [name for name in known if name not in inputs.pending and not self._store.stat(name)]:
+                del known[name]
+
+    def files_in(self, folder: str, prefix: str = "") -> list[Entry]:
+        files, folders = self.driver.stage.layout.store.list_folder(folder, prefix)
+        for path in folders:
+            if not path.endswith(STATE_SUFFIX) and not self.is_own_folder(path):
+                self.mention(path, "it is a folder, and only one level is read")
+        wanted = {entry: holds_records(entry) for entry in files}
+        for entry in files:
+            if not wanted[entry]:
+                self.mention(entry.path, "it is not a finished .jl or .jl.gz file")
+        return [entry for entry in files if wanted[entry]]
+
+    def is_own_folder(self, path: str) -> bool:
+        own = (self.script.output_folder, self.script.state_folder, getattr(self.script, "processed_folder", None))
+        return os.path.realpath(path) in [os.path.realpath(folder) for folder in own if folder]
+
+    def mention(self, path: str, reason: str) -> None:
+        if path not in self._mentioned:
+            self._mentioned.add(path)
+            logger.warning("%s is left alone: %s.", path, reason)
+
+    def new_among(self, entries: list[Entry]) -> list[Entry]:
+        """Those that are to be read now. Reading ahead follows their order."""
+        new = [entry for entry in entries if not self._is_known(entry.path, entry.version)]
+        unfinished = self._store.being_written([entry.path for entry in new])
+        for path in sorted(unfinished - self.unfinished):
+            logger.warning("%s is still being written, and waits until it is closed.", self.shown_as(path))
+        self.unfinished = unfinished
+        ready = [entry for entry in new if entry.path not in unfinished]
+        self.lines.expect([entry.path for entry in ready], sum(entry.size for entry in ready))
+        return ready
+
+    def shown_as(self, name: str) -> str:
+        """What goes into `input_source`."""
+        return name
+
+    def process(self, name: str) -> bool:
+        attempt = self.driver.attempt
+        if attempt is None:
+            return self.driver.read_input(name, lambda: self.process(name))
+        try:
+            receipt, continues_earlier = self.lines.process(name, self.shown_as(name))
+        except InputError as error:
+            attempt.error = error
+            return False
+        if name == attempt.name:
+            attempt.receipt, attempt.continues_earlier = receipt, continues_earlier
+        return True
+
+    def is_settled(self, name: str) -> bool:
+        entry = self._store.stat(name)
+        return self._is_known(name, entry.version) if entry else name in self.driver.inputs.pending
+
+    def receipt(self, name: str) -> Receipt | None:
+        entry = self._store.stat(name)
+        return Receipt(entry.version) if entry else None
+
+    def some_are_unfinished(self) -> bool:
+        return bool(self.unfinished)
+
+    def stop_reading(self) -> None:
+        self.lines.stop()
+
+    def _is_known(self, name: str, version: str) -> bool:
+        receipt = self.driver.inputs.receipts.get(name)
+        return bool(receipt and receipt.version == version) or self.driver.refusals.covers(name, version)
+
+    def _read(self, name: str) -> Iterator[Event]:
+        return read_file(name, self.driver.inputs.receipts.get(name))
+
+
+class FolderInputs(FileInputs):
+    """The files of `input_folder`, which are removed or moved once they are written."""
+
+    def __init__(self, driver: "Driver") -> None:
+        super().__init__(driver)
+        self.retires_in_mid_cycle = not overridden(self.script, "get_new_inputs")
+
+    @property
+    def folder(self) -> str:
+        return required_folder(self.script, "input_folder")
+
+    def default_stage_name(self) -> str:
+        if overridden(self.script, "get_new_inputs") and not getattr(self.script, "input_folder", None):
+            return super().default_stage_name()
+        folder, output = map(os.path.realpath, (self.folder, required_folder(self.script, "output_folder")))
+        self._check_folders(folder, output)
+        # Relative to the output, so that the name survives a move of the whole tree.
+        digest = xxh3_64_hexdigest(os.fsencode(os.path.relpath(folder, output)))[:8]
+        return self.with_slot(f"{os.path.basename(folder).lstrip('.')[:40]}-{digest}")
+
+    def current_name(self, stored: str) -> str:
+        if overridden(self.script, "get_new_inputs"):
+            return stored
+        return os.path.join(self.folder, os.path.basename(stored))
+
+    def listed(self) -> list[Entry]:
+        slot = self.script.input_slot
+        files = self.files_in(self.folder, "" if slot is None else f"{slot}_")
+        if not files and not os.path.isdir(self.folder):
+            self.mention(self.folder, "the input folder does not exist yet")
+        return self.new_among(files)
+
+    def some_are_waiting(self, cycle_read_all: bool) -> bool:
+        if overridden(self.script, "get_new_inputs"):
+            return not cycle_read_all or bool(self.unfinished)
+        return bool(self.listed() or self.unfinished)
+
+    def retire(self, names: list[str]) -> None:
+        """Only a file that is still the version that was read, and that nobody is writing to."""
+        inputs, busy, ready = self.driver.inputs, self._store.being_written(names), []
+        for name in names:
+            entry, receipt = self._store.stat(name), inputs.receipts.get(name)
+            if receipt and not entry:
+                self.forget([name])
+            elif receipt and entry and entry.version != receipt.version:
+                del inputs.pending[name]  # Its receipt stays, so that only what was added to it is read.
+            elif name not in busy:
+                ready.append(name)
+        if ready:
+            super().retire(ready)
+
+    def remove(self, names: list[str], processed_folder: str | None) -> None:
+        store = self.driver.stage.layout.store
+        for name in names:
+            if not processed_folder:
+                store.delete(name)
+            else:
+                with suppress(MissingFileError):
+                    for number in itertools.count(1):
+                        with suppress(NameTakenError):
+                            store.move(name, numbered(os.path.join(processed_folder, os.path.basename(name)), number))
+                            break
+            self.driver.ledger.stats["inputs/moved" if processed_folder else "inputs/removed"] += 1
+
+    def _check_folders(self, folder: str, output: str) -> None:
+        script = self.script
+        slot, processed = script.input_slot, getattr(script, "processed_folder", None)
+        reads_other_slot = slot is not None and script.output_slot is not None and str(slot) != str(script.output_slot)
+        if folder == output and not reads_other_slot:
+            raise ConfigurationError(
+                f"{self.folder} is both input and output, so the stage would eat its own batches. Use two folders."
+            )
+        if processed and os.path.realpath(processed) in (folder, output):
+            raise ConfigurationError(
+                f"processed_folder {processed} is also the input or the output. Give it its own folder."
+            )

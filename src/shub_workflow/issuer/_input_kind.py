@@ -1,0 +1,66 @@
+"""What the driver needs to know about a kind of input, beyond the public hooks."""
+
+import sys
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+from shub_workflow._engine.head import Receipt
+from shub_workflow.issuer._types import InputSource
+
+if TYPE_CHECKING:
+    from shub_workflow.issuer._driver import Driver
+
+
+class InputKind:
+    """The inputs of a direct subclass of `IssuerScript`, of which only the names are known."""
+
+    keeps_history = False
+    """Whether ids outlive a clean close although no number of days is set."""
+    retires_in_mid_cycle = False
+    """A script's own `get_new_inputs` may be walking the very collection that its `remove_inputs` changes."""
+
+    def __init__(self, driver: "Driver") -> None:
+        self.driver = driver
+        self.script = driver.script
+
+    def default_stage_name(self) -> str:
+        kind = type(self.script)
+        module = PurePath(sys.argv[0]).stem if kind.__module__ == "__main__" else kind.__module__.rpartition(".")[2]
+        return self.with_slot(self.script.name or f"{module}.{kind.__name__}")
+
+    def with_slot(self, name: str) -> str:
+        return name if self.script.input_slot is None else f"{name}.slot-{self.script.input_slot}"
+
+    def current_name(self, stored: str) -> str:
+        """How this run spells an input that an earlier run stored."""
+        return stored
+
+    def start(self, restart: bool) -> None:
+        """The stage has been claimed and loaded."""
+
+    def is_settled(self, name: str) -> bool:
+        """Whether reading this input now would only repeat what was done."""
+        return name in self.driver.inputs.pending
+
+    def receipt(self, name: str) -> Receipt | None:
+        """The version of an input that is about to be read."""
+        return None
+
+    def retire(self, names: list[str]) -> None:
+        self.script.remove_inputs(list(map(InputSource, names)))
+        self.forget(names)
+
+    def forget(self, names: list[str]) -> None:
+        for name in names:
+            self.driver.inputs.pending.pop(name, None)
+            self.driver.inputs.receipts.pop(name, None)
+
+    def some_are_unfinished(self) -> bool:
+        """Whether the last cycle passed over inputs that are still being written."""
+        return False
+
+    def some_are_waiting(self, cycle_read_all: bool) -> bool:
+        return not cycle_read_all
+
+    def stop_reading(self) -> None:
+        """Drop whatever was read ahead, and end the workers."""

@@ -1,0 +1,129 @@
+"""Inputs of JSON lines, through whichever front end the script allows."""
+
+import logging
+from collections.abc import Callable, Iterator
+from enum import Enum, auto
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from shub_workflow._engine.block import Findings
+from shub_workflow._engine.feed import Arrival, Feed
+from shub_workflow._engine.file_reader import End, Event, Start
+from shub_workflow._engine.head import Receipt
+from shub_workflow._engine.scan import FieldScanner
+from shub_workflow._engine.workers import MAX_DEFAULT_WORKERS, LocalJob, Workers, usable_cores
+from shub_workflow._signals import stop_request
+from shub_workflow.errors import InputError
+from shub_workflow.issuer._overrides import RECORD_HOOKS, ROUTING_HOOKS, overridden
+
+if TYPE_CHECKING:
+    from shub_workflow.issuer._driver import Driver
+
+logger = logging.getLogger("shub_workflow.issuer")
+
+# Below these sizes, starting workers or handing a block to one costs more than it saves.
+_SMALLEST_BACKLOG_FOR_WORKERS = 1 << 20
+_SMALLEST_BLOCK_FOR_WORKER = 64 << 10
+
+
+class FrontEnd(Enum):
+    DECLARED = auto()
+    HOOKS = auto()
+    HOOKS_IN_WORKERS = auto()
+
+
+class LineInputs:
+    def __init__(self, driver: "Driver", read: Callable[[str], Iterator[Event]], stamping: bool = True) -> None:
+        self.on_progress: Callable[[int], object] | None = None
+        self._driver = driver
+        self._script = driver.script
+        self._stamping = stamping
+        self._feed = Feed(read, inputs_ahead=min(4, max(2, usable_cores() // 2)))
+        self._front_end: FrontEnd | None = None
+        self._backlog_bytes = 0
+
+    def expect(self, names: list[str], stored_bytes: int) -> None:
+        """Announce the inputs in the order in which they will probably be processed."""
+        self._feed.expect(names)
+        self._backlog_bytes = stored_bytes
+
+    def stop(self) -> None:
+        with stop_request.shield():
+            self._feed.close()
+
+    def process(self, name: str, shown_as: str) -> tuple[Receipt | None, bool]:
+        """Return the input's receipt, and whether it continued an earlier version of itself."""
+        front_end = self._prepare()
+        intake, lines_read, skipped, last_rejected = self._driver.intake, 0, 0, 0
+        events = self._feed.events(name)
+        try:
+            while not isinstance(event := self._next(events), End):
+                if isinstance(event, Start):
+                    lines_read = skipped = event.skipped_lines
+                    continue
+                findings = self._take(event, front_end, shown_as, lines_read + 1)
+                if findings.rejections:
+                    last_rejected = lines_read + (findings.rejections[-1].line or 0)
+                lines_read += findings.lines
+                for key, value in findings.stats.items():
+                    (self._script.stats.inc_value if type(value) is int else self._script.stats.set_value)(key, value)
+                if self.on_progress:
+                    self.on_progress(event.lines.stored_bytes)
+        except InputError:
+            intake.finish()
+            self._feed.reset()
+            raise
+        except BaseException:
+            intake.abandon()
+            self.stop()
+            raise
+        intake.finish()
+        # An unfinished last line may yet be completed, and must be read again then.
+        whole_lines = lines_read - (event.last_line_is_open and 0 < last_rejected == lines_read)
+        return event.receipt and replace(event.receipt, lines=whole_lines), bool(skipped)
+
+    def _next(self, events: Iterator[Start | Arrival | End]) -> Start | Arrival | End:
+        stop_request.check()
+        with stop_request.shield():
+            return next(events)
+
+    def _take(self, arrival: Arrival, front_end: FrontEnd, shown_as: str, first_line: int) -> Findings:
+        driver, data = self._driver, arrival.lines.data
+        if front_end is FrontEnd.DECLARED:
+            job = arrival.job or LocalJob(partial(self._scanner, data, shown_as))
+            policy = driver.policy(shown_as if self._stamping else None)
+        elif arrival.job:
+            job, policy = arrival.job, driver.policy(None)
+        else:
+            driver.intake.finish()
+            return driver.records.process_block(data, shown_as, first_line)
+        return driver.intake.admit(job, policy, first_line, overlap=len(self._feed.workers or ()))
+
+    def _prepare(self) -> FrontEnd:
+        script, front_end = self._script, self._choose_front_end()
+        if front_end is not self._front_end:
+            self.stop()
+            self._front_end = front_end
+            if front_end is FrontEnd.DECLARED:
+                self._scanner = FieldScanner(script._id_fields, self._stamping)
+            elif front_end is FrontEnd.HOOKS and (script.parallel_workers or 1) > 1:
+                logger.warning("parallel_workers has no effect, as routing or seen is the script's own.")
+        if front_end is FrontEnd.DECLARED:
+            self._driver.records.settle()
+            count = script.parallel_workers or min(usable_cores(), MAX_DEFAULT_WORKERS)
+            if count > 1 and self._backlog_bytes >= _SMALLEST_BACKLOG_FOR_WORKERS:
+                self._feed.start_workers(partial(Workers, count, self._scanner), _SMALLEST_BLOCK_FOR_WORKER)
+        elif front_end is FrontEnd.HOOKS_IN_WORKERS:
+            count = script.parallel_workers or 1
+            self._feed.start_workers(partial(Workers, count, self._driver.records.scan_in_worker), 0)
+        return front_end
+
+    def _choose_front_end(self) -> FrontEnd:
+        script = self._script
+        if self._driver.history.is_replaced or overridden(script, *ROUTING_HOOKS):
+            return FrontEnd.HOOKS
+        if not script.explode_input_items and not overridden(script, *RECORD_HOOKS):
+            return FrontEnd.DECLARED
+        return FrontEnd.HOOKS_IN_WORKERS if (script.parallel_workers or 1) > 1 else FrontEnd.HOOKS

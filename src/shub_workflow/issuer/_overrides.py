@@ -1,0 +1,32 @@
+"""Which hooks a script replaces. The fewer, the more of its work can be done a block at a time."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+Hook = TypeVar("Hook", bound=Callable[..., object])
+
+RECORD_HOOKS = ("explode_input_record", "adapt_input_item", "process_item", "build_item_id")
+ROUTING_HOOKS = (
+    "issue_item",
+    "get_output_slot_for_item",
+    "enqueue_item",
+    "add_item_to_queue",
+    "output_source",
+    "get_filesize_from_item",
+    "send_file",
+)
+BATCH_HOOKS = ("compute_destination_filename", "write_items_file")
+
+_stock_hooks: set[object] = set()
+
+
+def stock(hook: Hook) -> Hook:
+    """Marks a hook as our own."""
+    _stock_hooks.add(hook)
+    return hook
+
+
+def overridden(script: object, *names: str) -> list[str]:
+    """Those that are replaced, in a subclass or on the instance."""
+    hooks = {name: getattr(script, name) for name in names}
+    return [name for name, hook in hooks.items() if getattr(hook, "__func__", hook) not in _stock_hooks]

@@ -1,0 +1,260 @@
+"""The hook front end: one chain of Python calls for each record.
+
+While no hook decides where a record goes, stamped items are only encoded and collected, and a whole block of them is
+then deduplicated and routed at once. Whatever could tell the difference settles the collected ones first.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from shub_workflow._engine.batch import QueueKey
+from shub_workflow._engine.block import Block, Findings, source_text
+from shub_workflow._engine.keywords import KEYWORDS, keyword_texts
+from shub_workflow._engine.ledger import Balance, Ledger
+from shub_workflow._engine.rejects import Blame
+from shub_workflow._engine.stage import Stage
+from shub_workflow._engine.workers import LocalJob
+from shub_workflow._formats.lines import BLOCK_BYTES, split_lines
+from shub_workflow._formats.records import decode_record, describe_type, encode_line
+from shub_workflow.errors import ConfigurationError, IssuaryError, RecordError
+from shub_workflow.issuer._overrides import BATCH_HOOKS, ROUTING_HOOKS, overridden
+
+if TYPE_CHECKING:
+    from shub_workflow.issuer._driver import Driver
+
+
+def queue_key(slot: object, source: object) -> QueueKey:
+    return None if slot is None else str(slot), source if type(source) is str else source_text(source)
+
+
+def is_fault_of_record(error: Exception) -> bool:
+    """Trouble with storage, the network or memory would hit any record, so it stops the stage instead."""
+    return isinstance(error, RecordError) or not isinstance(error, IssuaryError | OSError | MemoryError)
+
+
+class RecordFlow:
+    def __init__(self, driver: "Driver") -> None:
+        self.take: Callable[[Any, str], None] = self._issue_if_new
+        """What `process_item` does with a stamped item."""
+        self.record_is_counted = False
+        """True during the hooks of a record that has been counted as read."""
+        self.bypassed_seen = False
+        """Whether any record was queued without its id being remembered."""
+        self._driver = driver
+        self._script = driver.script
+        self._blame = Blame()
+        self._outcomes = 0
+        """Goes up for each record that is queued or found to be a repeat. Tells what hooks dropped or added."""
+        self._issuing = False
+        self._in_worker = False
+        self._start_collection()
+
+    # Collecting
+
+    def can_collect(self) -> bool:
+        return not self._driver.history.is_replaced and not overridden(self._script, *ROUTING_HOOKS, *BATCH_HOOKS)
+
+    def begin_input(self) -> None:
+        self.take = self._collect if self.can_collect() else self._issue_if_new
+
+    def abandon_input(self) -> None:
+        self.take = self._issue_if_new
+        self.record_is_counted = self._issuing = False
+        self._start_collection()
+
+    def settle(self) -> None:
+        """Bring the stage up to date, and keep it so for the rest of this input."""
+        if self._in_worker:
+            raise ConfigurationError(
+                "With parallel_workers, hooks run in other processes, which have no queues, counters or seen ids. "
+                "Leave those alone in the hooks, or unset parallel_workers."
+            )
+        self.take = self._issue_if_new
+        if self._ids:
+            self._admit_collected()
+
+    def settled_stage(self) -> Stage:
+        self.settle()
+        return self._driver.stage
+
+    def settled_ledger(self) -> Ledger:
+        self.settle()
+        return self._driver.ledger
+
+    def counted_stats(self) -> dict[str, float]:
+        return {} if self._in_worker else self.settled_ledger().as_stats()
+
+    def _start_collection(self) -> None:
+        self._ids: list[str] = []
+        self._lines: list[bytes] = []
+        self._sources: list[object] = []
+        self._keywords: dict[int, list[str]] = {}
+        self._collected_bytes = 0
+
+    def _collect(self, item: Any, item_id: str) -> None:
+        line = encode_line(item)
+        if KEYWORDS in item and (keywords := keyword_texts(item[KEYWORDS])):
+            self._keywords[len(self._ids)] = keywords
+        self._ids.append(item_id)
+        self._lines.append(line)
+        self._sources.append(item.get("source"))
+        self._outcomes += 1
+        self._collected_bytes += len(line)
+        if self._collected_bytes > 4 * BLOCK_BYTES and not self._in_worker:
+            self._admit_collected()
+
+    def _collected_block(self, findings: Findings) -> Block:
+        block = Block(self._ids, self._lines, self._sources, self._keywords, findings)
+        self._start_collection()
+        return block
+
+    def _admit_collected(self) -> None:
+        self._driver.intake.admit(LocalJob(lambda: self._collected_block(Findings())), self._driver.policy(None))
+
+    # One record at a time
+
+    def _issue_if_new(self, item: Any, item_id: str) -> None:
+        driver = self._driver
+        stage, ledger, source = driver.stage, driver.ledger, source_text(item.get("source"))
+        is_repeat = driver.history.is_repeat(stage, item_id)
+        if is_repeat and driver.intake.absorbs(item_id, keyword_texts(item.get(KEYWORDS)), self._script.dedupe):
+            self._outcomes += 1
+        else:
+            was_issuing, self._issuing = self._issuing, True
+            try:
+                self._script.issue_item(item)
+            finally:
+                self._issuing = was_issuing
+            ledger.issued_by_source[source] += 1
+        ledger.processed += 1
+        ledger.processed_by_source[source] += 1
+        if is_repeat:
+            ledger.repeats_by_source[source] += 1
+        else:
+            driver.history.remember(stage, item_id)
+
+    def enqueue(self, item: Any, slot: object, source: object) -> None:
+        stage, key, line = self.settled_stage(), queue_key(slot, source), encode_line(item)
+        item_id, keywords = str(item.get("id")), not self._issuing and keyword_texts(item.get(KEYWORDS))
+        if keywords and stage.queues.merge_keywords(item_id, keywords, only_in=key):
+            stage.ledger.balance.duplicates += 1
+        else:
+            stage.queues.append(key, line, 1, item_id)
+        self.bypassed_seen = self.bypassed_seen or not self._issuing
+        if self.record_is_counted:
+            self._outcomes += 1
+        else:
+            stage.ledger.balance.created += 1
+
+    def queue_size(self, slot: object, source: object) -> int:
+        self.settle()
+        return self._driver.stage.queues.size(queue_key(slot, source)) if self._driver.is_claimed else 0
+
+    def open_queues(self) -> list[QueueKey]:
+        self.settle()
+        return list(self._driver.stage.queues.open) if self._driver.is_claimed else []
+
+    # Running the hooks
+
+    def count_and_process(self, process: Callable[[], None], item: Any) -> None:
+        """For an item that a script's own `process_input` has read."""
+        stage, before, rejected = self._driver.stage, self._outcomes, 0
+        self.record_is_counted = True
+        try:
+            process()
+        except Exception as error:
+            if not is_fault_of_record(error):
+                raise
+            stage.rejects.add(self._blame.rejection(error, None, _as_original(item)))
+            rejected = 1
+        finally:
+            self.record_is_counted = False
+        balance = stage.ledger.balance
+        balance.read += 1
+        balance.rejected += rejected
+        _count_surplus(balance, self._outcomes - before + rejected - 1)
+
+    def process_block(self, data: bytes, input_name: str, first_line: int) -> Findings:
+        findings = self._run_hooks(data, input_name)
+        if self._ids:
+            self._admit_collected()
+        self._driver.intake.note(findings, first_line)
+        return findings
+
+    def scan_in_worker(self, data: bytes, input_name: str) -> Block:
+        self._in_worker, self.take = True, self._collect
+        if "stats" in vars(self._script):
+            self._script._folded_stats = {}
+            self._script.stats.clear_stats()
+        findings = self._run_hooks(data, input_name)
+        findings.stats = self._script._current_stats()
+        return self._collected_block(findings)
+
+    def _run_hooks(self, data: bytes, input_name: str) -> Findings:
+        script, lines = self._script, split_lines(data)
+        findings = Findings(lines=len(lines))
+        balance, blank = findings.balance, 0
+        explodes = script.explode_input_items or overridden(script, "explode_input_record")
+        adapt = script.adapt_input_item if overridden(script, "adapt_input_item") else None
+        process_item: Callable[[Any, Any], None] = script.process_item
+
+        def reject(error: Exception, original: bytes, piece: int | None = None) -> None:
+            if not is_fault_of_record(error):
+                raise error
+            findings.rejections.append(self._blame.rejection(error, number, original, piece))
+            self._outcomes += 1
+
+        def process_pieces(record: Any) -> None:
+            for position, piece in enumerate(script.explode_input_record(record), 1):
+                before = self._outcomes
+                try:
+                    process_item(adapt(piece) if adapt else piece, input_name)
+                except Exception as error:
+                    reject(error, _as_original(piece), position)
+                if self._outcomes == before:
+                    balance.filtered += 1
+                    self._outcomes += 1
+
+        was_counted, self.record_is_counted = self.record_is_counted, True
+        for number, line in enumerate(lines, 1):  # noqa: B007
+            before = self._outcomes
+            try:
+                if explodes:
+                    process_pieces(decode_record(line))
+                else:
+                    process_item(adapt(decode_record(line)) if adapt else decode_record(line), input_name)
+            except Exception as error:
+                if line.isspace():
+                    blank += 1
+                    continue
+                reject(error, line)
+            if self._outcomes - before != 1:
+                _count_surplus(balance, self._outcomes - before - 1)
+        self.record_is_counted = was_counted
+        balance.read, balance.rejected = len(lines) - blank, len(findings.rejections)
+        return findings
+
+    def select_pieces(self, expression: str, record: Any) -> list[Any]:
+        import jmespath
+
+        try:
+            pieces = jmespath.compile(expression).search(record)
+        except jmespath.exceptions.ParseError as error:
+            raise ConfigurationError(f"explode_input_items is no JMESPath expression. Correct it: {error}") from None
+        if pieces is not None and not isinstance(pieces, list):
+            raise RecordError(f"explode_input_items selects {describe_type(pieces)}, not a list")
+        return pieces or []
+
+
+def _count_surplus(balance: Balance, surplus: int) -> None:
+    if surplus < 0:
+        balance.filtered -= surplus
+    else:
+        balance.created += surplus
+
+
+def _as_original(item: Any) -> bytes:
+    with suppress(RecordError):
+        return encode_line(item)
+    return repr(item).encode(errors="backslashreplace")

@@ -1,0 +1,72 @@
+"""From a script's attributes to the engine's settings, with an error for each that cannot work."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from shub_workflow._engine.block import Routing
+from shub_workflow._engine.layout import Layout
+from shub_workflow._engine.names import safe_part
+from shub_workflow._engine.stage import StageSettings
+from shub_workflow._engine.workers import usable_cores
+from shub_workflow.errors import ConfigurationError
+from shub_workflow.issuer._overrides import overridden
+
+if TYPE_CHECKING:
+    from shub_workflow.issuer._base import IssuerScript
+
+    AnyIssuer = IssuerScript[Any, Any]
+
+MAX_SLOTS = 100_000
+MAX_WORKERS = 256
+
+
+def required_folder(script: "AnyIssuer", attribute: str) -> str:
+    if not (folder := getattr(script, attribute, None)):
+        option = "--" + attribute.replace("_", "-")
+        raise ConfigurationError(f"{type(script).__name__} has no {attribute}. Set that attribute, or pass {option}.")
+    path: str = os.fspath(folder)
+    if os.path.isfile(path):
+        raise ConfigurationError(f"The {attribute.replace('_', ' ')} {path} is a file. Name a folder.")
+    return path
+
+
+def history_days(script: "AnyIssuer") -> float | None:
+    days = getattr(script, "LOAD_DELIVERED_IDS_DAYS", None)
+    if days is not None and not (isinstance(days, int | float) and days >= 0):
+        raise ConfigurationError(f"LOAD_DELIVERED_IDS_DAYS is {days!r}. Give a number of days.")
+    return days
+
+
+def layout_of(script: "AnyIssuer", default_stage_name: str) -> Layout:
+    return Layout(
+        required_folder(script, "output_folder"),
+        script.state_folder and os.fspath(script.state_folder),
+        safe_part(script.stage_name or default_stage_name),
+        script.persist_items_queue_dir,
+    )
+
+
+def stage_settings(script: "AnyIssuer", default_stage_name: str) -> StageSettings:
+    _check_count(script, "parallel_outputs", MAX_SLOTS)
+    _check_count(script, "default_filesize")
+    if script.parallel_workers is not None:
+        _check_count(script, "parallel_workers", MAX_WORKERS)
+    return StageSettings(
+        layout_of(script, default_stage_name),
+        id_fields=None if overridden(script, "build_item_id") else script._id_fields.names,
+        days=history_days(script),
+        restart=script._restart_is_ours and script.args.restart,
+        cores=min(usable_cores(), script.parallel_workers or MAX_WORKERS),
+    )
+
+
+def routing_of(script: "AnyIssuer", stamp: str | None) -> Routing:
+    pinned = None if script.output_slot is None else str(script.output_slot)
+    return Routing(script.parallel_outputs, pinned, script.separate_output_by_source, stamp)
+
+
+def _check_count(script: "AnyIssuer", attribute: str, most: float = float("inf")) -> None:
+    value = getattr(script, attribute)
+    if not (isinstance(value, int | float) and 1 <= value <= most):
+        limit = "" if most == float("inf") else f", up to {most:,}"
+        raise ConfigurationError(f"{attribute} is {value!r}. Give a whole number from 1{limit}.")

@@ -1,0 +1,81 @@
+"""`items_queue`: the queues as nested mappings. Any slot and source can be looked up, and may then be empty."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from shub_workflow._engine.batch import QueueKey
+from shub_workflow._formats.records import Record, decode_record
+from shub_workflow.issuer._records import queue_key
+
+if TYPE_CHECKING:
+    from shub_workflow.issuer._records import RecordFlow
+
+
+class QueueView(Mapping[str, Record]):
+    """One queue, from id to item. Its length costs nothing; its items are read back from disk."""
+
+    def __init__(self, flow: "RecordFlow", key: QueueKey) -> None:
+        self._flow = flow
+        self._key = key
+
+    def __len__(self) -> int:
+        return self._flow.queue_size(*self._key)
+
+    def __iter__(self) -> Iterator[str]:
+        return (item.get("id", "") for item in self.values())
+
+    def __contains__(self, item_id: object) -> bool:
+        return any(batch.key == self._key for batch in self._flow.settled_stage().queues.holders(str(item_id)))
+
+    def __getitem__(self, item_id: str) -> Record:
+        if item_id not in self:
+            raise KeyError(item_id)
+        return next(item for found, item in self.items() if found == item_id)
+
+    def values(self) -> Iterator[Record]:  # type: ignore[override]
+        queues = self._flow.settled_stage().queues
+        if batch := queues.open.get(self._key):
+            for lines in queues.line_blocks(batch):
+                yield from map(decode_record, lines)
+
+    def items(self) -> Iterator[tuple[str, Record]]:  # type: ignore[override]
+        return ((item.get("id", ""), item) for item in self.values())
+
+
+class SlotView(Mapping[str, QueueView]):
+    """One slot's queues, by source."""
+
+    def __init__(self, flow: "RecordFlow", slot: Any) -> None:
+        self._flow = flow
+        self._slot = queue_key(slot, "")[0]
+
+    def __getitem__(self, source: str) -> QueueView:
+        return QueueView(self._flow, queue_key(self._slot, source))
+
+    def __contains__(self, source: Any) -> bool:
+        return bool(self[source])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([source for slot, source in self._flow.open_queues() if slot == self._slot])
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+class QueuesView(Mapping[str | None, SlotView]):
+    """All queues, by slot."""
+
+    def __init__(self, flow: "RecordFlow") -> None:
+        self._flow = flow
+
+    def __getitem__(self, slot: str | None) -> SlotView:
+        return SlotView(self._flow, slot)
+
+    def __contains__(self, slot: Any) -> bool:
+        return bool(self[slot])
+
+    def __iter__(self) -> Iterator[str | None]:
+        return iter(dict.fromkeys(slot for slot, _ in self._flow.open_queues()))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)

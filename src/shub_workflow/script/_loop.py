@@ -1,0 +1,128 @@
+import abc
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from shub_workflow._signals import Stopped, stop_request
+from shub_workflow.script._base import BaseScript
+
+logger = logging.getLogger("shub_workflow.script")
+
+
+class BaseLoopScript(BaseScript):
+    """A script that repeats `workflow_loop` until that returns False, the time is up, or a signal arrives."""
+
+    loop_mode: float = 0
+    """Seconds between cycles; 0 runs one cycle."""
+    max_running_time: float = 0
+    """Seconds from construction after which no cycle starts; 0 is no limit."""
+    stats_interval: float = 120
+    """Seconds between uploads of the stats."""
+
+    def __init__(self, argv: Sequence[str] | None = None) -> None:
+        self.workflow_loop_enabled = False
+        self._constructed_at = self._stats_uploaded_at = time.time()
+        super().__init__(argv)
+
+    def add_argparser_options(self) -> None:
+        super().add_argparser_options()
+        self.argparser.add_argument(
+            "--loop-mode",
+            type=int,
+            default=self.loop_mode,
+            metavar="SECONDS",
+            help="the pause between cycles; 0 runs one cycle (default: %(default)s)",
+        )
+        self.argparser.add_argument(
+            "--max-running-time",
+            type=int,
+            default=self.max_running_time,
+            metavar="SECONDS",
+            help="start no cycle after this long; 0 is no limit (default: %(default)s)",
+        )
+
+    def on_start(self) -> None:
+        """Called once, before the first cycle."""
+
+    def base_loop_tasks(self) -> None:
+        """Called at the start of every cycle."""
+
+    @abc.abstractmethod
+    def workflow_loop(self) -> bool:
+        """One cycle of work. Return False to stop."""
+
+    def on_close(self) -> None:
+        """Called once if `on_start` returned, however the loop ends: after an exception or a signal too."""
+
+    def set_close_reason(self, reason: str) -> None:
+        """Store the reason. This does not stop the loop."""
+        self.close_reason = reason
+
+    def get_close_reason(self) -> str | None:
+        return self.close_reason
+
+    def is_closed(self) -> bool:
+        return self.close_reason is not None
+
+    def is_max_time_ran_out(self) -> bool:
+        return bool(0 < self.args.max_running_time < time.time() - self._constructed_at)
+
+    def run(self) -> None:
+        """Run the loop. SIGTERM and Ctrl-C end it promptly, and it then closes and returns as usual."""
+        with self._loop_lifetime():
+            while self._loop_begins_cycle() and self._loop_goes_on(self.workflow_loop()):
+                time.sleep(self.args.loop_mode)
+                self._upload_stats_if_due()
+
+    @contextmanager
+    def _loop_lifetime(self) -> Iterator[None]:
+        started = False
+        with stop_request.listening():
+            try:
+                self._on_start()
+                started = True
+                yield
+            except BaseException as error:
+                self._loop_cut_short(error)
+                if not isinstance(error, KeyboardInterrupt):
+                    self.close_reason = self.close_reason or "failed"
+                    raise
+                logger.info("Stopping on %s.", str(error) or "an interrupt")
+            finally:
+                with suppress(Stopped), stop_request.shield():
+                    self._close(started)
+
+    def _on_start(self) -> None:
+        self.on_start()
+        self.workflow_loop_enabled = True
+
+    def _loop_begins_cycle(self) -> bool:
+        stop_request.check()
+        if not self.workflow_loop_enabled:
+            return False
+        self.base_loop_tasks()
+        if self.is_max_time_ran_out():
+            logger.info("The maximum running time is over.")
+            return False
+        return True
+
+    def _loop_goes_on(self, wanted: bool) -> bool:
+        stop_request.check()
+        return bool(wanted and self.args.loop_mode and self.workflow_loop_enabled)
+
+    def _loop_cut_short(self, error: BaseException) -> None:
+        """An exception or a signal ended the loop, and `on_close` is next."""
+
+    def _upload_stats_if_due(self) -> None:
+        if time.time() - self._stats_uploaded_at >= self.stats_interval:
+            self.upload_stats()
+            self._stats_uploaded_at = time.time()
+
+    def _close(self, started: bool = True) -> None:
+        self.workflow_loop_enabled = False
+        if started:
+            self.on_close()
+            self.close_reason = self.close_reason or "finished"
+            self.upload_stats()
+            self.print_stats()

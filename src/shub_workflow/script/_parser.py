@@ -1,0 +1,90 @@
+"""An argument parser that knows stored command lines."""
+
+import argparse
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from shub_workflow.script._types import CommandLineProgram
+
+# A comma starts the next variable only where a name and a colon follow, so values may hold both.
+_NEXT_VARIABLE = re.compile(r",(?=[^,:]+:(?!//))")
+_MAY_NAME_PROGRAM = re.compile(r"-\w*g|--program")
+
+
+class ArgumentParser(argparse.ArgumentParser):
+    """`argparse`'s parser, which also expands `-g ALIAS -v name:value` from `programs`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.programs: Mapping[str, CommandLineProgram] = {}
+
+    def format_help(self) -> str:
+        return super().format_help() + (f"\n{self._describe_programs()}\n" if self.programs else "")
+
+    def add_unless_taken(self, option: str, **kwargs: Any) -> bool:
+        """Add the option, unless the script has its own argument of that name. Say whether it was added."""
+        destination = option.lstrip("-").replace("-", "_")
+        if any(option in action.option_strings or action.dest == destination for action in self._actions):
+            return False
+        self.add_argument(option, **kwargs)
+        return True
+
+    def parse_with_programs(self, argv: Sequence[str]) -> argparse.Namespace:
+        typed = {}
+        if any(_MAY_NAME_PROGRAM.match(word) for word in argv):
+            with self._only_what_is_typed():
+                typed = vars(self.parse_args(argv))
+        if "program" not in typed:
+            return self.parse_args(argv)
+        alias, variables = typed.pop("program"), typed.pop("program_variables", None)
+        args = self.parse_args(self._expand(alias, variables))
+        vars(args).update(typed, program=None, program_variables=None)
+        return args
+
+    @contextmanager
+    def _only_what_is_typed(self) -> Iterator[None]:
+        """Make every argument optional and without a default, since the program may supply it."""
+        # Usage and help are formatted with the real settings.
+        usage, help_text = self.format_usage(), self.format_help()
+        relaxed = [self, *self._actions, *self._mutually_exclusive_groups]
+        originals = [dict(vars(thing)) for thing in relaxed]
+        vars(self).update(_defaults={}, format_usage=lambda: usage, format_help=lambda: help_text)
+        for group in self._mutually_exclusive_groups:
+            group.required = False
+        for action in self._actions:
+            action.required, action.default = False, argparse.SUPPRESS
+            if not action.option_strings:
+                self._relax_positional(action)
+        try:
+            yield
+        finally:
+            for thing, original in zip(relaxed, originals, strict=True):
+                vars(thing).clear()
+                vars(thing).update(original)
+
+    def _relax_positional(self, action: argparse.Action) -> None:
+        # argparse lets a missing positional go when it is not required, but these two match an empty list too.
+        if action.nargs in ("?", "*"):
+            action.nargs = None if action.nargs == "?" else "+"
+
+    def _expand(self, alias: str, variables: str | None) -> list[str]:
+        if alias not in self.programs:
+            self.error(f"there is no program {alias!r}.\n{self._describe_programs()}")
+        values = {}
+        for pair in _NEXT_VARIABLE.split(variables) if variables else ():
+            name, colon, value = pair.partition(":")
+            if not colon:
+                self.error(f"-v takes name:value pairs, and {pair!r} has no colon")
+            values[name] = value
+        try:
+            return [word.format(**values) for word in self.programs[alias]["command_line"]]
+        except KeyError as error:
+            self.error(f"program {alias!r} needs the variable {error}. Add -v {error.args[0]}:VALUE")
+        except (ValueError, IndexError) as error:
+            self.error(f"program {alias!r} has a malformed word ({error}). Double the braces that are meant as text")
+
+    def _describe_programs(self) -> str:
+        lines = [f"* {alias}: {program['description']}" for alias, program in self.programs.items()]
+        return "\n".join(["Programs:", *lines]) if lines else "This script has no programs."

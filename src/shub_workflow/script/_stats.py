@@ -1,0 +1,29 @@
+"""Scrapy's stats collector, outside a crawl."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from scrapy.settings import Settings
+    from scrapy.statscollectors import StatsCollector
+
+
+def build_collector(settings: "Settings", before_reading: Callable[[], None]) -> "StatsCollector":
+    """The project's collector. `before_reading` folds in what was counted elsewhere, where counting is cheaper."""
+    from scrapy.signalmanager import SignalManager
+    from scrapy.utils.misc import load_object
+
+    configured: Any = load_object(settings["STATS_CLASS"])
+
+    class Collector(configured):  # type: ignore[misc]
+        def get_value(self, *args: Any, **kwargs: Any) -> Any:
+            before_reading()
+            return super().get_value(*args, **kwargs)
+
+        def get_stats(self, *args: Any, **kwargs: Any) -> Any:
+            before_reading()
+            return super().get_stats(*args, **kwargs)
+
+    crawler = SimpleNamespace(settings=settings, spider=None, signals=SignalManager())
+    return Collector(crawler)

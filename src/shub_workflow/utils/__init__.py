@@ -1,0 +1,19 @@
+"""Helpers that scripts share."""
+
+from shub_workflow.utils._environment import (
+    get_kumo_loglevel,
+    get_project_settings,
+    kumo_settings,
+    resolve_project_id,
+    resolve_shub_jobkey,
+)
+from shub_workflow.utils._hashing import hashstr
+
+__all__ = [
+    "get_kumo_loglevel",
+    "get_project_settings",
+    "hashstr",
+    "kumo_settings",
+    "resolve_project_id",
+    "resolve_shub_jobkey",
+]

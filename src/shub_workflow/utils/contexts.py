@@ -1,0 +1,16 @@
+"""Context managers for tests of scripts."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def script_args(argv: Iterable[str]) -> Iterator[None]:
+    """Stand in for the command line. `argv` has no program name."""
+    original = sys.argv
+    sys.argv = [*original[:1], *argv]
+    try:
+        yield
+    finally:
+        sys.argv = original

@@ -1,0 +1,13 @@
+"""The interface of an issuer's `seen`."""
+
+from typing import Any, Protocol
+
+
+class DupesFilterProtocol(Protocol):
+    """What an object needs in order to replace an issuer's `seen`."""
+
+    def __contains__(self, element: Any, /) -> bool: ...
+
+    def add(self, element: Any, /) -> Any: ...
+
+    def close(self) -> Any: ...
