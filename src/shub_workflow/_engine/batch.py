@@ -81,8 +81,8 @@ class Batch:
         merger = KeywordMerger(self.merges)
         buffered = bytes(self.buffer)
         if self.members:
-            with disk_errors("read", self.path), io.BufferedReader(io.FileIO(self.path)) as file:
-                for block in read_blocks(file, max_line_bytes=None):
+            with disk_errors("read", self.path), io.FileIO(self.path) as file:
+                for block in read_blocks(file, self.member_ends[-1], max_line_bytes=None):
                     yield merger.apply(split_lines(block))
         yield merger.apply(split_lines(buffered))
 

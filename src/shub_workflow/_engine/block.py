@@ -3,27 +3,31 @@
 The stage's owner sees only a `Survey`, decides on its fingerprints, and then asks for the records that it keeps.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import compress, pairwise
+from itertools import compress, count, pairwise
 from operator import itemgetter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shub_workflow._engine.batch import QueueKey
-from shub_workflow._engine.ids import Fingerprints, Mask, all_to_utf8, fingerprints, slot_numbers
+from shub_workflow._engine.ids import Fingerprints, Mask, all_to_utf8, fingerprints, from_utf8, slot_numbers
 from shub_workflow._engine.ledger import Balance
 from shub_workflow._engine.rejects import Rejection
-from shub_workflow._formats.records import encode_texts, with_fields
+from shub_workflow._formats.records import encode_line, need_escapes, with_fields
 from shub_workflow._storage.store import Chunk
 
-T = TypeVar("T")
+_UNCLOSED = slice(-len(b"}\n"))
+_BRACE = ord("}")
 
 
 def source_text(value: object) -> str:
     """A source is text or a whole number. Anything else names no source."""
-    return str(value) if isinstance(value, str | int) and not isinstance(value, bool) else ""
+    return str.__str__(value) if isinstance(value, str) else str(value) if type(value) is int else ""
 
 
 class Routing(NamedTuple):
@@ -81,8 +85,7 @@ class Block:
         stamps_present: Mask | None = None,
     ) -> None:
         """`stamps_present` marks the lines that have an `id` or `input_source` key to be replaced."""
-        self._ids = ids
-        self._utf8_ids = all_to_utf8(ids)
+        self._ids = all_to_utf8(ids)
         self._lines = lines
         self._keywords = keywords
         self._findings = findings
@@ -90,7 +93,7 @@ class Block:
         self._sources, self._source_numbers = _number_sources(sources)
 
     def survey(self) -> Survey:
-        prints = fingerprints(self._utf8_ids)
+        prints = fingerprints(self._ids)
         return Survey(prints, self._sources, self._source_numbers, list(self._keywords), self._findings)
 
     def pieces(self, keep: Mask, routing: Routing) -> list[Piece]:
@@ -118,7 +121,7 @@ class Block:
         lines = map(b"".join, zip(*[iter(parts)] * per_record, strict=True))
         keys = {queue: self._key(queue, routing) for queue in np.unique(queues).tolist()}
         return [
-            Row(position, keys[queue], self._ids[position], line, self._keywords.get(position))
+            Row(position, keys[queue], from_utf8(self._ids[position]), line, self._keywords.get(position))
             for position, queue, line in zip(positions.tolist(), queues.tolist(), lines, strict=True)
         ]
 
@@ -126,7 +129,7 @@ class Block:
         positions = np.flatnonzero(keep)
         queues = self._source_numbers[positions] if routing.by_source else np.zeros(len(positions), np.int64)
         if routing.pinned_slot is None and routing.slots > 1:
-            slots = slot_numbers(list(compress(self._utf8_ids, keep.tobytes())), routing.slots)
+            slots = slot_numbers(list(compress(self._ids, keep.tobytes())), routing.slots)
             queues = queues + slots * len(self._sources)
         return positions, queues
 
@@ -135,37 +138,33 @@ class Block:
         hashed = routing.pinned_slot is None and routing.slots > 1
         return str(slot) if hashed else routing.pinned_slot, self._sources[source] if routing.by_source else ""
 
-    def _line_parts(self, positions: NDArray[np.intp], stamp: str | None) -> tuple[list[bytes], int]:
+    def _line_parts(self, positions: NDArray[np.intp], stamp: str | None) -> tuple[Sequence[bytes], int]:
         """Parts that join into the finished lines, and how many of them make one line."""
         chosen = positions.tolist()
         lines = _pick(self._lines, chosen)
         if stamp is None:
             return lines, 1
         ids = _pick(self._ids, chosen)
-        parts = [b"", b',"input_source":%b,"id":' % encode_texts([stamp])[0], b"", b"}\n"] * len(lines)
-        ends_in_brace = set(map(itemgetter(-2), lines)) <= {ord("}")}
-        parts[0::4] = map(itemgetter(slice(-2)), lines) if ends_in_brace else (line.rstrip()[:-1] for line in lines)
-        parts[2::4] = encode_texts(ids)
+        parts = [b"", b',"input_source":%b,"id":"' % encode_line(stamp)[:-1], b"", b'"}\n'] * len(lines)
+        parts[0::4] = [line[_UNCLOSED] if line[-2] == _BRACE else line.rstrip()[:-1] for line in lines]
+        parts[2::4] = [encode_line(from_utf8(text))[1:-2] for text in ids] if need_escapes(ids) else ids
         if self._stamps_present is not None:
             for n in np.flatnonzero(self._stamps_present[positions]).tolist():
-                parts[4 * n : 4 * n + 4] = with_fields(lines[n], {"input_source": stamp, "id": ids[n]}), b"", b"", b""
+                stamped = with_fields(lines[n], {"input_source": stamp, "id": from_utf8(ids[n])})
+                parts[4 * n : 4 * n + 4] = stamped, b"", b"", b""
         return parts, 4
 
 
-def _pick(values: list[T], positions: list[int]) -> list[T]:
-    return list(itemgetter(*positions)(values)) if len(positions) > 1 else [values[n] for n in positions]
+def _pick(values: list[bytes], positions: list[int]) -> Sequence[bytes]:
+    return itemgetter(*positions)(values) if len(positions) > 1 else [values[position] for position in positions]
 
 
 def _number_sources(sources: list[object]) -> tuple[list[str], NDArray[np.intp]]:
-    try:
-        distinct = set(sources)
-    except TypeError:
-        distinct = {None}
-    if not all(type(source) is str for source in distinct):
-        sources = list(map(source_text, sources))
-        distinct = set(sources)
-    names = sorted(map(str, distinct))
-    if len(names) == 1:
-        return names, np.zeros(len(sources), np.intp)
-    numbers: dict[object, int] = {name: number for number, name in enumerate(names)}
-    return names, np.fromiter(map(numbers.__getitem__, sources), np.intp, len(sources))
+    """The distinct sources, and each record's position among them."""
+    numbers: defaultdict[object, int] = defaultdict(count().__next__)
+    with suppress(TypeError):
+        numbered = [numbers[source] for source in sources]
+        if all(type(source) is str for source in numbers):
+            packed = np.frombuffer(bytes(numbered), np.uint8) if len(numbers) <= 256 else np.array(numbered)
+            return cast(list[str], list(numbers)), packed.astype(np.intp)
+    return _number_sources(list(map(source_text, sources)))

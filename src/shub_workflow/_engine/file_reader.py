@@ -44,6 +44,12 @@ class _Digesting(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
+    def readall(self) -> bytes:
+        content = self._raw.readall()
+        self.digest.update(content)
+        self.size += len(content)
+        return content
+
     def readinto(self, buffer: Any) -> int:
         count = self._raw.readinto(buffer) or 0
         self.digest.update(memoryview(buffer)[:count])
@@ -65,7 +71,7 @@ def read_file(path: str, earlier: Receipt | None = None) -> Iterator[Event]:
         with store.open(path) as raw:
             stored, reported, block = _Digesting(raw), 0, b""
             try:
-                for block in read_blocks(io.BufferedReader(stored)):
+                for block in read_blocks(stored, entry.size):
                     if not reported:
                         check_opening(block)
                     data, to_skip = _skip_lines(block, to_skip)

@@ -70,7 +70,7 @@ class IdIndex:
         """Add the ids, and say which were new. Of equal ones the first is."""
         size, capacity = len(batch.high), self._table.capacity
         if size > capacity:
-            parts = (batch.take(slice(start, start + capacity)) for start in range(0, size, capacity))
+            parts = (batch.take(part) for part in np.array_split(np.arange(size), size // capacity + 1))
             return np.concatenate([self.add_many(part) for part in parts])
         if self._table.count + size > capacity:
             self._empty_table()
@@ -80,8 +80,8 @@ class IdIndex:
         for segment in self._segments + self._unsaved:
             unknown = unknown[~segment.contains_many(batch.take(unknown), self.first_day)]
         is_new = np.zeros(size, bool)
-        is_new[unknown] = True
-        is_new[is_new] = self._table.add_many(batch.take(is_new))
+        unknown.sort()
+        is_new[unknown] = self._table.add_many(batch.take(unknown))
         return is_new
 
     def add_dated(self, batch: Fingerprints, day: int) -> None:

@@ -63,7 +63,7 @@ def sorting_order(high: NDArray[np.uint64]) -> NDArray[np.int64]:
     keyed = high & ~position_bits | np.arange(len(high), dtype=np.uint64)
     keyed.sort()
     nearly = (keyed & position_bits).view(np.int64)
-    return nearly[np.argsort(high[nearly], kind="stable")]
+    return nearly.take(np.argsort(high.take(nearly), kind="stable"))
 
 
 def build_segment(batch: Fingerprints, day: int, scratch: str | None) -> list[Segment]:

@@ -56,18 +56,17 @@ class IdTable:
         bucket = high.view(np.int64) & self._wrap
         won_bucket = np.full(size, -1)
         while len(trial):
-            occupant = self._buckets[bucket]
-            vacant = np.flatnonzero(occupant == 0)
-            wanted = bucket[vacant]
-            np.maximum.at(self._buckets, wanted, trial[vacant])
-            occupant[vacant] = self._buckets[wanted]
-            won = np.flatnonzero(occupant == trial)
-            won_bucket[base + size - trial[won]] = bucket[won]
-            going_on = np.flatnonzero((self._high[occupant] != high) | (self._low[occupant] != low))
-            trial, high, low = trial[going_on], high[going_on], low[going_on]
-            bucket = (bucket[going_on] + (low | 1)) & self._wrap
+            vacant = (self._buckets.take(bucket) == 0).nonzero()[0]
+            np.maximum.at(self._buckets, bucket.take(vacant), trial.take(vacant))
+            occupant = self._buckets.take(bucket)
+            won = (occupant == trial).nonzero()[0]
+            won_bucket.put(base + size - trial.take(won), bucket.take(won))
+            going_on = ((self._high.take(occupant) != high) | (self._low.take(occupant) != low)).nonzero()[0]
+            trial, high, low = trial.take(going_on), high.take(going_on), low.take(going_on)
+            bucket = (bucket.take(going_on) + (low | 1)) & self._wrap
         is_new: Mask = won_bucket >= 0
-        self.count = base + int(np.count_nonzero(is_new))
-        self._high[base + 1 : self.count + 1], self._low[base + 1 : self.count + 1] = batch.take(is_new)
-        self._buckets[won_bucket[is_new]] = np.arange(base + 1, self.count + 1)
+        new = is_new.nonzero()[0]
+        self.count = base + len(new)
+        self._high[base + 1 : self.count + 1], self._low[base + 1 : self.count + 1] = batch.take(new)
+        self._buckets.put(won_bucket.take(new), np.arange(base + 1, self.count + 1, dtype=np.int32))
         return is_new

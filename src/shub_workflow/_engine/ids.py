@@ -69,6 +69,10 @@ def to_utf8(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
+def from_utf8(text: bytes) -> str:
+    return text.decode(errors="surrogatepass")
+
+
 def all_to_utf8(texts: list[str]) -> list[bytes]:
     try:
         return list(map(str.encode, texts))
@@ -82,8 +86,8 @@ class Fingerprints(NamedTuple):
     high: NDArray[np.uint64]
     low: NDArray[np.uint32]
 
-    def take(self, chosen: NDArray[Any] | slice) -> "Fingerprints":
-        return Fingerprints(self.high[chosen], self.low[chosen])
+    def take(self, positions: NDArray[np.intp]) -> "Fingerprints":
+        return Fingerprints(self.high.take(positions), self.low.take(positions))
 
 
 def fingerprints(ids: list[bytes]) -> Fingerprints:

@@ -50,7 +50,7 @@ class Intake:
 
         stage.ledger.processed += len(keep)
         stage.ledger.balance.duplicates += len(keep) - int(np.count_nonzero(keep))
-        _count(stage.ledger.processed_by_source, survey, slice(None))
+        _count(stage.ledger.processed_by_source, survey, None)
         _count(stage.ledger.repeats_by_source, survey, ~is_new)
         _count(stage.ledger.issued_by_source, survey, keep)
         self._selecting.append((job, policy, survey, is_new if self._singly else None))
@@ -106,6 +106,7 @@ class Intake:
                 policy.seal(key)
 
 
-def _count(counter: Counter[str], survey: Survey, chosen: Mask | slice) -> None:
-    counts = np.bincount(survey.source_numbers[chosen]).tolist()
-    counter.update({source: count for source, count in zip(survey.sources, counts, strict=False) if count})
+def _count(counter: Counter[str], survey: Survey, chosen: Mask | None) -> None:
+    for source, count in zip(survey.sources, np.bincount(survey.source_numbers, chosen).tolist(), strict=True):
+        if count:
+            counter[source] += int(count)

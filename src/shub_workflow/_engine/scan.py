@@ -1,8 +1,11 @@
 """The declared front end: records are never built, and their bytes pass through."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import compress
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 
 from shub_workflow._engine.block import Block, Findings
@@ -11,21 +14,39 @@ from shub_workflow._engine.keywords import KEYWORDS, keyword_texts
 from shub_workflow._engine.rejects import Rejection
 from shub_workflow._formats.fields import ABSENT, FieldReader
 from shub_workflow._formats.lines import is_utf8, split_lines
+from shub_workflow._formats.records import DECODE_ERRORS
 from shub_workflow.errors import RecordError
 
 _STAMPS = ("id", "input_source")
+
+
+def _plain_decoder(id_key: str, absent: tuple[str, ...]) -> Callable[[bytes], Any]:
+    """Accepts only the commonest kind of record, which needs no further look: text for an id, and nothing special."""
+    fields: list[Any] = [("id", Annotated[str, msgspec.Meta(min_length=1)]), ("source", str, "")]
+    fields += [(f"no_{name}", msgspec.UnsetType, ABSENT) for name in absent]
+    names = {"id": id_key} | {f"no_{name}": name for name in absent}
+    return msgspec.json.Decoder(msgspec.defstruct("Plain", fields, rename=names, gc=False)).decode
 
 
 class FieldScanner:
     def __init__(self, id_fields: IdFields, stamping: bool) -> None:
         self._id_fields = id_fields
         self._stamping = stamping
-        self._reader = FieldReader([*id_fields.keys, "source", *((KEYWORDS, *_STAMPS) if stamping else ())])
+        special = (KEYWORDS, *_STAMPS) if stamping else ()
+        self._reader = FieldReader([*id_fields.keys, "source", *special])
+        is_simple = len(id_fields.names) == len(id_fields.keys) == 1 and id_fields.keys[0] not in ("source", *special)
+        self._decode_plain = _plain_decoder(id_fields.keys[0], special) if is_simple else None
 
     def __call__(self, data: bytes, input_name: str) -> Block:
-        lines = split_lines(data)
+        lines, known_utf8 = split_lines(data), is_utf8(data)
         findings = Findings(lines=len(lines))
-        rows, errors = self._reader.read(lines, is_utf8(data))
+        if known_utf8 and self._decode_plain:
+            with suppress(*DECODE_ERRORS):
+                rows = list(map(self._decode_plain, lines))
+                findings.balance.read = len(lines)
+                return Block([row.id for row in rows], lines, [row.source for row in rows], {}, findings)
+
+        rows, errors = self._reader.read(lines, known_utf8)
         ids = self._ids(rows, errors)
         if errors:
             findings.rejections = [
@@ -55,6 +76,7 @@ class FieldScanner:
         keys = self._id_fields.keys
         columns = [self._reader.column(rows, key) for key in keys]
         ids = columns[0]
+        doubtful: Sequence[int]
         if len(keys) > 1 or len(self._id_fields.names) > 1:
             ids, doubtful = ids.copy(), range(len(ids))
         elif set(map(type, ids)) == {str} and all(ids):

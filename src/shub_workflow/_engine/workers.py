@@ -7,23 +7,24 @@ shared memory, and everything else through a pipe.
 import mmap
 import os
 import pickle
+import select
 import signal
 import sys
 import traceback
 import warnings
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, NamedTuple, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
 from shub_workflow._engine.batch import QueueKey
 from shub_workflow._engine.block import Block, Piece, Routing, Row, Survey
 from shub_workflow._engine.ids import Mask
-from shub_workflow._formats.lines import BLOCK_BYTES
+from shub_workflow._formats.lines import MAX_BLOCK_BYTES
 from shub_workflow._signals import STOP_SIGNALS, stop_request
+from shub_workflow._storage.store import Chunk
 from shub_workflow.errors import WorkerError
 
 Scanner = Callable[[bytes, str], Block]
@@ -31,7 +32,7 @@ Scanner = Callable[[bytes, str], Block]
 
 MAX_DEFAULT_WORKERS = 8
 TRAYS_PER_WORKER = 4
-_TRAY_BYTES = 3 * BLOCK_BYTES
+_TRAY_BYTES = 3 * MAX_BLOCK_BYTES // 2
 
 
 def usable_cores() -> int:
@@ -77,7 +78,8 @@ class _Worker:
         self.trays = [memory[n * _TRAY_BYTES : (n + 1) * _TRAY_BYTES] for n in range(TRAYS_PER_WORKER)]
         self.free_trays = list(range(TRAYS_PER_WORKER))
         self.connection, far_end = Pipe()
-        self._awaited: deque[int] = deque()
+        self._has_reply = _readiness(self.connection)
+        self._awaited: set[int] = set()
         self._replies: dict[int, Any] = {}
         sys.stdout.flush()
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -92,23 +94,24 @@ class _Worker:
     def ask(self, tray: int, payload: bytes, *request: Any) -> None:
         """Requests are tiny, so that sending one never waits for a worker that waits to send its reply."""
         self.trays[tray][: len(payload)] = payload
-        self._awaited.append(tray)
+        self._awaited.add(tray)
         with suppress(OSError):  # If the worker is gone, the wait for its reply says so.
-            self.connection.send((tray, len(payload), *request))
+            self.connection.send_bytes(pickle.dumps((tray, len(payload), *request)))
 
     def reply(self, tray: int) -> Any:
         while tray in self._awaited:
             # Hooks can take any time, and a stop must not wait for them.
-            while not self.connection.poll(0.1):
+            while not self._has_reply(100):
                 stop_request.check()
             try:
-                self._replies[self._awaited[0]] = self.connection.recv()
+                answered, reply = self.connection.recv()
             except (EOFError, OSError):
                 raise WorkerError(
                     f"Worker process {self.pid} ended unexpectedly, perhaps for lack of memory. "
                     "Nothing is lost: start again, with fewer workers if it recurs."
                 ) from None
-            self._awaited.popleft()
+            self._replies[answered] = reply
+            self._awaited.remove(answered)
         return self._replies.pop(tray, None)
 
     def stop(self) -> None:
@@ -129,14 +132,14 @@ class _RemoteJob:
         return survey
 
     def select(self, keep: Mask, routing: Routing, singly: bool) -> None:
+        self._singly = singly
         self._worker.ask(self._tray, keep.tobytes(), "rows" if singly else "pieces", routing)
 
     def selected(self) -> list[Piece] | list[Row]:
+        if self._singly:
+            return list(map(Row._make, self._reply()))
         tray = self._worker.trays[self._tray]
-        return [
-            Piece(part.key, part.records, tray[part.lines]) if isinstance(part, _PieceInTray) else part
-            for part in self._reply()
-        ]
+        return [Piece(key, records, lines or tray[start:end]) for key, records, start, end, lines in self._reply()]
 
     def close(self) -> None:
         self._worker.reply(self._tray)
@@ -147,12 +150,6 @@ class _RemoteJob:
         if isinstance(reply, BaseException):
             raise reply
         return reply
-
-
-class _PieceInTray(NamedTuple):
-    key: QueueKey
-    records: int
-    lines: slice
 
 
 class Workers:
@@ -177,45 +174,56 @@ class Workers:
             self._workers.pop().stop()
 
 
+def _readiness(connection: Connection) -> Callable[[int], object]:
+    """As `Connection.poll`, in milliseconds, without building a selector for each call."""
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+    return poller.poll
+
+
 def _serve(connection: Connection, trays: list[memoryview], scanner: Scanner) -> NoReturn:
     """A worker's whole life. It ends when the pipe does, so it never outlives a killed owner."""
+    blocks: dict[int, Block] = {}
+
+    def answer(tray: int, size: int, verb: str, argument: Any) -> Any:
+        if verb == "survey":
+            blocks[tray] = scanner(bytes(trays[tray][:size]), argument)
+            return blocks[tray].survey()
+        block, keep = blocks.pop(tray), np.frombuffer(trays[tray][:size], bool).copy()
+        if verb == "rows":
+            return list(map(tuple, block.rows(keep, argument)))
+        return list(_place(block.pieces(keep, argument), trays[tray]))
+
     try:
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
-        blocks: dict[int, Block] = {}
+        has_request, requests = _readiness(connection), []
         while True:
-            tray, size, verb, argument = connection.recv()
-            reply: Any
+            while not requests or has_request(0):
+                requests.append(connection.recv())
+            # The owner is waiting for a selection, while surveys are work ahead of time.
+            request = min(requests, key=lambda request: request[2] == "survey")
+            requests.remove(request)
             try:
-                if verb == "survey":
-                    blocks[tray] = scanner(bytes(trays[tray][:size]), argument)
-                    reply = blocks[tray].survey()
-                else:
-                    block, keep = blocks.pop(tray), np.frombuffer(trays[tray][:size], bool).copy()
-                    reply = (
-                        block.rows(keep, argument)
-                        if verb == "rows"
-                        else _place(block.pieces(keep, argument), trays[tray])
-                    )
+                reply = answer(*request)
             except BaseException as error:
                 reply = _portable(error)
             sys.stdout.flush()
-            connection.send(reply)
+            connection.send_bytes(pickle.dumps((request[0], reply), pickle.HIGHEST_PROTOCOL))
     finally:
         os._exit(0)
 
 
-def _place(pieces: list[Piece], tray: memoryview) -> list[Piece | _PieceInTray]:
-    placed: list[Piece | _PieceInTray] = []
-    used = 0
-    for piece in pieces:
-        place = slice(used, used + len(piece.lines))
-        if place.stop > len(tray):
-            placed.append(piece)
+def _place(pieces: list[Piece], tray: memoryview) -> Iterator[tuple[QueueKey, int, int, int, Chunk]]:
+    """Each piece with its place in the tray, or with its lines if they do not fit."""
+    start = 0
+    for key, records, lines in pieces:
+        if (end := start + len(lines)) > len(tray):
+            yield key, records, 0, 0, lines
         else:
-            tray[place], used = piece.lines, place.stop
-            placed.append(_PieceInTray(piece.key, piece.records, place))
-    return placed
+            tray[start:end] = lines
+            yield key, records, start, end, b""
+            start = end
 
 
 def _portable(error: BaseException) -> BaseException:

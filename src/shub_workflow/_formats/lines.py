@@ -2,8 +2,9 @@
 
 import codecs
 import io
+import struct
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import deflate
 from zlib_ng import gzip_ng, zlib_ng
@@ -11,7 +12,10 @@ from zlib_ng import gzip_ng, zlib_ng
 from shub_workflow.errors import InputError
 
 BLOCK_BYTES = 1 << 20
+MAX_BLOCK_BYTES = 4 << 20
 MAX_LINE_BYTES = 64 << 20
+SMALL_FILE_BYTES = 16 << 20
+_RECORDS_PER_BLOCK = 4096
 GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -31,18 +35,48 @@ def write_compressed(lines: Iterable[bytes], file: BinaryIO) -> None:
     file.write(compress(pending))
 
 
-def read_blocks(file: io.BufferedReader, max_line_bytes: int | None = MAX_LINE_BYTES) -> Iterator[bytes]:
-    """Only the last block can lack its final newline. The content, not the name, tells whether it is gzip."""
-    stream = gzip_ng.GzipFile(fileobj=file, mode="rb") if file.peek(2)[:2] == GZIP_MAGIC else file
+def _inflate_small_file(content: bytes) -> bytes | None:
+    """libdeflate is the fastest, but it does not stream, and silently stops after the first member."""
+    trailer = content[-8:]
+    if int.from_bytes(trailer[4:], "little") > SMALL_FILE_BYTES:
+        return None
     try:
-        while block := stream.read(BLOCK_BYTES):
+        plain = deflate.gzip_decompress(content)
+    except (deflate.DeflateError, ValueError):
+        return None
+    # A member ends in its checksum and size, so the first is the only one if they occur nowhere but at the end.
+    own_trailer = struct.pack("<II", zlib_ng.crc32(plain), len(plain))
+    return plain if plain and content.find(own_trailer) == len(content) - 8 else None
+
+
+def _plain_stream(file: BinaryIO, size: int) -> BinaryIO:
+    """The content, not the name, tells whether a file is gzip."""
+    if size <= SMALL_FILE_BYTES:
+        content = file.read()
+        if not content.startswith(GZIP_MAGIC):
+            return io.BytesIO(content)
+        if (plain := _inflate_small_file(content)) is not None:
+            return io.BytesIO(plain)
+        file = io.BytesIO(content)
+    elif not cast(io.BufferedReader, file).peek(2).startswith(GZIP_MAGIC):
+        return file
+    return cast(BinaryIO, gzip_ng.open(file))  # type: ignore[no-untyped-call]
+
+
+def read_blocks(file: io.RawIOBase, size: int, max_line_bytes: int | None = MAX_LINE_BYTES) -> Iterator[bytes]:
+    """Blocks of a few thousand records. Only the last can lack its final newline."""
+    try:
+        stream, block_bytes = _plain_stream(io.BufferedReader(file), size), BLOCK_BYTES
+        while block := stream.read(block_bytes):
             rest = b"" if block.endswith(b"\n") else stream.readline(max_line_bytes + 1 if max_line_bytes else -1)
             if max_line_bytes and len(rest) > max_line_bytes:
                 raise InputError(f"a line is longer than {max_line_bytes >> 20} MB. Write one record on each line")
             yield block + rest
+            line_bytes = (1 << 15) // (block.count(b"\n", 0, 1 << 15) + 1)
+            block_bytes = min(max(BLOCK_BYTES, _RECORDS_PER_BLOCK * line_bytes), MAX_BLOCK_BYTES)
     except EOFError:
         raise InputError("the gzip data is cut short. Put the whole file in its place") from None
-    except (gzip_ng.BadGzipFile, zlib_ng.error) as error:
+    except (gzip_ng.BadGzipFile, zlib_ng.error) as error:  # type: ignore[misc]
         raise InputError(f"the gzip data is damaged ({error}). Put a sound copy in its place") from None
 
 

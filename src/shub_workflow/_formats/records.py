@@ -5,10 +5,11 @@ through `json` itself.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import msgspec
+import numpy as np
 
 from shub_workflow.errors import RecordError
 
@@ -85,12 +86,12 @@ def encode_line(value: Any) -> bytes:
     return text.encode() + b"\n"
 
 
-def encode_texts(texts: list[str]) -> list[bytes]:
-    """Each text as a JSON string."""
-    try:
-        return list(map(_encoder.encode, texts))
-    except UnicodeEncodeError:
-        return [encode_line(text)[:-1] for text in texts]
+def need_escapes(texts: Sequence[bytes]) -> bool:
+    """Whether any of the UTF-8 texts cannot stand between quotes as it is. ED starts a lone surrogate."""
+    joined = b"".join(texts)
+    return (
+        b'"' in joined or b"\\" in joined or b"\xed" in joined or np.frombuffer(joined, np.uint8).min(initial=32) < 32
+    )
 
 
 def with_fields(line: bytes, fields: Record) -> bytes:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -33,6 +34,8 @@ logger = logging.getLogger("shub_workflow.issuer")
 
 T = TypeVar("T")
 
+_SWITCH_INTERVAL_SECS = 0.0005
+
 
 @dataclass
 class Attempt:
@@ -55,6 +58,7 @@ class Driver:
         self.was_cut_short = False
         self._running = False
         self._cycle_read_all = False
+        self._usual_switch_interval = sys.getswitchinterval()
 
     @cached_property
     def input_kind(self) -> InputKind:
@@ -89,6 +93,8 @@ class Driver:
     def start(self, on_start: Callable[[], None]) -> None:
         """What an earlier run left is finished after `on_start`, which may prepare the hooks that this calls."""
         self._running = True
+        # The threads that inflate and compress need the interpreter only for moments, but need it promptly.
+        sys.setswitchinterval(_SWITCH_INTERVAL_SECS)
         stage = self.stage
         on_start()
         if self._restarting:
@@ -164,7 +170,7 @@ class Driver:
         if isinstance(attempt.error, NotReadyError):
             logger.info("%s is left for later: %s.", name, attempt.error)
         elif attempt.error:
-            self.refusals.add(name, attempt.receipt and attempt.receipt.version, attempt.error)
+            self.refusals.add(name, attempt.receipt.version if attempt.receipt else None, attempt.error)
             self.ledger.stats["inputs/refused"] += 1
         return False
 
@@ -207,6 +213,7 @@ class Driver:
                 self.commit()
         finally:
             self._running = False
+            sys.setswitchinterval(self._usual_switch_interval)
             self._release()
 
     # What the engine calls after a commit
