@@ -1,6 +1,7 @@
 """The entry point, and the exit statuses."""
 
 import argparse
+import gc
 import logging
 import os
 import signal
@@ -40,4 +41,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return USAGE if isinstance(error, ConfigurationError) else FAILURE
     except KeyboardInterrupt:
         return stopped_by(signal.SIGINT)
+    finally:
+        gc.freeze()  # Spares the interpreter its last collection, which takes longer than a small job.
     return status

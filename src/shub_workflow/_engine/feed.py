@@ -11,6 +11,7 @@ from shub_workflow._engine.workers import TRAYS_PER_WORKER, Job, Workers
 from shub_workflow._signals import stop_request
 
 _BYTES_AHEAD_PER_INPUT = 8 << 20
+_BYTES_WITH_WORKERS = 20 << 20
 
 
 class Arrival(NamedTuple):
@@ -104,6 +105,14 @@ class Feed:
             if isinstance(event, End):
                 return
 
+    def jobs_ahead(self) -> Iterator[tuple[str, Job]]:
+        """The blocks that are with workers and next in line, each with its input's name."""
+        for name, event in self._arrived:
+            if isinstance(event, Arrival) and event.job:
+                yield name, event.job
+            elif not isinstance(event, Start | End):
+                return
+
     def reset(self) -> None:
         """Drop all that was read ahead. The inputs are still expected."""
         names = [name for name, _ in self._arrived] + [reading.name for reading in self._readings]
@@ -132,10 +141,14 @@ class Feed:
             self._expected_names.discard(self._expected.popleft())
         self._expected.appendleft(name)
 
+    def _has_room(self, window: int) -> bool:
+        sizes = [len(event.lines.data) for _, event in self._arrived if isinstance(event, Arrival)]
+        return len(self._arrived) < 3 * window and len(sizes) < window and sum(sizes) < _BYTES_WITH_WORKERS
+
     def _pull_ahead(self) -> None:
-        # One tray of each worker is left for the block that is on its way back.
-        window = 2 + (TRAYS_PER_WORKER - 1) * len(self.workers or ())
-        while len(self._arrived) < window:
+        # One tray is left for the block that the consumer has.
+        window = max(1, TRAYS_PER_WORKER * len(self.workers or ()) - 1)
+        while self._has_room(window):
             while self._expected and len(self._readings) < self._inputs_ahead:
                 name = self._expected.popleft()
                 self._expected_names.discard(name)

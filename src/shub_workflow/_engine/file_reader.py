@@ -27,7 +27,7 @@ class End(NamedTuple):
 
 
 class Lines(NamedTuple):
-    data: bytes
+    data: memoryview
     stored_bytes: int = 0
     """How much of the input, as stored, was used up since the block before."""
 
@@ -69,7 +69,7 @@ def read_file(path: str, earlier: Receipt | None = None) -> Iterator[Event]:
         to_skip = earlier.lines if earlier and _continues(entry, earlier) else 0
         yield Start(to_skip)
         with store.open(path) as raw:
-            stored, reported, block = _Digesting(raw), 0, b""
+            stored, reported, block = _Digesting(raw), 0, memoryview(b"")
             try:
                 for block in read_blocks(stored, entry.size):
                     if not reported:
@@ -88,7 +88,7 @@ def read_file(path: str, earlier: Receipt | None = None) -> Iterator[Event]:
         if isinstance(cause, PermissionError | IsADirectoryError):
             raise InputError(f"it cannot be read ({cause.strerror}). Make it readable") from None
         raise StorageError(f"Cannot read {path}: {cause}. Put that right and start again.") from error
-    yield End(Receipt(entry.version, stored.size, stored.digest.hexdigest()), not block.endswith(b"\n"))
+    yield End(Receipt(entry.version, stored.size, stored.digest.hexdigest()), bytes(block[-1:]) != b"\n")
 
 
 def _check_unchanged(entry: Entry) -> None:
@@ -107,8 +107,8 @@ def _continues(entry: Entry, earlier: Receipt) -> bool:
     return start.digest.hexdigest() == earlier.digest
 
 
-def _skip_lines(block: bytes, count: int) -> tuple[bytes, int]:
+def _skip_lines(block: memoryview, count: int) -> tuple[memoryview, int]:
     if not count:
         return block, 0
     lines = io.BytesIO(block).readlines()
-    return b"".join(lines[count:]), max(0, count - len(lines))
+    return memoryview(b"".join(lines[count:])), max(0, count - len(lines))

@@ -2,12 +2,14 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from shub_workflow._engine.head import SegmentRef
-from shub_workflow._engine.id_segments import BYTES_PER_ID, Segment, build_segment, compact, sorting_order
+from shub_workflow._engine.id_segments import BYTES_PER_ID, Segment, build_segment, compact, nearly_sorting_order
 from shub_workflow._engine.id_table import IdTable
 from shub_workflow._engine.ids import Fingerprints, Mask, fingerprint
 from shub_workflow._engine.layout import Layout
@@ -20,6 +22,13 @@ TABLE_CAPACITY = 1 << 21
 def day_of(timestamp: float) -> int:
     """UTC days since 1970."""
     return int(timestamp // 86_400)
+
+
+class Reservation(NamedTuple):
+    """Ids that were added ahead of their turn. It holds only if confirmed in order, with nothing else in between."""
+
+    is_new: Mask
+    table_count: int
 
 
 class IdIndex:
@@ -37,6 +46,8 @@ class IdIndex:
         """The stored form of the table's first `_copied` entries. Never searched."""
         self._copied = 0
         self._saved = 0
+        self._reservations: deque[Reservation] = deque()
+        self._count_before_reservations = 0
 
     def load(self, layout: Layout, stored: Iterable[SegmentRef]) -> None:
         for ref in stored:
@@ -47,7 +58,7 @@ class IdIndex:
             self._segments.append(Segment(layout.store.map(path), ref.last_day, ref.name))
 
     def __len__(self) -> int:
-        return self._table.count + sum(segment.count for segment in self._segments + self._unsaved)
+        return self._confirmed_count + sum(segment.count for segment in self._segments + self._unsaved)
 
     @property
     def first_day(self) -> int:
@@ -55,6 +66,7 @@ class IdIndex:
         return 0 if self._days is None else max(0, self._today - math.ceil(self._days))
 
     def __contains__(self, text: str) -> bool:
+        self._cancel_reservations()
         high, low = fingerprint(text)
         if self._table.contains(high, low):
             return True
@@ -62,41 +74,72 @@ class IdIndex:
 
     def add(self, text: str) -> None:
         """Add an id that is known not to be there."""
+        self._cancel_reservations()
         if self._table.count == self._table.capacity:
             self._empty_table()
         self._table.add(*fingerprint(text))
 
     def add_many(self, batch: Fingerprints) -> Mask:
         """Add the ids, and say which were new. Of equal ones the first is."""
+        self._cancel_reservations()
         size, capacity = len(batch.high), self._table.capacity
         if size > capacity:
             parts = (batch.take(part) for part in np.array_split(np.arange(size), size // capacity + 1))
             return np.concatenate([self.add_many(part) for part in parts])
         if self._table.count + size > capacity:
             self._empty_table()
+        return self._add_to_table(batch)
+
+    def reserve(self, batch: Fingerprints) -> Reservation | None:
+        """As `add_many`, but nothing counts until `confirm`. None if the table lacks the room."""
+        if self._table.count + len(batch.high) > self._table.capacity:
+            return None
+        self._count_before_reservations = self._confirmed_count
+        self._reservations.append(Reservation(self._add_to_table(batch), self._table.count))
+        return self._reservations[-1]
+
+    def confirm(self, reservation: Reservation) -> bool:
+        if not self._reservations or self._reservations[0] is not reservation:
+            self._cancel_reservations()
+            return False
+        self._count_before_reservations = self._reservations.popleft().table_count
+        return True
+
+    @property
+    def _confirmed_count(self) -> int:
+        return self._count_before_reservations if self._reservations else self._table.count
+
+    def _cancel_reservations(self) -> None:
+        if self._reservations:
+            self._table.truncate(self._count_before_reservations)
+            self._reservations.clear()
+
+    def _add_to_table(self, batch: Fingerprints) -> Mask:
         if not self._segments and not self._unsaved:
             return self._table.add_many(batch)
-        unknown = sorting_order(batch.high)
+        unknown = nearly_sorting_order(batch.high)
         for segment in self._segments + self._unsaved:
             unknown = unknown[~segment.contains_many(batch.take(unknown), self.first_day)]
-        is_new = np.zeros(size, bool)
+        is_new = np.zeros(len(batch.high), bool)
         unknown.sort()
         is_new[unknown] = self._table.add_many(batch.take(unknown))
         return is_new
 
     def add_dated(self, batch: Fingerprints, day: int) -> None:
         """Add ids that were written on the given day, whether they are known or not."""
+        self._cancel_reservations()
         self._unsaved = self._compact(self._unsaved + build_segment(batch, day, self._scratch))
 
     def clear(self) -> None:
         """Forget everything. A rollback does not undo this."""
+        self._reservations.clear()
         if self._table.count:
             self._table.truncate(0)
         self._segments, self._unsaved, self._table_copies = [], [], []
         self._copied = self._saved = 0
 
     def savepoint(self) -> None:
-        self._saved = self._table.count
+        self._saved = self._confirmed_count
         if (today := day_of(time.time())) != self._today:
             self._empty_table()
             self._today = today
@@ -104,6 +147,7 @@ class IdIndex:
             self._segments, self._unsaved = self._compact(self._segments + self._unsaved), []
 
     def rollback(self) -> None:
+        self._reservations.clear()
         self._table.truncate(self._saved)
         self._unsaved = []
 
@@ -121,6 +165,7 @@ class IdIndex:
 
     def _empty_table(self) -> None:
         with stop_request.shield():
+            self._cancel_reservations()
             self._segments = self._compact(self._segments + self._from_table(0, self._saved))
             self._unsaved = self._compact(self._unsaved + self._from_table(self._saved, self._table.count))
             self._table.truncate(0)

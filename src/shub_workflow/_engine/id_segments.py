@@ -57,19 +57,22 @@ class Segment:
         return found
 
 
-def sorting_order(high: NDArray[np.uint64]) -> NDArray[np.int64]:
-    """`argsort`, at a third of its cost: values are sorted with their positions in their lowest bits."""
+def nearly_sorting_order(high: NDArray[np.uint64]) -> NDArray[np.int64]:
+    """`argsort` but for the lowest bits, at a third of its cost: those bits carry the positions through the sort."""
     position_bits = np.uint64((1 << len(high).bit_length()) - 1)
-    keyed = high & ~position_bits | np.arange(len(high), dtype=np.uint64)
+    keyed = high & ~position_bits
+    keyed |= np.arange(len(high), dtype=np.uint64)
     keyed.sort()
-    nearly = (keyed & position_bits).view(np.int64)
-    return nearly.take(np.argsort(high.take(nearly), kind="stable"))
+    keyed &= position_bits
+    return keyed.view(np.int64)
 
 
 def build_segment(batch: Fingerprints, day: int, scratch: str | None) -> list[Segment]:
     """No segment if the batch is empty, else one."""
-    high, low = batch.take(sorting_order(batch.high))
-    return _write([(high, low, np.full(len(high), day, np.uint16))], scratch)
+    batch = batch.take(nearly_sorting_order(batch.high))
+    if (batch.high[1:] < batch.high[:-1]).any():
+        batch = batch.take(np.argsort(batch.high, kind="stable"))
+    return _write([(*batch, np.full(len(batch.high), day, np.uint16))], scratch)
 
 
 def compact(segments: list[Segment], first_day: int, scratch: str | None) -> list[Segment]:

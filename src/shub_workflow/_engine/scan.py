@@ -38,7 +38,8 @@ class FieldScanner:
         self._decode_plain = _plain_decoder(id_fields.keys[0], special) if is_simple else None
 
     def __call__(self, data: bytes, input_name: str) -> Block:
-        lines, known_utf8 = split_lines(data), is_utf8(data)
+        is_ascii = data.isascii()
+        lines, known_utf8 = split_lines(data, is_ascii), is_ascii or is_utf8(data)
         findings = Findings(lines=len(lines))
         if known_utf8 and self._decode_plain:
             with suppress(*DECODE_ERRORS):

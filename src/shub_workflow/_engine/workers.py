@@ -4,6 +4,7 @@ They are forked, because a class defined in a Scrapy Cloud script cannot be pick
 shared memory, and everything else through a pipe.
 """
 
+import gc
 import mmap
 import os
 import pickle
@@ -15,7 +16,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, cast
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def usable_cores() -> int:
 
 
 class Job(Protocol):
-    """One block, wherever it is. The calls come in this order, and `close` can come at any point."""
+    """One block, wherever it is. `survey` comes first, `select` may be repeated, and `close` can come at any point."""
 
     def survey(self) -> Survey: ...
 
@@ -91,7 +92,7 @@ class _Worker:
             _serve(far_end, self.trays, scanner)
         far_end.close()
 
-    def ask(self, tray: int, payload: bytes, *request: Any) -> None:
+    def ask(self, tray: int, payload: Chunk, *request: Any) -> None:
         """Requests are tiny, so that sending one never waits for a worker that waits to send its reply."""
         self.trays[tray][: len(payload)] = payload
         self._awaited.add(tray)
@@ -122,16 +123,18 @@ class _Worker:
 
 
 class _RemoteJob:
-    def __init__(self, worker: _Worker, data: bytes, input_name: str) -> None:
+    def __init__(self, worker: _Worker, data: Chunk, input_name: str) -> None:
         self._worker = worker
         self._tray = worker.free_trays.pop()
+        self._survey: Survey | None = None
         worker.ask(self._tray, data, "survey", input_name)
 
     def survey(self) -> Survey:
-        survey: Survey = self._reply()
-        return survey
+        self._survey = self._survey or cast(Survey, self._reply())
+        return self._survey
 
     def select(self, keep: Mask, routing: Routing, singly: bool) -> None:
+        self._worker.reply(self._tray)
         self._singly = singly
         self._worker.ask(self._tray, keep.tobytes(), "rows" if singly else "pieces", routing)
 
@@ -162,7 +165,7 @@ class Workers:
     def __len__(self) -> int:
         return len(self._workers)
 
-    def submit(self, data: bytes, input_name: str) -> Job | None:
+    def submit(self, data: Chunk, input_name: str) -> Job | None:
         """None if no worker has room for the block."""
         ready = [worker for worker in self._workers if worker.free_trays]
         if not ready or len(data) > _TRAY_BYTES:
@@ -187,9 +190,10 @@ def _serve(connection: Connection, trays: list[memoryview], scanner: Scanner) ->
 
     def answer(tray: int, size: int, verb: str, argument: Any) -> Any:
         if verb == "survey":
+            blocks.pop(tray, None)
             blocks[tray] = scanner(bytes(trays[tray][:size]), argument)
             return blocks[tray].survey()
-        block, keep = blocks.pop(tray), np.frombuffer(trays[tray][:size], bool).copy()
+        block, keep = blocks[tray], np.frombuffer(trays[tray][:size], bool).copy()
         if verb == "rows":
             return list(map(tuple, block.rows(keep, argument)))
         return list(_place(block.pieces(keep, argument), trays[tray]))
@@ -197,7 +201,9 @@ def _serve(connection: Connection, trays: list[memoryview], scanner: Scanner) ->
     try:
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
-        has_request, requests = _readiness(connection), []
+        gc.freeze()  # A collection would copy every page that is shared with the owner.
+        has_request = _readiness(connection)
+        requests: list[tuple[Any, ...]] = []
         while True:
             while not requests or has_request(0):
                 requests.append(connection.recv())

@@ -39,7 +39,7 @@ def _encodable(value: Any) -> Any:
     raise TypeError(f"a value of type {type(value).__name__} has no JSON form")
 
 
-_encoder = msgspec.json.Encoder(enc_hook=_encodable)
+_encode = msgspec.json.Encoder(enc_hook=_encodable).encode
 _decode_object = msgspec.json.Decoder(dict).decode
 _decode_raw_values = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -76,7 +76,7 @@ def decode_leniently(line: bytes) -> Record:
 def encode_line(value: Any) -> bytes:
     """JSON and a newline. Dates become ISO text, decimals text, and sets lists."""
     try:
-        return _encoder.encode_lines((value,))
+        return _encode(value) + b"\n"
     except (TypeError, ValueError, RecursionError):
         pass
     try:
@@ -97,6 +97,6 @@ def need_escapes(texts: Sequence[bytes]) -> bool:
 def with_fields(line: bytes, fields: Record) -> bytes:
     """The record with these fields replaced in place or appended. The other values keep their bytes."""
     try:
-        return _encoder.encode_lines((_decode_raw_values(line) | fields,))
+        return _encode(_decode_raw_values(line) | fields) + b"\n"
     except (*DECODE_ERRORS, UnicodeEncodeError):
         return encode_line(decode_leniently(line) | fields)

@@ -84,9 +84,7 @@ class Driver:
 
     def policy(self, stamp: str | None) -> Policy:
         script = self.script
-        return Policy(
-            script.dedupe, routing_of(script, stamp), int(script.default_filesize), lambda key: self.seal(*key)
-        )
+        return Policy(script.dedupe, routing_of(script, stamp), int(script.default_filesize), self.seal)
 
     # The run
 

@@ -31,7 +31,7 @@ class FileInputs(InputKind):
 
     def __init__(self, driver: "Driver", stamping: bool = True) -> None:
         super().__init__(driver)
-        self.lines = LineInputs(driver, self._read, stamping)
+        self.lines = LineInputs(driver, self._read, self.shown_as, stamping)
         self.unfinished: set[str] = set()
         self._mentioned: set[str] = set()
 
@@ -81,7 +81,7 @@ class FileInputs(InputKind):
         if attempt is None:
             return self.driver.read_input(name, lambda: self.process(name))
         try:
-            receipt, continues_earlier = self.lines.process(name, self.shown_as(name))
+            receipt, continues_earlier = self.lines.process(name)
         except InputError as error:
             attempt.error = error
             return False

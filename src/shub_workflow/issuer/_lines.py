@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from shub_workflow._engine.block import Findings
 from shub_workflow._engine.feed import Arrival, Feed
 from shub_workflow._engine.file_reader import End, Event, Start
 from shub_workflow._engine.head import Receipt
+from shub_workflow._engine.intake import Policy
 from shub_workflow._engine.scan import FieldScanner
 from shub_workflow._engine.workers import MAX_DEFAULT_WORKERS, LocalJob, Workers, usable_cores
 from shub_workflow._signals import stop_request
@@ -35,10 +37,13 @@ class FrontEnd(Enum):
 
 
 class LineInputs:
-    def __init__(self, driver: "Driver", read: Callable[[str], Iterator[Event]], stamping: bool = True) -> None:
+    def __init__(
+        self, driver: "Driver", read: Callable[[str], Iterator[Event]], shown_as: Callable[[str], str], stamping: bool
+    ) -> None:
         self.on_progress: Callable[[int], object] | None = None
         self._driver = driver
         self._script = driver.script
+        self._shown_as = shown_as
         self._stamping = stamping
         self._feed = Feed(read, inputs_ahead=min(4, max(2, usable_cores() // 2)))
         self._front_end: FrontEnd | None = None
@@ -53,17 +58,17 @@ class LineInputs:
         with stop_request.shield():
             self._feed.close()
 
-    def process(self, name: str, shown_as: str) -> tuple[Receipt | None, bool]:
+    def process(self, name: str) -> tuple[Receipt | None, bool]:
         """Return the input's receipt, and whether it continued an earlier version of itself."""
-        front_end = self._prepare()
-        intake, lines_read, skipped, last_rejected = self._driver.intake, 0, 0, 0
+        self._prepare()
+        lines_read = skipped = last_rejected = 0
         events = self._feed.events(name)
         try:
             while not isinstance(event := self._next(events), End):
                 if isinstance(event, Start):
                     lines_read = skipped = event.skipped_lines
                     continue
-                findings = self._take(event, front_end, shown_as, lines_read + 1)
+                findings = self._take(event, name, lines_read + 1)
                 if findings.rejections:
                     last_rejected = lines_read + (findings.rejections[-1].line or 0)
                 lines_read += findings.lines
@@ -72,14 +77,11 @@ class LineInputs:
                 if self.on_progress:
                     self.on_progress(event.lines.stored_bytes)
         except InputError:
-            intake.finish()
             self._feed.reset()
             raise
         except BaseException:
-            intake.abandon()
             self.stop()
             raise
-        intake.finish()
         # An unfinished last line may yet be completed, and must be read again then.
         whole_lines = lines_read - (event.last_line_is_open and 0 < last_rejected == lines_read)
         return event.receipt and replace(event.receipt, lines=whole_lines), bool(skipped)
@@ -89,19 +91,24 @@ class LineInputs:
         with stop_request.shield():
             return next(events)
 
-    def _take(self, arrival: Arrival, front_end: FrontEnd, shown_as: str, first_line: int) -> Findings:
-        driver, data = self._driver, arrival.lines.data
-        if front_end is FrontEnd.DECLARED:
-            job = arrival.job or LocalJob(partial(self._scanner, data, shown_as))
-            policy = driver.policy(shown_as if self._stamping else None)
-        elif arrival.job:
-            job, policy = arrival.job, driver.policy(None)
+    def _take(self, arrival: Arrival, name: str, first_line: int) -> Findings:
+        intake, job = self._driver.intake, arrival.job
+        if job:
+            in_line = [(name, job), *islice(self._feed.jobs_ahead(), len(self._feed.workers or ()) + 1)]
+            for its_name, its_job in in_line:
+                if not intake.plan(its_job, self._policy(its_name)):
+                    break
+        elif self._front_end is FrontEnd.DECLARED:
+            job = LocalJob(partial(self._scanner, bytes(arrival.lines.data), name))
         else:
-            driver.intake.finish()
-            return driver.records.process_block(data, shown_as, first_line)
-        return driver.intake.admit(job, policy, first_line, overlap=len(self._feed.workers or ()))
+            return self._driver.records.process_block(bytes(arrival.lines.data), self._shown_as(name), first_line)
+        return intake.admit(job, self._policy(name), first_line)
 
-    def _prepare(self) -> FrontEnd:
+    def _policy(self, name: str) -> Policy:
+        needs_stamps = self._stamping and self._front_end is FrontEnd.DECLARED
+        return self._driver.policy(self._shown_as(name) if needs_stamps else None)
+
+    def _prepare(self) -> None:
         script, front_end = self._script, self._choose_front_end()
         if front_end is not self._front_end:
             self.stop()
@@ -118,7 +125,6 @@ class LineInputs:
         elif front_end is FrontEnd.HOOKS_IN_WORKERS:
             count = script.parallel_workers or 1
             self._feed.start_workers(partial(Workers, count, self._driver.records.scan_in_worker), 0)
-        return front_end
 
     def _choose_front_end(self) -> FrontEnd:
         script = self._script

@@ -16,11 +16,12 @@ def sources_to_flush(script: "AnyIssuer", queued: set[str], cycle_read_all: bool
     """Those of the queued sources whose spiders have stopped, and whose grace time is over."""
     if not script.separate_output_by_source:
         queued = queued - {""}
-    can_ask = script.project_id is not None and hasattr(script, "get_project_running_spiders")
+    ask = getattr(script, "get_project_running_spiders", None)
+    can_ask = ask is not None
     running: set[str] = set()
-    if can_ask and queued - {""}:
+    if ask and queued - {""}:
         try:
-            running = set(script.get_project_running_spiders(canonical=True, crawlmanagers=script.source_crawlmanagers))
+            running = set(ask(canonical=True, crawlmanagers=script.source_crawlmanagers))
         except Exception as error:
             logger.warning("Cannot tell which spiders are running, so partial batches wait: %s", error)
             running = queued - {""}
