@@ -94,9 +94,8 @@ def main() -> None:
     work = args.work.resolve()
     # As pip does for an installed package, Polars included. An editable install has no bytecode yet.
     compileall.compile_dir(HERE.parent / "src", quiet=1)
-    print(
-        f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, Polars {version('polars')}\n"
-    )
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}", end=", ")
+    print(f"Polars {version('polars')}\n")
     print("| Corpus | Interface | Seconds | Speed against Polars | Memory, MB | Output size |")
     print("|---|---|--:|--:|--:|--:|")
     for shape in args.shapes:

@@ -38,11 +38,11 @@ class _StopRequest(threading.local):
             self.signal_number = None
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        self.signal_number = number
+        is_first, self.signal_number = self.signal_number is None, number
         if number == signal.SIGINT:
             # A second Ctrl-C kills at once, which loses as little as any other crash: nothing.
             signal.signal(number, signal.SIG_DFL)
-        if not self._shields:
+        if is_first and not self._shields:
             self.check()
 
     def check(self) -> None:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import secrets
 import shutil
 import time
 from collections.abc import Iterator
@@ -25,7 +24,7 @@ class HeadFile:
     def __init__(self, layout: Layout) -> None:
         self._store = layout.store
         self._path = layout.path(HEAD)
-        self._token = secrets.token_hex(8)
+        self._token = os.urandom(8).hex()
         self.head, self._content = read_head(self._store, self._path)
 
     def swap(self, head: Head) -> None:

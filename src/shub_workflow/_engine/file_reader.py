@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from xxhash import xxh3_128
 
 from shub_workflow._engine.head import Receipt
-from shub_workflow._formats.lines import BLOCK_BYTES, check_opening, read_blocks
+from shub_workflow._formats.lines import MAX_BLOCK_BYTES, check_opening, read_blocks
 from shub_workflow._storage import Entry, store_for
 from shub_workflow.errors import InputError, MissingFileError, StorageError
 
@@ -102,7 +102,7 @@ def _continues(entry: Entry, earlier: Receipt) -> bool:
         return False
     with store_for(entry.path).open(entry.path) as raw:
         start = _Digesting(raw)
-        while start.size < earlier.size and start.read(min(BLOCK_BYTES, earlier.size - start.size)):
+        while start.size < earlier.size and start.read(min(MAX_BLOCK_BYTES, earlier.size - start.size)):
             pass
     return start.digest.hexdigest() == earlier.digest
 

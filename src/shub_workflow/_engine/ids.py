@@ -1,6 +1,5 @@
 """What an id is, and the two things computed from it: its fingerprint and its slot."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from shub_workflow.errors import ConfigurationError, RecordError
 try:
     from _md5 import md5  # Twice as fast as OpenSSL's on short texts, but not in every build of Python.
 except ImportError:
-    md5 = hashlib.md5
+    from hashlib import md5
 
 Mask = NDArray[np.bool_]
 

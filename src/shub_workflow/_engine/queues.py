@@ -7,12 +7,12 @@ from shub_workflow._engine.batch import Batch, Mark, QueueKey
 from shub_workflow._engine.keywords import ids_of
 from shub_workflow._engine.layout import ObjectNames
 from shub_workflow._engine.spooler import Spooler
+from shub_workflow._formats.lines import MEMBER_BYTES
 from shub_workflow._signals import stop_request
 from shub_workflow._storage.store import Chunk
 from shub_workflow.errors import ConfigurationError
 
 MAX_OPEN_QUEUES = 100_000
-_MEMBER_BYTES = 512 << 10
 _MAX_BUFFERED_BYTES = 48 << 20
 
 
@@ -55,7 +55,7 @@ class Queues:
         self._buffered += len(lines)
         if self._holders is not None:
             self._note_holder(batch, [item_id])
-        if len(batch.buffer) >= _MEMBER_BYTES:
+        if len(batch.buffer) >= MEMBER_BYTES:
             self.spool([batch])
         elif self._buffered > _MAX_BUFFERED_BYTES:
             average = self._buffered // len(self.open)
@@ -93,7 +93,7 @@ class Queues:
                     self._remember(batch)
                     group.append(batch)
                     size += len(batch.buffer)
-                if size >= _MEMBER_BYTES:
+                if size >= MEMBER_BYTES:
                     self._spooler.spool(group)
                     self._buffered -= size
                     group, size = [], 0

@@ -51,7 +51,7 @@ class FieldScanner:
         ids = self._ids(rows, errors)
         if errors:
             findings.rejections = [
-                Rejection(position + 1, str(errors[position]), lines[position])
+                Rejection(position + 1, errors[position], lines[position])
                 for position in sorted(errors)
                 if not lines[position].isspace()
             ]
@@ -72,7 +72,7 @@ class FieldScanner:
         values = self._reader.column(rows, name)
         return values if values.count(ABSENT) < len(values) else None
 
-    def _ids(self, rows: list[Any], errors: dict[int, RecordError]) -> list[Any]:
+    def _ids(self, rows: list[Any], errors: dict[int, str]) -> list[Any]:
         """One for each row. Where there is none, `errors` says why."""
         keys = self._id_fields.keys
         columns = [self._reader.column(rows, key) for key in keys]
@@ -90,5 +90,5 @@ class FieldScanner:
                     {key: column[position] for key, column in zip(keys, columns, strict=True)}
                 )
             except RecordError as error:
-                errors.setdefault(position, error)
+                errors.setdefault(position, str(error))
         return ids

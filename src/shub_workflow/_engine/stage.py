@@ -72,7 +72,7 @@ class Stage:
         self._settings = settings
         self._owner = owner
         self._store = layout.store
-        with ExitStack() as resources, stop_request.shield():
+        with ExitStack() as resources:
             self._head_file = resources.enter_context(claim.claimed(layout))
             head = self.head_at_start = self._head_file.head
             self._names = ObjectNames(head.sequence)
@@ -106,10 +106,10 @@ class Stage:
 
     # 1. Process
 
-    def begin_input(self, name: str) -> None:
+    def begin_input(self, name: str, shown_as: str) -> None:
         self.savepoint()
         self.queues.current_input = name
-        self.rejects.begin(name)
+        self.rejects.begin(shown_as)
 
     def finish_input(self, name: str, receipt: Receipt | None) -> None:
         with stop_request.shield():

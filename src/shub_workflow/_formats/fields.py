@@ -29,13 +29,13 @@ class FieldReader:
             ) from None
         self._decode = msgspec.json.Decoder(self._row_type, float_hook=Verbatim).decode
 
-    def read(self, lines: list[bytes], known_utf8: bool = True) -> tuple[list[Any], dict[int, RecordError]]:
+    def read(self, lines: list[bytes], known_utf8: bool = True) -> tuple[list[Any], dict[int, str]]:
         """One row for each line, and the errors by position. The row of a bad or blank line has no fields.
 
         msgspec does not check the encoding of the values that it skips, so doubtful lines are checked here.
         """
         rows: list[Any] = []
-        errors: dict[int, RecordError] = {}
+        errors: dict[int, str] = {}
         decode = self._decode if known_utf8 else lambda line: self._decode(line.decode())
         remaining = iter(lines)
         while len(rows) < len(lines):
@@ -45,7 +45,7 @@ class FieldReader:
                 try:
                     record = decode_leniently(lines[len(rows)])
                 except RecordError as error:
-                    errors[len(rows)], record = error, {}
+                    errors[len(rows)], record = str(error), {}
                 rows.append(self._row_type(*[record.get(name, ABSENT) for name in self._attributes]))
         return rows, errors
 

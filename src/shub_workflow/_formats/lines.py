@@ -12,11 +12,13 @@ from zlib_ng import gzip_ng, zlib_ng
 
 from shub_workflow.errors import InputError
 
-BLOCK_BYTES = 2 << 20
 MAX_BLOCK_BYTES = 4 << 20
+MEMBER_BYTES = 512 << 10
+"""How much plain text a gzip member gathers before it is compressed."""
 MAX_LINE_BYTES = 64 << 20
 SMALL_FILE_BYTES = 16 << 20
-_RECORDS_PER_BLOCK = 4096
+_RECORDS_PER_BLOCK = 16_000
+_FIRST_BLOCK_BYTES = 256 << 10
 _SAMPLE_BYTES = 32 << 10
 GZIP_MAGIC = b"\x1f\x8b"
 
@@ -34,7 +36,7 @@ def _open_gzip(file: BinaryIO) -> BinaryIO:
 def write_compressed(lines: Iterable[bytes], file: BinaryIO) -> None:
     pending = bytearray()
     for line in lines:
-        if len(pending) >= BLOCK_BYTES:
+        if len(pending) >= MEMBER_BYTES:
             file.write(compress(pending))
             pending.clear()
         pending += line
@@ -56,7 +58,7 @@ def _inflate_at_once(content: bytes) -> bytearray | None:
 
 def _block_bytes(sample: bytes | bytearray) -> int:
     line_bytes = _SAMPLE_BYTES // (sample.count(b"\n", 0, _SAMPLE_BYTES) + 1)
-    return min(max(BLOCK_BYTES, _RECORDS_PER_BLOCK * line_bytes), MAX_BLOCK_BYTES)
+    return min(_RECORDS_PER_BLOCK * max(1, line_bytes), MAX_BLOCK_BYTES)
 
 
 def _blocks_in_memory(plain: bytes | bytearray) -> Iterator[memoryview]:
@@ -68,7 +70,7 @@ def _blocks_in_memory(plain: bytes | bytearray) -> Iterator[memoryview]:
 
 
 def _blocks_of_stream(stream: BinaryIO, max_line_bytes: int | None) -> Iterator[memoryview]:
-    size = BLOCK_BYTES
+    size = min(_FIRST_BLOCK_BYTES, MAX_BLOCK_BYTES)
     while block := stream.read(size):
         rest = b"" if block.endswith(b"\n") else stream.readline(max_line_bytes + 1 if max_line_bytes else -1)
         if max_line_bytes and len(rest) > max_line_bytes:
@@ -78,7 +80,7 @@ def _blocks_of_stream(stream: BinaryIO, max_line_bytes: int | None) -> Iterator[
 
 
 def read_blocks(file: io.RawIOBase, size: int, max_line_bytes: int | None = MAX_LINE_BYTES) -> Iterator[memoryview]:
-    """Blocks of a few thousand records. Only the last can lack its final newline.
+    """Blocks that are bounded in bytes and, roughly, in records. Only the last can lack its final newline.
 
     The content, not the name, tells whether a file is gzip.
     """

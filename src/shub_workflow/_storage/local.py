@@ -5,7 +5,6 @@ import fcntl
 import io
 import mmap
 import os
-import secrets
 import stat
 import sys
 from collections.abc import Iterable, Iterator
@@ -102,7 +101,7 @@ class LocalStore:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def write(self, path: str, chunks: Iterable[Chunk]) -> None:
-        draft = os.path.join(_folder_of(path), f".{secrets.token_hex(8)}.tmp")
+        draft = os.path.join(_folder_of(path), f".{os.urandom(8).hex()}.tmp")
         with disk_errors("write", path):
             self._prepare_folder(path)
             try:

@@ -293,9 +293,9 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
     def _loop_cut_short(self, error: BaseException) -> None:
         self._stage_driver.cut_short()
 
-    def _close(self, started: bool = True) -> None:
-        with self._stage_driver.closing(started):
-            super()._close(started)
+    def _close(self) -> None:
+        with self._stage_driver.closing(self._loop_has_started):
+            super()._close()
 
     def _counted_stats(self) -> dict[str, float]:
         return self._record_flow.counted_stats()

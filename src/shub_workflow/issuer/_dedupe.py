@@ -126,6 +126,8 @@ class DedupeStage(IssuerScript[Any, tuple[()]]):
 
     def report(self) -> DedupeReport:
         driver = self._stage_driver
+        if not driver.is_claimed:
+            raise KeyboardInterrupt
         balance = driver.ledger.balance + Balance()
         resumed = min(driver.stage.head_at_start.balance.queued(), balance.written)
         balance.written -= resumed

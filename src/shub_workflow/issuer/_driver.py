@@ -68,9 +68,10 @@ class Driver:
     def stage(self) -> Stage:
         """Claimed at first use, which is the start of `run` unless a test calls the hooks itself."""
         settings = stage_settings(self.script, self.input_kind.default_stage_name())
-        self.stage = stage = Stage(settings, self, self.ledger, self.inputs, self.user_state)
-        self._restarting = settings.restart
-        self.input_kind.start(settings.restart)
+        with stop_request.shield():
+            self.stage = stage = Stage(settings, self, self.ledger, self.inputs, self.user_state)
+            self._restarting = settings.restart
+            self.input_kind.start(settings.restart)
         self.history.start(stage, settings.restart)
         return stage
 
@@ -139,11 +140,11 @@ class Driver:
 
     def read_input(self, name: str, process: Callable[[], bool | None]) -> bool:
         """Take one input wholly or not at all."""
-        stage = self.stage
+        stage, shown_as = self.stage, self.input_kind.shown_as(name)
         before = self.ledger.balance + Balance()
         self.attempt = attempt = Attempt(name, self.input_kind.receipt(name))
         try:
-            stage.begin_input(name)
+            stage.begin_input(name, shown_as)
             self.records.begin_input()
             try:
                 wanted = process() is not False and not attempt.error
@@ -166,9 +167,9 @@ class Driver:
             self.attempt = None
         self._roll_back()
         if isinstance(attempt.error, NotReadyError):
-            logger.info("%s is left for later: %s.", name, attempt.error)
+            logger.info("%s is left for later: %s.", shown_as, attempt.error)
         elif attempt.error:
-            self.refusals.add(name, attempt.receipt.version if attempt.receipt else None, attempt.error)
+            self.refusals.add(name, shown_as, attempt.receipt.version if attempt.receipt else None, attempt.error)
             self.ledger.stats["inputs/refused"] += 1
         return False
 

@@ -72,10 +72,6 @@ class FileInputs(InputKind):
         self.lines.expect([entry.path for entry in ready], sum(entry.size for entry in ready))
         return ready
 
-    def shown_as(self, name: str) -> str:
-        """What goes into `input_source`."""
-        return name
-
     def process(self, name: str) -> bool:
         attempt = self.driver.attempt
         if attempt is None:

@@ -35,6 +35,10 @@ class InputKind:
         """How this run spells an input that an earlier run stored."""
         return stored
 
+    def shown_as(self, name: str) -> str:
+        """What messages, rejected records and `input_source` call an input."""
+        return name
+
     def start(self, restart: bool) -> None:
         """The stage has been claimed and loaded."""
 

@@ -15,7 +15,7 @@ from shub_workflow._engine.ledger import Balance, Ledger
 from shub_workflow._engine.rejects import Blame
 from shub_workflow._engine.stage import Stage
 from shub_workflow._engine.workers import LocalJob
-from shub_workflow._formats.lines import BLOCK_BYTES, split_lines
+from shub_workflow._formats.lines import MAX_BLOCK_BYTES, split_lines
 from shub_workflow._formats.records import decode_record, describe_type, encode_line
 from shub_workflow.errors import ConfigurationError, IssuaryError, RecordError
 from shub_workflow.issuer._overrides import BATCH_HOOKS, ROUTING_HOOKS, overridden
@@ -101,7 +101,7 @@ class RecordFlow:
         self._sources.append(item.get("source"))
         self._outcomes += 1
         self._collected_bytes += len(line)
-        if self._collected_bytes > 4 * BLOCK_BYTES and not self._in_worker:
+        if self._collected_bytes > MAX_BLOCK_BYTES and not self._in_worker:
             self._admit_collected()
 
     def _collected_block(self, findings: Findings) -> Block:

@@ -13,6 +13,7 @@ _FIELDS_LISTED = 40
 
 
 class Refusal(NamedTuple):
+    shown_as: str
     version: str | None
     error: InputError
     known_before: bool
@@ -24,10 +25,10 @@ class Refusals:
         self.some_input_was_usable = False
         self._inputs = inputs
 
-    def add(self, name: str, version: str | None, error: InputError) -> None:
-        logger.error("%s is left where it is, and none of it is used: %s.", name, error)
+    def add(self, name: str, shown_as: str, version: str | None, error: InputError) -> None:
+        logger.error("%s is left where it is, and none of it is used: %s.", shown_as, error)
         known_before = version is not None and self._inputs.refused.get(name) == version
-        self.of_this_run[name] = Refusal(version, error.with_traceback(None), known_before)
+        self.of_this_run[name] = Refusal(shown_as, version, error.with_traceback(None), known_before)
         if version is not None:
             self._inputs.refused[name] = version
 
@@ -41,8 +42,8 @@ class Refusals:
     def fail_if_nothing_was_usable(self, run_ends: bool, stage_has_worked: bool) -> None:
         """A stage that goes on waits for damaged files to be replaced, and one that has worked ignores old cases."""
         counted = {
-            name: refusal.error
-            for name, refusal in self.of_this_run.items()
+            refusal.shown_as: refusal.error
+            for refusal in self.of_this_run.values()
             if (run_ends or isinstance(refusal.error, MostlyRejectedError))
             and not (refusal.known_before and stage_has_worked)
         }

@@ -21,7 +21,7 @@ class BaseLoopScript(BaseScript):
     """Seconds between uploads of the stats."""
 
     def __init__(self, argv: Sequence[str] | None = None) -> None:
-        self.workflow_loop_enabled = False
+        self.workflow_loop_enabled = self._loop_has_started = False
         self._constructed_at = self._stats_uploaded_at = time.time()
         super().__init__(argv)
 
@@ -71,31 +71,30 @@ class BaseLoopScript(BaseScript):
     def run(self) -> None:
         """Run the loop. SIGTERM and Ctrl-C end it promptly, and it then closes and returns as usual."""
         with self._loop_lifetime():
+            self._on_start()
             while self._loop_begins_cycle() and self._loop_goes_on(self.workflow_loop()):
                 time.sleep(self.args.loop_mode)
                 self._upload_stats_if_due()
 
     @contextmanager
     def _loop_lifetime(self) -> Iterator[None]:
-        started = False
         with stop_request.listening():
             try:
-                self._on_start()
-                started = True
                 yield
             except BaseException as error:
-                self._loop_cut_short(error)
+                with suppress(Stopped), stop_request.shield():
+                    self._loop_cut_short(error)
                 if not isinstance(error, KeyboardInterrupt):
                     self.close_reason = self.close_reason or "failed"
                     raise
                 logger.info("Stopping on %s.", str(error) or "an interrupt")
             finally:
                 with suppress(Stopped), stop_request.shield():
-                    self._close(started)
+                    self._close()
 
     def _on_start(self) -> None:
         self.on_start()
-        self.workflow_loop_enabled = True
+        self.workflow_loop_enabled = self._loop_has_started = True
 
     def _loop_begins_cycle(self) -> bool:
         stop_request.check()
@@ -119,9 +118,9 @@ class BaseLoopScript(BaseScript):
             self.upload_stats()
             self._stats_uploaded_at = time.time()
 
-    def _close(self, started: bool = True) -> None:
+    def _close(self) -> None:
         self.workflow_loop_enabled = False
-        if started:
+        if self._loop_has_started:
             self.on_close()
             self.close_reason = self.close_reason or "finished"
             self.upload_stats()

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -20,8 +21,10 @@ class ArgumentParser(argparse.ArgumentParser):
         super().__init__(*args, **kwargs)
         self.programs: Mapping[str, CommandLineProgram] = {}
 
-    def format_help(self) -> str:
-        return super().format_help() + (f"\n{self._describe_programs()}\n" if self.programs else "")
+    def print_help(self, file: Any = None) -> None:
+        super().print_help(file)
+        if self.programs:
+            print(f"\n{self._describe_programs()}", file=sys.stderr)
 
     def add_unless_taken(self, option: str, **kwargs: Any) -> bool:
         """Add the option, unless the script has its own argument of that name. Say whether it was added."""

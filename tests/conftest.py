@@ -1,0 +1,49 @@
+import logging
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from shub_workflow._engine import batch, id_index, id_segments, queues
+from shub_workflow._formats import lines
+from shub_workflow.issuer import _lines
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def empty_surroundings(tmp_path, monkeypatch):
+    """Each test has a working directory of its own, with no project, job or key of whoever runs it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in list(os.environ):
+        if name.startswith(("SHUB_", "SH_", "SCRAPY_", "DASH_")) or name == "PROJECT_ID":
+            monkeypatch.delenv(name)
+    for name in ("SHUB_APIURL", "SHUB_STORAGE", "SHUB_JOBQ"):
+        monkeypatch.setenv(name, "http://127.0.0.1:9/")
+
+
+@pytest.fixture
+def log(caplog):
+    caplog.set_level(logging.INFO)
+    return caplog
+
+
+@pytest.fixture
+def tiny_limits(monkeypatch):
+    """A few dozen records then take the paths of millions: many blocks, workers, spools, and spilled ids."""
+    for module, name, value in [
+        (lines, "MAX_BLOCK_BYTES", 300),
+        (lines, "SMALL_FILE_BYTES", 600),
+        (queues, "MEMBER_BYTES", 400),
+        (queues, "_MAX_BUFFERED_BYTES", 900),
+        (batch, "_SMALL_MEMBER_BYTES", 300),
+        (id_index, "TABLE_CAPACITY", 16),
+        (id_segments, "_IDS_PER_MERGE_STEP", 8),
+        (_lines, "_SMALLEST_BACKLOG_FOR_WORKERS", 0),
+        (_lines, "_SMALLEST_BLOCK_FOR_WORKER", 100),
+    ]:
+        monkeypatch.setattr(module, name, value)
