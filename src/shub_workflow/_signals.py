@@ -2,7 +2,8 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -13,53 +14,65 @@ class Stopped(KeyboardInterrupt):
     """The process was asked to stop. Not an `Exception`, so that no hook takes it for a bad record."""
 
 
-class _StopRequest(threading.local):
-    """Only the main thread gets signals, so a script that runs on another never sees a request."""
+class _Shields(threading.local):
+    depth = 0
 
-    signal_number: int | None = None
-    _shields = 0
+
+def _is_stock_handler(handler: object) -> bool:
+    of_asyncio = getattr(getattr(handler, "func", None), "__module__", None) == "asyncio.runners"
+    return of_asyncio or handler in (signal.SIG_DFL, signal.default_int_handler)
+
+
+class _StopRequest:
+    def __init__(self) -> None:
+        self.signal_number: int | None = None
+        self._shields = _Shields()
 
     @contextmanager
-    def listening(self) -> Iterator[None]:
-        self.signal_number = None
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        # A handler that the program installed itself stays in charge.
-        defaults = (signal.SIG_DFL, signal.default_int_handler)
-        previous = {number: handler for number in STOP_SIGNALS if (handler := signal.getsignal(number)) in defaults}
-        for number in previous:
-            signal.signal(number, self._handle)
+    def listening(self, interrupt: Callable[[], object] | None = None) -> Iterator[None]:
+        """`interrupt` is called in place of raising. A handler that the program installed itself stays in charge."""
+
+        def handle(number: int, frame: FrameType | None) -> None:
+            is_first, self.signal_number = self.signal_number is None, number
+            if number == signal.SIGINT:
+                # A second Ctrl-C kills at once, which loses as little as any other crash: nothing.
+                signal.signal(number, signal.SIG_DFL)
+            if is_first and not self._shields.depth:
+                (interrupt or self.check)()
+
+        handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+        is_main = threading.current_thread() is threading.main_thread()
+        replaced = {number: handler for number, handler in handlers.items() if is_main and _is_stock_handler(handler)}
         try:
+            for number in replaced:
+                signal.signal(number, handle)
             yield
         finally:
-            for number, handler in previous.items():
+            for number, handler in replaced.items():
                 signal.signal(number, handler)
-            self.signal_number = None
-
-    def _handle(self, number: int, frame: FrameType | None) -> None:
-        is_first, self.signal_number = self.signal_number is None, number
-        if number == signal.SIGINT:
-            # A second Ctrl-C kills at once, which loses as little as any other crash: nothing.
-            signal.signal(number, signal.SIG_DFL)
-        if is_first and not self._shields:
-            self.check()
+                self.signal_number = None
 
     def check(self) -> None:
         """Raise if a stop was asked for, inside a shield too: call it where being cut short is safe."""
         if self.signal_number is not None:
             raise Stopped(signal.Signals(self.signal_number).name)
 
+    def sleep(self, seconds: float) -> None:
+        """A sleep that a stop ends, on any thread and inside a shield too."""
+        for _ in range(steps := int(seconds * 10) + 1):
+            self.check()
+            time.sleep(seconds / steps)
+
     @contextmanager
     def shield(self) -> Iterator[None]:
         """Hold a request back until the outermost shield ends."""
         before = self.signal_number
-        self._shields += 1
+        self._shields.depth += 1
         try:
             yield
         finally:
-            self._shields -= 1
-        if not self._shields and before is None:
+            self._shields.depth -= 1
+        if not self._shields.depth and before is None:
             self.check()
 
 

@@ -21,6 +21,10 @@ class InputError(IssuaryError):
     """One input is unusable. It contributes nothing and stays where it is, and the stage goes on."""
 
 
+class NotReadyError(InputError):
+    """An input is not at fault, but cannot be read whole now. The next cycle tries it again."""
+
+
 class NoUsableInputError(IssuaryError):
     """Every input of a run was unusable, which points at the stage rather than at the data."""
 
@@ -51,3 +55,11 @@ class StateError(IssuaryError):
 
 class StageBusyError(StateError):
     """Another copy of the stage holds its state."""
+
+
+class CloudError(IssuaryError):
+    """Scrapy Cloud or the local cloud cannot do what is asked. The official client's own errors pass as they are."""
+
+
+class MissingKeyError(CloudError, RuntimeError):
+    """A call needs an API key, and there is none."""

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+from shub_workflow._cli.arguments import AddParser, number_up_to
 from shub_workflow._cli.statuses import CLEAN, FINISHED_WITH_FAULTS, stopped_by
 
 if TYPE_CHECKING:
@@ -17,16 +18,7 @@ if TYPE_CHECKING:
 _COUNTS = ("read", "written", "duplicates", "filtered", "rejected")
 
 
-def _count(most: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not text.isdecimal() or not 1 <= int(text) <= most:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {most:,}")
-        return int(text)
-
-    return parse
-
-
-def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+def add_command(add_parser: AddParser) -> None:
     parser = add_parser(
         "dedupe",
         help="write the first record of each id to batch files",
@@ -38,10 +30,21 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     add("inputs", nargs="+", metavar="INPUT", help="a file of JSON lines, plain or gzipped, or a folder of them")
     add("--to", required=True, metavar="FOLDER", help="where the batch files go")
     add("--id", required=True, action="append", metavar="FIELD", help="a field or dotted path; repeat for several")
-    add("--slots", type=_count(100_000), default=1, metavar="N", help="spread the records over N slots, by id")
-    add("--batch-size", type=_count(10**12), default=10_000, metavar="N", help="records in a file (default: 10000)")
-    add("--days", type=_count(36_500), metavar="N", help="forget ids after N days (default: never)")
-    add("--workers", type=_count(256), metavar="N", help="processes that read records (default: one for each core)")
+    add("--slots", type=number_up_to(100_000), default=1, metavar="N", help="spread the records over N slots, by id")
+    add(
+        "--batch-size",
+        type=number_up_to(10**12),
+        default=10_000,
+        metavar="N",
+        help="records in a file (default: 10000)",
+    )
+    add("--days", type=number_up_to(36_500), metavar="N", help="forget ids after N days (default: never)")
+    add(
+        "--workers",
+        type=number_up_to(256),
+        metavar="N",
+        help="processes that read records (default: one for each core)",
+    )
     add("--stamp", action="store_true", help="add id and input_source and merge search_keywords, as an issuer does")
     add("--mix-sources", action="store_true", help="do not give each value of the source field its own batches")
     add("--state-folder", metavar="FOLDER", help="where to remember things (default: FOLDER.state, beside --to)")
@@ -51,6 +54,8 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    # We do no linear algebra, and the threads that NumPy starts for it cost time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from shub_workflow.issuer._dedupe import DedupeJob, DedupeStage
 
     began = time.monotonic()

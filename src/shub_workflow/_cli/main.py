@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from shub_workflow._cli import dedupe
+from shub_workflow._cli import cloud, dedupe, jobs
 from shub_workflow._cli.statuses import FAILURE, USAGE, stopped_by
 from shub_workflow.errors import ConfigurationError, IssuaryError
 
@@ -26,17 +26,22 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     dedupe.add_command(commands.add_parser)
+    cloud.add_commands(commands.add_parser)
+    jobs.add_commands(commands.add_parser)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # We do no linear algebra, and the threads that NumPy starts for it cost time.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     args = build_parser().parse_args(argv)
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     try:
         status: int = args.run(args)
-    except IssuaryError as error:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. What is still buffered must not be tried again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return stopped_by(signal.SIGPIPE)
+    except (IssuaryError, OSError) as error:
         print(f"issuary: {error}", file=sys.stderr)
         return USAGE if isinstance(error, ConfigurationError) else FAILURE
     except KeyboardInterrupt:

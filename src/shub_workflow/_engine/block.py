@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import compress, count, pairwise
 from operator import itemgetter
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,8 +34,22 @@ class Routing(NamedTuple):
     slots: int
     pinned_slot: str | None
     by_source: bool
-    stamp: str | None
-    """The `input_source` to write into records that do not have their stamps yet, or None to leave them alone."""
+
+
+class Origin(NamedTuple):
+    """Where a block comes from, as its records are to say."""
+
+    input_source: str
+    source: str | None = None
+    """Replaces the records' own, if set."""
+
+
+class Stamps(NamedTuple):
+    """What lines that pass through still have to gain besides their `id`."""
+
+    fields: dict[str, str]
+    to_replace: Mask | None = None
+    """The lines that have one of these keys, or `id`, already. The others have them appended."""
 
 
 class Piece(NamedTuple):
@@ -82,14 +96,13 @@ class Block:
         sources: list[object],
         keywords: dict[int, list[str]],
         findings: Findings,
-        stamps_present: Mask | None = None,
+        stamps: Stamps | None = None,
     ) -> None:
-        """`stamps_present` marks the lines that have an `id` or `input_source` key to be replaced."""
         self._ids = all_to_utf8(ids)
         self._lines = lines
         self._keywords = keywords
         self._findings = findings
-        self._stamps_present = stamps_present
+        self._stamps = stamps
         self._sources, self._source_numbers = _number_sources(sources)
 
     def survey(self) -> Survey:
@@ -103,7 +116,7 @@ class Block:
         # A stable sort of 16-bit numbers is a radix sort.
         order = np.argsort(queues.astype(np.uint16) if queues.max() < 1 << 16 else queues, kind="stable")
         queues = queues[order]
-        parts, per_record = self._line_parts(positions[order], routing.stamp)
+        parts, per_record = self._line_parts(positions[order])
         bounds = [0, *(np.flatnonzero(np.diff(queues)) + 1).tolist(), len(queues)]
         return [
             Piece(
@@ -117,7 +130,7 @@ class Block:
     def rows(self, keep: Mask, routing: Routing) -> list[Row]:
         """The records one by one, for when their order across queues matters."""
         positions, queues = self._queue_numbers(keep, routing)
-        parts, per_record = self._line_parts(positions, routing.stamp)
+        parts, per_record = self._line_parts(positions)
         lines = map(b"".join, zip(*[iter(parts)] * per_record, strict=True))
         keys = {queue: self._key(queue, routing) for queue in np.unique(queues).tolist()}
         return [
@@ -138,19 +151,20 @@ class Block:
         hashed = routing.pinned_slot is None and routing.slots > 1
         return str(slot) if hashed else routing.pinned_slot, self._sources[source] if routing.by_source else ""
 
-    def _line_parts(self, positions: NDArray[np.intp], stamp: str | None) -> tuple[Sequence[bytes], int]:
+    def _line_parts(self, positions: NDArray[np.intp]) -> tuple[Sequence[bytes], int]:
         """Parts that join into the finished lines, and how many of them make one line."""
         chosen = positions.tolist()
         lines = _pick(self._lines, chosen)
-        if stamp is None:
+        if self._stamps is None:
             return lines, 1
         ids = _pick(self._ids, chosen)
-        parts = [b"", b',"input_source":%b,"id":"' % encode_line(stamp)[:-1], b"", b'"}\n'] * len(lines)
+        fields, to_replace = self._stamps
+        parts = [b"", b',%b,"id":"' % encode_line(fields)[1:-2], b"", b'"}\n'] * len(lines)
         parts[0::4] = [line[_UNCLOSED] if line[-2] == _BRACE else line.rstrip()[:-1] for line in lines]
         parts[2::4] = [encode_line(from_utf8(text))[1:-2] for text in ids] if need_escapes(ids) else ids
-        if self._stamps_present is not None:
-            for n in np.flatnonzero(self._stamps_present[positions]).tolist():
-                stamped = with_fields(lines[n], {"input_source": stamp, "id": from_utf8(ids[n])})
+        if to_replace is not None:
+            for n in np.flatnonzero(to_replace[positions]).tolist():
+                stamped = with_fields(lines[n], {**fields, "id": from_utf8(ids[n])})
                 parts[4 * n : 4 * n + 4] = stamped, b"", b"", b""
         return parts, 4
 
@@ -164,7 +178,9 @@ def _number_sources(sources: list[object]) -> tuple[list[str], NDArray[np.intp]]
     numbers: defaultdict[object, int] = defaultdict(count().__next__)
     with suppress(TypeError):
         numbered = [numbers[source] for source in sources]
-        if all(type(source) is str for source in numbers):
+        names = list(map(source_text, numbers))
+        # 1, 1.0 and True are one key, and several values can name no source.
+        if len(set(names)) == len(names) and not any(isinstance(source, int | float) for source in numbers):
             packed = np.frombuffer(bytes(numbered), np.uint8) if len(numbers) <= 256 else np.array(numbered)
-            return cast(list[str], list(numbers)), packed.astype(np.intp)
+            return names, packed.astype(np.intp)
     return _number_sources(list(map(source_text, sources)))

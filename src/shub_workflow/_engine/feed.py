@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from shub_workflow._engine.block import Origin
 from shub_workflow._engine.file_reader import End, Event, Lines, Start
 from shub_workflow._engine.workers import TRAYS_PER_WORKER, Job, Workers
 from shub_workflow._signals import stop_request
@@ -71,10 +72,13 @@ class _Reading:
 class Feed:
     """Gives the inputs in any order, and is fast when that is the order of `expect`."""
 
-    def __init__(self, read: Callable[[str], Iterator[Event]], inputs_ahead: int) -> None:
+    def __init__(
+        self, read: Callable[[str], Iterator[Event]], origin_of: Callable[[str], Origin], inputs_ahead: int
+    ) -> None:
         self.workers: Workers | None = None
         self._smallest_for_worker = 0
         self._read = read
+        self._origin_of = origin_of
         self._inputs_ahead = inputs_ahead
         self._expected: deque[str] = deque()
         self._expected_names: set[str] = set()
@@ -105,11 +109,11 @@ class Feed:
             if isinstance(event, End):
                 return
 
-    def jobs_ahead(self) -> Iterator[tuple[str, Job]]:
-        """The blocks that are with workers and next in line, each with its input's name."""
-        for name, event in self._arrived:
+    def jobs_ahead(self) -> Iterator[Job]:
+        """The blocks that are with workers and next in line."""
+        for _, event in self._arrived:
             if isinstance(event, Arrival) and event.job:
-                yield name, event.job
+                yield event.job
             elif not isinstance(event, Start | End):
                 return
 
@@ -161,7 +165,11 @@ class Feed:
                 return
             if isinstance(event, Lines):
                 worthwhile = self.workers and len(event.data) >= self._smallest_for_worker
-                job = self.workers.submit(event.data, reading.name) if self.workers and worthwhile else None
+                job = (
+                    self.workers.submit(event.data, self._origin_of(reading.name))
+                    if self.workers and worthwhile
+                    else None
+                )
                 self._arrived.append((reading.name, Arrival(event, job)))
             else:
                 self._arrived.append((reading.name, event))

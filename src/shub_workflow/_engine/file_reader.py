@@ -9,11 +9,7 @@ from xxhash import xxh3_128
 from shub_workflow._engine.head import Receipt
 from shub_workflow._formats.lines import MAX_BLOCK_BYTES, check_opening, read_blocks
 from shub_workflow._storage import Entry, store_for
-from shub_workflow.errors import InputError, MissingFileError, StorageError
-
-
-class NotReadyError(InputError):
-    """The input is not at fault, but cannot be read now: it is being written, or has gone."""
+from shub_workflow.errors import InputError, MissingFileError, NotReadyError, StorageError
 
 
 class Start(NamedTuple):

@@ -12,7 +12,7 @@ from itertools import compress
 import numpy as np
 
 from shub_workflow._engine.block import source_text
-from shub_workflow._engine.file_reader import Lines, NotReadyError, read_file
+from shub_workflow._engine.file_reader import Lines, read_file
 from shub_workflow._engine.id_index import IdIndex, day_of
 from shub_workflow._engine.ids import Fingerprints, all_to_utf8, fingerprints, id_text
 from shub_workflow._engine.listing import holds_records
@@ -21,7 +21,7 @@ from shub_workflow._formats.fields import ABSENT, FieldReader
 from shub_workflow._formats.lines import split_lines
 from shub_workflow._signals import stop_request
 from shub_workflow._storage import Entry, store_for
-from shub_workflow.errors import InputError, RecordError, StateError
+from shub_workflow.errors import InputError, NotReadyError, RecordError, StateError
 
 logger = logging.getLogger("shub_workflow.issuer")
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from shub_workflow._engine.block import Block, Findings
-from shub_workflow._engine.ids import IdFields
+from shub_workflow._engine.block import Block, Findings, Origin, Stamps
+from shub_workflow._engine.ids import IdFields, Mask
 from shub_workflow._engine.keywords import KEYWORDS, keyword_texts
 from shub_workflow._engine.rejects import Rejection
 from shub_workflow._formats.fields import ABSENT, FieldReader
@@ -22,7 +22,10 @@ _STAMPS = ("id", "input_source")
 
 def _plain_decoder(id_key: str, absent: tuple[str, ...]) -> Callable[[bytes], Any]:
     """Accepts only the commonest kind of record, which needs no further look: text for an id, and nothing special."""
-    fields: list[Any] = [("id", Annotated[str, msgspec.Meta(min_length=1)]), ("source", str, "")]
+    fields: list[Any] = [
+        ("id", Annotated[str, msgspec.Meta(min_length=1)]),
+        ("source", str | msgspec.UnsetType, ABSENT),
+    ]
     fields += [(f"no_{name}", msgspec.UnsetType, ABSENT) for name in absent]
     names = {"id": id_key} | {f"no_{name}": name for name in absent}
     return msgspec.json.Decoder(msgspec.defstruct("Plain", fields, rename=names, gc=False)).decode
@@ -37,7 +40,7 @@ class FieldScanner:
         is_simple = len(id_fields.names) == len(id_fields.keys) == 1 and id_fields.keys[0] not in ("source", *special)
         self._decode_plain = _plain_decoder(id_fields.keys[0], special) if is_simple else None
 
-    def __call__(self, data: bytes, input_name: str) -> Block:
+    def __call__(self, data: bytes, origin: Origin) -> Block:
         is_ascii = data.isascii()
         lines, known_utf8 = split_lines(data, is_ascii), is_ascii or is_utf8(data)
         findings = Findings(lines=len(lines))
@@ -45,7 +48,8 @@ class FieldScanner:
             with suppress(*DECODE_ERRORS):
                 rows = list(map(self._decode_plain, lines))
                 findings.balance.read = len(lines)
-                return Block([row.id for row in rows], lines, [row.source for row in rows], {}, findings)
+                ids, sources = [row.id for row in rows], [row.source for row in rows]
+                return self._block(origin, ids, lines, sources, {}, findings, None)
 
         rows, errors = self._reader.read(lines, known_utf8)
         ids = self._ids(rows, errors)
@@ -66,7 +70,26 @@ class FieldScanner:
                 keywords = {n: texts for n, value in enumerate(values) if value and (texts := keyword_texts(value))}
             if columns := [column for name in _STAMPS if (column := self._column_if_used(rows, name))]:
                 stamps_present = np.any([[value is not ABSENT for value in column] for column in columns], axis=0)
-        return Block(ids, lines, self._reader.column(rows, "source"), keywords, findings, stamps_present)
+        return self._block(origin, ids, lines, self._reader.column(rows, "source"), keywords, findings, stamps_present)
+
+    def _block(
+        self,
+        origin: Origin,
+        ids: list[str],
+        lines: list[bytes],
+        sources: list[object],
+        keywords: dict[int, list[str]],
+        findings: Findings,
+        to_replace: Mask | None,
+    ) -> Block:
+        fields = {"input_source": origin.input_source}
+        if origin.source is not None and sources.count(origin.source) < len(sources):
+            fields = {"source": origin.source, **fields}
+            if sources.count(ABSENT) < len(sources):
+                has_source = np.array([source is not ABSENT for source in sources])
+                to_replace = has_source if to_replace is None else has_source | to_replace
+            sources = [origin.source] * len(sources)
+        return Block(ids, lines, sources, keywords, findings, Stamps(fields, to_replace) if self._stamping else None)
 
     def _column_if_used(self, rows: list[Any], name: str) -> list[Any] | None:
         values = self._reader.column(rows, name)

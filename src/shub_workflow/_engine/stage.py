@@ -159,7 +159,7 @@ class Stage:
 
     def commit(self, retire: bool = True) -> None:
         """Call it only between inputs."""
-        with self.changing():
+        with self.changing(may_stop=False):
             self.savepoint()
             previous = self._head_file.head
             head = self._prepare()
@@ -248,7 +248,7 @@ class Stage:
         return replace(head, outbox=[], done=done, receipts=dict(self.inputs.receipts))
 
     @contextmanager
-    def changing(self) -> Iterator[None]:
+    def changing(self, may_stop: bool = True) -> Iterator[None]:
         """Around a change that must not stop half way. Only a stop that it checks for itself can be rolled back."""
         if self.failed:
             raise StateError(f"The stage in {self.layout.folder} has failed. Start it again to resume.")
@@ -256,5 +256,5 @@ class Stage:
             try:
                 yield
             except BaseException as error:
-                self.failed = self.failed or not isinstance(error, Stopped)
+                self.failed = self.failed or not (may_stop and isinstance(error, Stopped))
                 raise

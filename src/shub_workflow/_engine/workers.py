@@ -21,15 +21,14 @@ from typing import Any, NoReturn, Protocol, cast
 import numpy as np
 
 from shub_workflow._engine.batch import QueueKey
-from shub_workflow._engine.block import Block, Piece, Routing, Row, Survey
+from shub_workflow._engine.block import Block, Origin, Piece, Routing, Row, Survey
 from shub_workflow._engine.ids import Mask
 from shub_workflow._formats.lines import MAX_BLOCK_BYTES
 from shub_workflow._signals import STOP_SIGNALS, stop_request
 from shub_workflow._storage.store import Chunk
 from shub_workflow.errors import WorkerError
 
-Scanner = Callable[[bytes, str], Block]
-"""Reads a block of lines from the named input."""
+Scanner = Callable[[bytes, Origin], Block]
 
 MAX_DEFAULT_WORKERS = 8
 TRAYS_PER_WORKER = 4
@@ -123,11 +122,11 @@ class _Worker:
 
 
 class _RemoteJob:
-    def __init__(self, worker: _Worker, data: Chunk, input_name: str) -> None:
+    def __init__(self, worker: _Worker, data: Chunk, origin: Origin) -> None:
         self._worker = worker
         self._tray = worker.free_trays.pop()
         self._survey: Survey | None = None
-        worker.ask(self._tray, data, "survey", input_name)
+        worker.ask(self._tray, data, "survey", origin)
 
     def survey(self) -> Survey:
         self._survey = self._survey or cast(Survey, self._reply())
@@ -165,12 +164,12 @@ class Workers:
     def __len__(self) -> int:
         return len(self._workers)
 
-    def submit(self, data: Chunk, input_name: str) -> Job | None:
+    def submit(self, data: Chunk, origin: Origin) -> Job | None:
         """None if no worker has room for the block."""
         ready = [worker for worker in self._workers if worker.free_trays]
         if not ready or len(data) > _TRAY_BYTES:
             return None
-        return _RemoteJob(max(ready, key=lambda worker: len(worker.free_trays)), data, input_name)
+        return _RemoteJob(max(ready, key=lambda worker: len(worker.free_trays)), data, origin)
 
     def close(self) -> None:
         while self._workers:

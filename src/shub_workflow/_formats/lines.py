@@ -56,13 +56,14 @@ def _inflate_at_once(content: bytes) -> bytearray | None:
     return plain if plain and content.find(trailer) == len(content) - len(trailer) else None
 
 
-def _block_bytes(sample: bytes | bytearray) -> int:
+def block_bytes(sample: bytes | bytearray) -> int:
+    """A good size for blocks of lines such as these."""
     line_bytes = _SAMPLE_BYTES // (sample.count(b"\n", 0, _SAMPLE_BYTES) + 1)
     return min(_RECORDS_PER_BLOCK * max(1, line_bytes), MAX_BLOCK_BYTES)
 
 
 def _blocks_in_memory(plain: bytes | bytearray) -> Iterator[memoryview]:
-    start, size = 0, len(plain) // math.ceil(len(plain) / _block_bytes(plain) or 1)
+    start, size = 0, len(plain) // math.ceil(len(plain) / block_bytes(plain) or 1)
     while start < len(plain):
         end = plain.find(b"\n", start + size) + 1 or len(plain)
         yield memoryview(plain)[start:end]
@@ -76,7 +77,7 @@ def _blocks_of_stream(stream: BinaryIO, max_line_bytes: int | None) -> Iterator[
         if max_line_bytes and len(rest) > max_line_bytes:
             raise InputError(f"a line is longer than {max_line_bytes >> 20} MB. Write one record on each line")
         yield memoryview(block + rest)
-        size = _block_bytes(block)
+        size = block_bytes(block)
 
 
 def read_blocks(file: io.RawIOBase, size: int, max_line_bytes: int | None = MAX_LINE_BYTES) -> Iterator[memoryview]:

@@ -3,6 +3,7 @@
 from shub_workflow._engine.ids import hash_mod
 from shub_workflow.issuer._base import IssuerScript
 from shub_workflow.issuer._files import IssuerScriptWithFileSystemInput
+from shub_workflow.issuer._jobs import IssuerScriptWithSCJobInput
 from shub_workflow.issuer._types import (
     ITEMTYPE,
     PROCESS_INPUT_ARGS_TYPE,
@@ -20,6 +21,7 @@ __all__ = [
     "IssuerItem",
     "IssuerScript",
     "IssuerScriptWithFileSystemInput",
+    "IssuerScriptWithSCJobInput",
     "ItemId",
     "Slot",
     "Source",

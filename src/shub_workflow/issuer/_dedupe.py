@@ -1,6 +1,7 @@
 """The stage behind `issuary dedupe`: an issuer that remembers its inputs instead of retiring them."""
 
 import os
+from argparse import Namespace
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -15,6 +16,7 @@ from shub_workflow.issuer._base import IssuerScript
 from shub_workflow.issuer._driver import Driver
 from shub_workflow.issuer._file_kinds import FileInputs
 from shub_workflow.issuer._types import InputSource
+from shub_workflow.script import ArgumentParserScript
 
 
 @dataclass
@@ -147,10 +149,17 @@ class DedupeStage(IssuerScript[Any, tuple[()]]):
         return [(InputSource(entry.path), ()) for entry in self._files.listed()]
 
     def process_input(self, inputsrc: InputSource, args: tuple[()], /) -> bool:
-        return self._files.process(inputsrc)
+        return self._files.lines.process(inputsrc)
 
     def remove_inputs(self, inputs: list[InputSource], /) -> None:
         """The command never changes its inputs."""
+
+    def parse_args(self) -> Namespace:
+        """The command has nothing to do with a project or a job that happens to be around."""
+        return ArgumentParserScript.parse_args(self)
+
+    def set_flow_id_name(self, args: Namespace) -> None:
+        pass
 
     def on_start(self) -> None:
         """There are no earlier outputs to load: the stage's own history is all that the command knows."""

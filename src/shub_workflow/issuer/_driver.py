@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from shub_workflow._engine.file_reader import NotReadyError
 from shub_workflow._engine.head import Receipt
 from shub_workflow._engine.inputs import Inputs
 from shub_workflow._engine.intake import Intake, Policy
@@ -18,7 +17,7 @@ from shub_workflow._engine.names import safe_part
 from shub_workflow._engine.stage import Stage
 from shub_workflow._engine.user_state import UserState
 from shub_workflow._signals import stop_request
-from shub_workflow.errors import ConfigurationError, HookError, InputError, IssuaryError, RecordError
+from shub_workflow.errors import ConfigurationError, HookError, InputError, IssuaryError, NotReadyError, RecordError
 from shub_workflow.issuer._history import History
 from shub_workflow.issuer._input_kind import InputKind
 from shub_workflow.issuer._overrides import overridden
@@ -83,9 +82,9 @@ class Driver:
     def is_claimed(self) -> bool:
         return "stage" in vars(self)
 
-    def policy(self, stamp: str | None) -> Policy:
+    def policy(self) -> Policy:
         script = self.script
-        return Policy(script.dedupe, routing_of(script, stamp), int(script.default_filesize), self.seal)
+        return Policy(script.dedupe, routing_of(script), int(script.default_filesize), self.seal)
 
     # The run
 
@@ -113,8 +112,11 @@ class Driver:
                 processed += 1
             elif name not in self.refusals.of_this_run:
                 declined = True
-            if stage.commit_is_due(script.commit_interval_secs):
+            if kind.commits_after_each_input():
+                self.commit()
+            elif stage.commit_is_due(script.commit_interval_secs):
                 self.commit(retire=kind.retires_in_mid_cycle)
+            script._upload_stats_if_due()
             if 0 < script.max_inputs_per_loop <= processed or self._is_full():
                 break
         else:
@@ -126,6 +128,8 @@ class Driver:
             if source in due:
                 script.send_file(slot, source)  # type: ignore[arg-type]
         self.commit()
+        if processed:
+            script.upload_stats()
 
         self._cycle_read_all = self._cycle_read_all and not declined
         goes_on = not self._is_full() and bool(processed or not script.close_on_no_inputs or kind.some_are_unfinished())
@@ -167,7 +171,7 @@ class Driver:
             self.attempt = None
         self._roll_back()
         if isinstance(attempt.error, NotReadyError):
-            logger.info("%s is left for later: %s.", shown_as, attempt.error)
+            logger.warning("%s is left for later: %s.", shown_as, attempt.error)
         elif attempt.error:
             self.refusals.add(name, shown_as, attempt.receipt.version if attempt.receipt else None, attempt.error)
             self.ledger.stats["inputs/refused"] += 1

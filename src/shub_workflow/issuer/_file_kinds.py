@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 
 from xxhash import xxh3_64_hexdigest
 
+from shub_workflow._engine.block import Origin
 from shub_workflow._engine.file_reader import Event, read_file
 from shub_workflow._engine.head import Receipt
 from shub_workflow._engine.listing import holds_records
 from shub_workflow._engine.names import numbered
+from shub_workflow._engine.workers import usable_cores
 from shub_workflow._storage import STATE_SUFFIX, Entry
-from shub_workflow.errors import ConfigurationError, InputError, MissingFileError, NameTakenError
+from shub_workflow.errors import ConfigurationError, MissingFileError, NameTakenError
 from shub_workflow.issuer._input_kind import InputKind
 from shub_workflow.issuer._lines import LineInputs
 from shub_workflow.issuer._overrides import overridden
@@ -31,7 +33,8 @@ class FileInputs(InputKind):
 
     def __init__(self, driver: "Driver", stamping: bool = True) -> None:
         super().__init__(driver)
-        self.lines = LineInputs(driver, self._read, self.shown_as, stamping)
+        inputs_ahead = min(4, max(2, usable_cores() // 2))
+        self.lines = LineInputs(driver, self._read, lambda name: Origin(self.shown_as(name)), stamping, inputs_ahead)
         self.unfinished: set[str] = set()
         self._mentioned: set[str] = set()
 
@@ -71,19 +74,6 @@ class FileInputs(InputKind):
         ready = [entry for entry in new if entry.path not in unfinished]
         self.lines.expect([entry.path for entry in ready], sum(entry.size for entry in ready))
         return ready
-
-    def process(self, name: str) -> bool:
-        attempt = self.driver.attempt
-        if attempt is None:
-            return self.driver.read_input(name, lambda: self.process(name))
-        try:
-            receipt, continues_earlier = self.lines.process(name)
-        except InputError as error:
-            attempt.error = error
-            return False
-        if name == attempt.name:
-            attempt.receipt, attempt.continues_earlier = receipt, continues_earlier
-        return True
 
     def is_settled(self, name: str) -> bool:
         entry = self._store.stat(name)

@@ -21,7 +21,7 @@ class IssuerScriptWithFileSystemInput(IssuerScript[ITEMTYPE, tuple[()]]):
 
     def process_input(self, inputsrc: InputSource, args: tuple[()], /) -> bool:
         """Read one file. False if it is damaged, or changes meanwhile."""
-        return self._folder_inputs.process(inputsrc)
+        return self._folder_inputs.lines.process(inputsrc)
 
     def remove_inputs(self, inputs: list[InputSource], /) -> None:
         """Delete the files, or move them to `processed_folder`. After a crash it can get the same ones again."""

@@ -50,6 +50,9 @@ class InputKind:
         """The version of an input that is about to be read."""
         return None
 
+    def commits_after_each_input(self) -> bool:
+        return False
+
     def retire(self, names: list[str]) -> None:
         self.script.remove_inputs(list(map(InputSource, names)))
         self.forget(names)

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from shub_workflow._engine.block import Findings
+from shub_workflow._engine.block import Findings, Origin
 from shub_workflow._engine.feed import Arrival, Feed
 from shub_workflow._engine.file_reader import End, Event, Start
 from shub_workflow._engine.head import Receipt
-from shub_workflow._engine.intake import Policy
 from shub_workflow._engine.scan import FieldScanner
 from shub_workflow._engine.workers import MAX_DEFAULT_WORKERS, LocalJob, Workers, usable_cores
 from shub_workflow._signals import stop_request
@@ -38,14 +37,19 @@ class FrontEnd(Enum):
 
 class LineInputs:
     def __init__(
-        self, driver: "Driver", read: Callable[[str], Iterator[Event]], shown_as: Callable[[str], str], stamping: bool
+        self,
+        driver: "Driver",
+        read: Callable[[str], Iterator[Event]],
+        origin_of: Callable[[str], Origin],
+        stamping: bool,
+        inputs_ahead: int,
     ) -> None:
         self.on_progress: Callable[[int], object] | None = None
         self._driver = driver
         self._script = driver.script
-        self._shown_as = shown_as
+        self._origin_of = origin_of
         self._stamping = stamping
-        self._feed = Feed(read, inputs_ahead=min(4, max(2, usable_cores() // 2)))
+        self._feed = Feed(read, origin_of, inputs_ahead)
         self._front_end: FrontEnd | None = None
         self._backlog_bytes = 0
 
@@ -58,9 +62,28 @@ class LineInputs:
         with stop_request.shield():
             self._feed.close()
 
-    def process(self, name: str) -> tuple[Receipt | None, bool]:
+    def drop_read_ahead(self) -> None:
+        with stop_request.shield():
+            self._feed.reset()
+
+    def process(self, name: str, after_records: Callable[[], None] = lambda: None) -> bool:
+        """What the base `process_input` does. An unusable input is undone whatever an override makes of the result."""
+        attempt = self._driver.attempt
+        if attempt is None:
+            return self._driver.read_input(name, lambda: self.process(name, after_records))
+        try:
+            receipt, continues_earlier = self._read(name)
+        except InputError as error:
+            attempt.error = error
+            return False
+        if name == attempt.name:
+            attempt.receipt, attempt.continues_earlier = receipt, continues_earlier
+        after_records()
+        return True
+
+    def _read(self, name: str) -> tuple[Receipt | None, bool]:
         """Return the input's receipt, and whether it continued an earlier version of itself."""
-        self._prepare()
+        self._prepare(self._origin_of(name))
         lines_read = skipped = last_rejected = 0
         events = self._feed.events(name)
         try:
@@ -77,7 +100,7 @@ class LineInputs:
                 if self.on_progress:
                     self.on_progress(event.lines.stored_bytes)
         except InputError:
-            self._feed.reset()
+            self.drop_read_ahead()
             raise
         except BaseException:
             self.stop()
@@ -92,24 +115,19 @@ class LineInputs:
             return next(events)
 
     def _take(self, arrival: Arrival, name: str, first_line: int) -> Findings:
-        intake, job = self._driver.intake, arrival.job
+        intake, policy, job = self._driver.intake, self._driver.policy(), arrival.job
         if job:
-            in_line = [(name, job), *islice(self._feed.jobs_ahead(), len(self._feed.workers or ()) + 1)]
-            for its_name, its_job in in_line:
-                if not intake.plan(its_job, self._policy(its_name)):
+            for upcoming in [job, *islice(self._feed.jobs_ahead(), len(self._feed.workers or ()) + 1)]:
+                if not intake.plan(upcoming, policy):
                     break
         elif self._front_end is FrontEnd.DECLARED:
-            job = LocalJob(partial(self._scanner, bytes(arrival.lines.data), name))
+            job = LocalJob(partial(self._scanner, bytes(arrival.lines.data), self._origin_of(name)))
         else:
-            return self._driver.records.process_block(bytes(arrival.lines.data), self._shown_as(name), first_line)
-        return intake.admit(job, self._policy(name), first_line)
+            return self._driver.records.process_block(bytes(arrival.lines.data), self._origin_of(name), first_line)
+        return intake.admit(job, policy, first_line)
 
-    def _policy(self, name: str) -> Policy:
-        needs_stamps = self._stamping and self._front_end is FrontEnd.DECLARED
-        return self._driver.policy(self._shown_as(name) if needs_stamps else None)
-
-    def _prepare(self) -> None:
-        script, front_end = self._script, self._choose_front_end()
+    def _prepare(self, origin: Origin) -> None:
+        script, front_end = self._script, self._choose_front_end(origin)
         if front_end is not self._front_end:
             self.stop()
             self._front_end = front_end
@@ -126,10 +144,12 @@ class LineInputs:
             count = script.parallel_workers or 1
             self._feed.start_workers(partial(Workers, count, self._driver.records.scan_in_worker), 0)
 
-    def _choose_front_end(self) -> FrontEnd:
+    def _choose_front_end(self, origin: Origin) -> FrontEnd:
         script = self._script
         if self._driver.history.is_replaced or overridden(script, *ROUTING_HOOKS):
             return FrontEnd.HOOKS
-        if not script.explode_input_items and not overridden(script, *RECORD_HOOKS):
+        has_hooks = script.explode_input_items or overridden(script, *RECORD_HOOKS)
+        # A source that replaces the record's own must be there before it can be part of the id.
+        if not has_hooks and (origin.source is None or "source" not in script._id_fields.keys):
             return FrontEnd.DECLARED
         return FrontEnd.HOOKS_IN_WORKERS if (script.parallel_workers or 1) > 1 else FrontEnd.HOOKS

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from shub_workflow._cloud.retries import is_cloud_error
 from shub_workflow._engine.batch import QueueKey
-from shub_workflow._engine.block import Block, Findings, source_text
+from shub_workflow._engine.block import Block, Findings, Origin, source_text
 from shub_workflow._engine.keywords import KEYWORDS, keyword_texts
 from shub_workflow._engine.ledger import Balance, Ledger
 from shub_workflow._engine.rejects import Blame
@@ -30,7 +31,8 @@ def queue_key(slot: object, source: object) -> QueueKey:
 
 def is_fault_of_record(error: Exception) -> bool:
     """Trouble with storage, the network or memory would hit any record, so it stops the stage instead."""
-    return isinstance(error, RecordError) or not isinstance(error, IssuaryError | OSError | MemoryError)
+    is_of_surroundings = isinstance(error, IssuaryError | OSError | MemoryError) or is_cloud_error(error)
+    return isinstance(error, RecordError) or not is_of_surroundings
 
 
 class RecordFlow:
@@ -110,7 +112,7 @@ class RecordFlow:
         return block
 
     def _admit_collected(self) -> None:
-        self._driver.intake.admit(LocalJob(lambda: self._collected_block(Findings())), self._driver.policy(None))
+        self._driver.intake.admit(LocalJob(lambda: self._collected_block(Findings())), self._driver.policy())
 
     # One record at a time
 
@@ -175,28 +177,28 @@ class RecordFlow:
         balance.rejected += rejected
         _count_surplus(balance, self._outcomes - before + rejected - 1)
 
-    def process_block(self, data: bytes, input_name: str, first_line: int) -> Findings:
-        findings = self._run_hooks(data, input_name)
+    def process_block(self, data: bytes, origin: Origin, first_line: int) -> Findings:
+        findings = self._run_hooks(data, origin)
         if self._ids:
             self._admit_collected()
         self._driver.intake.note(findings, first_line)
         return findings
 
-    def scan_in_worker(self, data: bytes, input_name: str) -> Block:
+    def scan_in_worker(self, data: bytes, origin: Origin) -> Block:
         self._in_worker, self.take = True, self._collect
         if "stats" in vars(self._script):
             self._script._folded_stats = {}
             self._script.stats.clear_stats()
-        findings = self._run_hooks(data, input_name)
+        findings = self._run_hooks(data, origin)
         findings.stats = self._script._current_stats()
         return self._collected_block(findings)
 
-    def _run_hooks(self, data: bytes, input_name: str) -> Findings:
+    def _run_hooks(self, data: bytes, origin: Origin) -> Findings:
         script, lines = self._script, split_lines(data)
         findings = Findings(lines=len(lines))
         balance, blank = findings.balance, 0
         explodes = script.explode_input_items or overridden(script, "explode_input_record")
-        adapt = script.adapt_input_item if overridden(script, "adapt_input_item") else None
+        input_name, adapt = origin.input_source, self._adapter(origin.source)
         process_item: Callable[[Any, Any], None] = script.process_item
 
         def reject(error: Exception, original: bytes, piece: int | None = None) -> None:
@@ -234,6 +236,19 @@ class RecordFlow:
         self.record_is_counted = was_counted
         balance.read, balance.rejected = len(lines) - blank, len(findings.rejections)
         return findings
+
+    def _adapter(self, source: str | None) -> Callable[[Any], Any] | None:
+        """What comes between an item and `process_item`, if anything."""
+        adapt = self._script.adapt_input_item
+
+        def adapt_and_set_source(raw: Any) -> Any:
+            item = adapt(raw)
+            item["source"] = source
+            return item
+
+        if source is not None:
+            return adapt_and_set_source
+        return adapt if overridden(self._script, "adapt_input_item") else None
 
     def select_pieces(self, expression: str, record: Any) -> list[Any]:
         import jmespath

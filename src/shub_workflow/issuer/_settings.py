@@ -60,9 +60,9 @@ def stage_settings(script: "AnyIssuer", default_stage_name: str) -> StageSetting
     )
 
 
-def routing_of(script: "AnyIssuer", stamp: str | None) -> Routing:
+def routing_of(script: "AnyIssuer") -> Routing:
     pinned = None if script.output_slot is None else str(script.output_slot)
-    return Routing(script.parallel_outputs, pinned, script.separate_output_by_source, stamp)
+    return Routing(script.parallel_outputs, pinned, script.separate_output_by_source)
 
 
 def _check_count(script: "AnyIssuer", attribute: str, most: float = float("inf")) -> None:

@@ -4,7 +4,10 @@ import logging
 import time
 from typing import TYPE_CHECKING
 
+from shub_workflow._cloud.retries import single_attempt
+from shub_workflow.errors import MissingKeyError
 from shub_workflow.issuer._types import Source
+from shub_workflow.script import BaseScript
 
 if TYPE_CHECKING:
     from shub_workflow.issuer._settings import AnyIssuer
@@ -16,22 +19,13 @@ def sources_to_flush(script: "AnyIssuer", queued: set[str], cycle_read_all: bool
     """Those of the queued sources whose spiders have stopped, and whose grace time is over."""
     if not script.separate_output_by_source:
         queued = queued - {""}
-    ask = getattr(script, "get_project_running_spiders", None)
-    can_ask = ask is not None
-    running: set[str] = set()
-    if ask and queued - {""}:
-        try:
-            running = set(ask(canonical=True, crawlmanagers=script.source_crawlmanagers))
-        except Exception as error:
-            logger.warning("Cannot tell which spiders are running, so partial batches wait: %s", error)
-            running = queued - {""}
-
+    running = _running_sources(script, queued - {""})
     now, noticed, grace = (
         time.time(),
         script.running_spiders_check_time,
         script.min_wait_time_secs_to_flush_stopped_spiders,
     )
-    due = set()
+    can_ask, running, due = running is not None, running or set(), set()
     for source in map(Source, queued - running):
         waited = now - noticed.setdefault(source, now)
         # A spider that has only just stopped may have left an input that this cycle did not see.
@@ -40,3 +34,20 @@ def sources_to_flush(script: "AnyIssuer", queued: set[str], cycle_read_all: bool
     for source in noticed.keys() - (queued - running - due):
         del noticed[source]
     return due
+
+
+def _running_sources(script: "AnyIssuer", sources: set[str]) -> set[str] | None:
+    """None if there is no project, or no key, to ask with."""
+    has_own_answer = (
+        getattr(script.get_project_running_spiders, "__func__", None) is not BaseScript.get_project_running_spiders
+    )
+    if not sources or (script.project_id is None and not has_own_answer):
+        return None
+    try:
+        with single_attempt():
+            return set(script.get_project_running_spiders(canonical=True, crawlmanagers=script.source_crawlmanagers))
+    except MissingKeyError:
+        return None
+    except Exception as error:
+        logger.warning("Cannot tell which spiders are running (%s), so partial batches wait.", type(error).__name__)
+        return sources

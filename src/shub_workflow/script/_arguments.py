@@ -2,12 +2,14 @@ import abc
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from typing import Any
 
 from shub_workflow.script._parser import ArgumentParser
+from shub_workflow.script._protocols import ArgumentParserScriptProtocol
 from shub_workflow.script._types import CommandLineProgram
 
 
-class ArgumentParserScript(abc.ABC):
+class ArgumentParserScript(ArgumentParserScriptProtocol):
     """A script with a command line and nothing else. `argv` stands in for `sys.argv[1:]`."""
 
     PROGRAMS: dict[str, CommandLineProgram] = {}
@@ -40,9 +42,9 @@ class ArgumentParserScript(abc.ABC):
         self.argparser.programs = self.PROGRAMS
         return self.argparser.parse_with_programs(sys.argv[1:] if self._given_argv is None else self._given_argv)
 
-    def _add_yielding_options(self) -> None:  # noqa: B027
+    def _add_yielding_options(self) -> None:
         """Add the options that give way to a script's own arguments of the same name."""
 
     @abc.abstractmethod
-    def run(self) -> object:
+    def run(self) -> Any:
         """Do the script's work."""

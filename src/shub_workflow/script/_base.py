@@ -6,7 +6,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from shub_workflow._cloud import pipe
+from shub_workflow._cloud.client import fetch_scrapy_settings
 from shub_workflow.script._arguments import ArgumentParserScript
+from shub_workflow.script._jobs import FLOW_TAG, NAME_TAG
+from shub_workflow.script._protocols import BaseScriptProtocol
+from shub_workflow.script._scheduling import Scheduling
 from shub_workflow.script._stats import build_collector
 from shub_workflow.script._types import SpiderName
 from shub_workflow.utils import get_project_settings, resolve_project_id
@@ -21,33 +26,35 @@ if TYPE_CHECKING:
 logger = logging.getLogger("shub_workflow.script")
 
 
-class BaseScript(ArgumentParserScript):
-    """A script that runs once, with a project, Scrapy's settings and stats, and file helpers.
+class BaseScript(ArgumentParserScript, Scheduling, BaseScriptProtocol):
+    """A script that runs once, with Scrapy Cloud, Scrapy's settings and stats, and file helpers at hand.
 
     Scrapy takes a while to import, so what needs it is built at first use.
     """
 
-    name = ""
     project_required = True
     default_project_id: int | str | None = None
     flow_id_required = False
-    children_tags: list[str] | None = None
 
-    project_id: int | None
-    flow_id: str | None
     fshelper: FSHelper
 
     def __init__(self, argv: Sequence[str] | None = None) -> None:
-        self.close_reason: str | None = None
         self._folded_stats: dict[str, float] = {}
         super().__init__(argv)
+        if self.args.load_sc_settings and not self.get_own_jobkey_from_env():
+            self.project_settings.setdict(self.get_sc_project_settings(), priority="project")
+        self._inherited_tags = tuple(self.args.children_tag or ())
         self.set_flow_id_name(self.args)
         self.init_fshelper()
 
     def add_argparser_options(self) -> None:
         super().add_argparser_options()
         add = self.argparser.add_argument
-        add("--project-id", default=self.default_project_id, help="the project to schedule and query jobs in")
+        add(
+            "--project-id",
+            default=self.default_project_id,
+            help="the project to schedule and query jobs in: a number, a keyword of scrapinghub.yml, or local",
+        )
         add("--flow-id", help="the id that the jobs of one workflow share")
         add("--children-tag", "-t", action="append", default=[], help="a tag for scheduled jobs; may be repeated")
         add("--load-sc-settings", action="store_true", help="off the cloud, use the project's live settings")
@@ -65,8 +72,16 @@ class BaseScript(ArgumentParserScript):
         return project_id
 
     def set_flow_id_name(self, args: Namespace) -> None:
-        """Settle `flow_id` and `name`. Runs inside the constructor."""
-        self.flow_id = args.flow_id or (self.generate_flow_id() if self.flow_id_required else None)
+        """Settle `flow_id` and `name`, where the own job's tags win, and tag that job. Runs inside the constructor."""
+        is_job = self.get_own_jobkey_from_env() is not None
+        tags = self.get_job_tags() if is_job else []
+        self.name = self.get_keyvalue_job_tag("NAME", tags) or self.name
+        self.flow_id = self.get_keyvalue_job_tag("FLOW_ID", tags) or args.flow_id
+        if not self.flow_id and self.flow_id_required:
+            self.flow_id = self.generate_flow_id()
+        own = [prefix + value for prefix, value in ((FLOW_TAG, self.flow_id), (NAME_TAG, self.name)) if value]
+        if is_job and (missing := [tag for tag in own if tag not in tags]):
+            self.add_job_tags(tags=missing)
 
     def generate_flow_id(self) -> str:
         """A new flow id, for a script that requires one and was given none."""
@@ -86,11 +101,27 @@ class BaseScript(ArgumentParserScript):
 
         return SpiderLoader.from_settings(self.project_settings)
 
-    def get_canonical_spidername(self, spidername: SpiderName) -> SpiderName:
+    def get_canonical_spidername(self, spidername: str) -> SpiderName:
         """The spider's `canonical_name` if it has one, else the name as given."""
         if spidername not in self.spider_loader.list():
-            return spidername
+            return SpiderName(spidername)
         return SpiderName(getattr(self.spider_loader.load(spidername), "canonical_name", None) or spidername)
+
+    def get_project_running_spiders(
+        self, canonical: bool = False, crawlmanagers: Sequence[str] = (), only_crawlmanagers: bool = False
+    ) -> set[SpiderName]:
+        """The spiders that have a running job, and those that a running one of the `crawlmanagers` names first."""
+        names: list[str] = []
+        for job in self.get_jobs(state=["running"], meta=["spider", "job_cmd"]):
+            if job["spider"] in crawlmanagers:
+                names += [word for word in job.get("job_cmd", [])[1:] if word in self.spider_loader.list()][:1]
+            elif not only_crawlmanagers and not job["spider"].startswith("py:"):
+                names.append(job["spider"])
+        return set(map(self.get_canonical_spidername if canonical else SpiderName, names))
+
+    def get_sc_project_settings(self) -> dict[str, Any]:
+        """The Scrapy settings that the dashboard now has for the script's own project."""
+        return fetch_scrapy_settings(self.client, resolve_project_id(self._own_project_id))
 
     @cached_property
     def stats(self) -> "StatsCollector":
@@ -98,6 +129,8 @@ class BaseScript(ArgumentParserScript):
 
     def upload_stats(self) -> None:
         """Send the stats to the job's page. Off the cloud there is none, and nothing happens."""
+        if pipe.has_pipe():
+            pipe.send_stats(self._current_stats())
 
     def print_stats(self) -> None:
         """Log the stats."""

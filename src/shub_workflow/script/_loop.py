@@ -1,16 +1,19 @@
 import abc
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
+from shub_workflow._cloud import pipe
 from shub_workflow._signals import Stopped, stop_request
 from shub_workflow.script._base import BaseScript
+from shub_workflow.script._protocols import BaseLoopScriptProtocol
 
 logger = logging.getLogger("shub_workflow.script")
 
 
-class BaseLoopScript(BaseScript):
+class BaseLoopScript(BaseScript, BaseLoopScriptProtocol):
     """A script that repeats `workflow_loop` until that returns False, the time is up, or a signal arrives."""
 
     loop_mode: float = 0
@@ -49,7 +52,7 @@ class BaseLoopScript(BaseScript):
         """Called at the start of every cycle."""
 
     @abc.abstractmethod
-    def workflow_loop(self) -> bool:
+    def workflow_loop(self) -> Any:
         """One cycle of work. Return False to stop."""
 
     def on_close(self) -> None:
@@ -68,7 +71,7 @@ class BaseLoopScript(BaseScript):
     def is_max_time_ran_out(self) -> bool:
         return bool(0 < self.args.max_running_time < time.time() - self._constructed_at)
 
-    def run(self) -> None:
+    def run(self) -> Any:
         """Run the loop. SIGTERM and Ctrl-C end it promptly, and it then closes and returns as usual."""
         with self._loop_lifetime():
             self._on_start()
@@ -77,8 +80,8 @@ class BaseLoopScript(BaseScript):
                 self._upload_stats_if_due()
 
     @contextmanager
-    def _loop_lifetime(self) -> Iterator[None]:
-        with stop_request.listening():
+    def _loop_lifetime(self, interrupt: Callable[[], object] | None = None) -> Iterator[None]:
+        with stop_request.listening(interrupt):
             try:
                 yield
             except BaseException as error:
@@ -115,6 +118,8 @@ class BaseLoopScript(BaseScript):
 
     def _upload_stats_if_due(self) -> None:
         if time.time() - self._stats_uploaded_at >= self.stats_interval:
+            # The platform cancels a job that has logged nothing for an hour.
+            logger.info("Running for %d s.", time.time() - self._constructed_at)
             self.upload_stats()
             self._stats_uploaded_at = time.time()
 
@@ -125,3 +130,4 @@ class BaseLoopScript(BaseScript):
             self.close_reason = self.close_reason or "finished"
             self.upload_stats()
             self.print_stats()
+            pipe.send_outcome(self.close_reason)

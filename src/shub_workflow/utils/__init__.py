@@ -1,5 +1,6 @@
 """Helpers that scripts share."""
 
+from shub_workflow._cloud.retries import dash_retry_decorator
 from shub_workflow.utils._environment import (
     get_kumo_loglevel,
     get_project_settings,
@@ -10,6 +11,7 @@ from shub_workflow.utils._environment import (
 from shub_workflow.utils._hashing import hashstr
 
 __all__ = [
+    "dash_retry_decorator",
     "get_kumo_loglevel",
     "get_project_settings",
     "hashstr",

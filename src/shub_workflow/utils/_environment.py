@@ -3,8 +3,11 @@
 import json
 import logging
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from shub_workflow._cloud.keywords import project_keywords
+from shub_workflow._cloud.local_home import LOCAL_PROJECT_ID, LocalHome
 from shub_workflow.errors import ConfigurationError
 
 if TYPE_CHECKING:
@@ -17,30 +20,44 @@ def resolve_shub_jobkey() -> str | None:
 
 
 def find_project_id(project_id: int | str | None = None) -> int | None:
-    given = project_id or os.environ.get("PROJECT_ID") or (resolve_shub_jobkey() or "").partition("/")[0]
-    if not given:
-        return None
-    if not str(given).isdecimal():
-        raise ConfigurationError(f"The project id {given!r} is not a number. Give the project's numeric id.")
-    return int(given)
+    given = str(project_id or os.environ.get("PROJECT_ID") or (resolve_shub_jobkey() or "").partition("/")[0])
+    if given.isdecimal():
+        return int(given)
+    keywords = project_keywords()
+    if not given or given in keywords:
+        return keywords.get(given or "default")
+    if given == "local":
+        LocalHome().point_this_process_here()
+        return LOCAL_PROJECT_ID
+    raise ConfigurationError(
+        f"The project {given!r} is neither a number nor a keyword of scrapinghub.yml. "
+        f"Give its number, or one of: {', '.join([*keywords, 'local'])}."
+    )
 
 
 def resolve_project_id(project_id: int | str | None = None) -> int:
-    """The given project, else that of `PROJECT_ID`, else that of the own job."""
+    """The given number or keyword, else `PROJECT_ID`, else the own job's project, else the keyword `default`."""
     found = find_project_id(project_id)
     if found is None:
         raise ConfigurationError(
-            "No project id. Pass --project-id, set PROJECT_ID, or set project_required = False in the script."
+            "No project id. Pass --project-id (local means the local cloud), set PROJECT_ID, "
+            "or set project_required = False in the script."
         )
     return found
 
 
 def kumo_settings() -> dict[str, Any]:
     """The Scrapy settings that the platform gave this job. A spider's win over the project's."""
+    text = os.environ.get("SHUB_SETTINGS") or "{}"
     try:
-        sections = json.loads(os.environ.get("SHUB_SETTINGS") or "{}")
-    except ValueError as error:
-        raise ConfigurationError(f"SHUB_SETTINGS is not JSON ({error}). Correct it or unset it.") from None
+        if text.startswith(("/", "file:", "data:")):
+            from urllib.request import urlopen
+
+            with urlopen(Path(text).as_uri() if text.startswith("/") else text) as file:
+                text = file.read()
+        sections = json.loads(text)
+    except (ValueError, OSError) as error:
+        raise ConfigurationError(f"SHUB_SETTINGS cannot be read as JSON ({error}). Correct it or unset it.") from None
     return {**sections.get("project_settings", {}), **sections.get("spider_settings", {})}
 
 

@@ -1,0 +1,9 @@
+from setuptools import find_packages, setup
+
+setup(
+    name="shop",
+    version="1.0",
+    packages=find_packages(),
+    scripts=["scripts/schedule.py", "scripts/consumer.py"],
+    entry_points={"scrapy": ["settings = shop.settings"]},
+)

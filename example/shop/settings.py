@@ -1,0 +1,2 @@
+BOT_NAME = "shop"
+SPIDER_MODULES = ["shop.spiders"]

@@ -1,0 +1,5 @@
+import sys
+
+from shub_workflow._cli.main import main
+
+sys.exit(main())

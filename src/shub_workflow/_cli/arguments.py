@@ -1,0 +1,15 @@
+"""Types of arguments that several commands share."""
+
+import argparse
+from collections.abc import Callable
+
+AddParser = Callable[..., argparse.ArgumentParser]
+
+
+def number_up_to(most: int, least: int = 1) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least} to {most:,}")
+        return int(text)
+
+    return parse

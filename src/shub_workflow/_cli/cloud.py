@@ -1,0 +1,100 @@
+"""The commands that run the local cloud and its jobs: `serve`, `env`, `run` and `crawl`."""
+
+import argparse
+import json
+import logging
+import shlex
+import subprocess
+import sys
+from typing import TYPE_CHECKING, Any
+
+from shub_workflow._cli.arguments import AddParser, number_up_to
+from shub_workflow._cli.jobs import printable
+from shub_workflow._cli.statuses import CLEAN, FAILURE, stopped_by
+from shub_workflow._cloud.local_home import LocalHome
+
+if TYPE_CHECKING:
+    from shub_workflow._local.database import Job
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name, value
+
+
+def add_commands(add_parser: AddParser) -> None:
+    def add(name: str, run: Any, purpose: str) -> argparse.ArgumentParser:
+        parser = add_parser(name, help=purpose, description=purpose[0].upper() + purpose[1:] + ".")
+        parser.set_defaults(run=run)
+        return parser
+
+    option = add("serve", serve, "serve the local cloud of this Scrapy project until stopped").add_argument
+    option("--port", type=number_up_to(65535, 0), metavar="N", help="on 127.0.0.1 (default: the last one, or any)")
+    option("--max-jobs", type=number_up_to(1000), default=8, metavar="N", help="jobs that run at once (default: 8)")
+    option("--on-demand", action="store_true", help=argparse.SUPPRESS)
+
+    option = add("env", env, "print the variables that point a client at the running local cloud").add_argument
+    option("--json", action="store_true", help="as one JSON object, not as shell commands")
+
+    option = add("run", run_script, "run a script as a job, and wait for the jobs that it schedules").add_argument
+    option("script", metavar="SCRIPT", help="one that setup.py registers, or in the project's root or scripts/")
+    option("arguments", nargs=argparse.REMAINDER, metavar="ARGS", help="the script's own arguments")
+
+    option = add("crawl", crawl, "run a spider as a job").add_argument
+    option("spider", metavar="SPIDER")
+    option("-a", type=_pair, action="append", default=[], metavar="NAME=VALUE", help="a spider argument")
+    option("-s", type=_pair, action="append", default=[], metavar="NAME=VALUE", help="a Scrapy setting")
+
+
+def serve(args: argparse.Namespace) -> int:
+    from shub_workflow._local.sharing import require_extra
+
+    require_extra()
+    from shub_workflow._local import server
+
+    home = LocalHome()
+
+    def on_ready(port: int) -> None:
+        print(f"The local cloud of {home.project_root} is at http://127.0.0.1:{port}/", flush=True)
+        print('Point a script at it with --project-id local, or a shell with: eval "$(issuary env)"', flush=True)
+
+    logging.getLogger("shub_workflow.local").setLevel(logging.INFO)
+    server.serve(home, args.port, args.max_jobs, args.on_demand, on_ready)
+    return CLEAN
+
+
+def env(args: argparse.Namespace) -> int:
+    variables = LocalHome().variables()
+    exports = (f"export {name}={shlex.quote(value)}" for name, value in variables.items())
+    print(json.dumps(variables) if args.json else "\n".join(exports))
+    return CLEAN
+
+
+def run_script(args: argparse.Namespace) -> int:
+    from shub_workflow._local.project import Project
+
+    home = LocalHome()
+    name = Project(home.project_root).job_name_of(args.script)
+    return _follow(home, name, cmd_args=subprocess.list2cmdline(args.arguments))
+
+
+def crawl(args: argparse.Namespace) -> int:
+    return _follow(LocalHome(), args.spider, job_args=dict(args.a), job_settings=dict(args.s))
+
+
+def _follow(home: LocalHome, spider: str, **options: Any) -> int:
+    from shub_workflow._local.following import run_and_follow
+
+    def show_end(job: "Job") -> None:
+        counts = "".join(f", {job.metadata[name]:,} {name}" for name in ("items", "errors") if job.metadata.get(name))
+        print(printable(f"Job {job.key} ({job.spider}): {job.metadata.get('close_reason')}{counts}"), file=sys.stderr)
+
+    job, signal_number = run_and_follow(
+        home, spider, options, lambda line: print(printable(line), flush=True), show_end
+    )
+    if signal_number:
+        return stopped_by(signal_number)
+    ended_badly = job.metadata.get("close_reason") in ("failed", "cancelled", "cancel_timeout")
+    return int(job.metadata.get("exit_status") or (FAILURE if ended_badly else CLEAN))

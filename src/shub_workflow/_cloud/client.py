@@ -1,0 +1,76 @@
+"""The official client, with our retries in place of its own. Its private parts are touched only here."""
+
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urljoin, urlsplit
+
+from shub_workflow._cloud.retries import retrying
+from shub_workflow.errors import MissingKeyError
+
+if TYPE_CHECKING:
+    from requests import Response
+    from scrapinghub import ScrapinghubClient
+
+CONCURRENT_CALLS = 32
+
+
+def build_client() -> "ScrapinghubClient":
+    """For the key and the endpoints of the environment. Building it sends nothing."""
+    from requests.adapters import HTTPAdapter
+    from scrapinghub import ScrapinghubClient
+
+    try:
+        client = ScrapinghubClient(use_msgpack=False)
+    except RuntimeError:
+        raise MissingKeyError(
+            "This needs Scrapy Cloud, and there is no API key. Set SH_APIKEY, or use the local cloud: "
+            "run the script with `issuary run`, or start `issuary serve` and pass --project-id local."
+        ) from None
+    app, storage = client._connection, client._hsclient
+    storage.retrier = SimpleNamespace(call=retrying)
+    for session, url in ((app._session, app.url), (storage.session, storage.endpoint)):
+        session.hooks["response"].append(_raise_if_refused)
+        session.trust_env = urlsplit(url).hostname != "127.0.0.1"  # No proxy can reach our loopback.
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(pool_maxsize=CONCURRENT_CALLS))
+    return client
+
+
+def _raise_if_refused(response: "Response", **kwargs: Any) -> None:
+    """On its own, the client loses the status and the headers of some replies, and takes a 429 for a bad request."""
+    from requests import HTTPError
+    from scrapinghub.client.exceptions import Unauthorized
+
+    if response.status_code == 401:
+        raise Unauthorized(
+            f"{urlsplit(response.url).netloc.rpartition('@')[2]} refused the API key. Check SH_APIKEY "
+            "(or SHUB_APIKEY, SHUB_JOBAUTH or a .env file, whichever of these is set first).",
+            HTTPError(response=response),
+        )
+    if response.status_code >= 400:
+        response.content  # noqa: B018  Reading it frees the connection.
+        response.raise_for_status()
+
+
+def open_storage(client: "ScrapinghubClient", path: str, params: dict[str, str]) -> "Response":
+    """One streamed request for JSON lines, without retries."""
+    storage = client._hsclient
+    response: Response = storage.request(
+        method="GET",
+        url=f"{storage.endpoint.rstrip('/')}/{path}",
+        params=params,
+        headers={"Accept": "application/x-jsonlines"},
+        auth=storage.auth,
+        stream=True,
+    )
+    return response
+
+
+def fetch_scrapy_settings(client: "ScrapinghubClient", project_id: int) -> dict[str, Any]:
+    """The client has no method for this."""
+    app = client._connection
+    url = urljoin(app.url, "settings/get.json")
+    sections = retrying(
+        lambda: app._session.get(url, params={"project": project_id}, timeout=app._connection_timeout).json()
+    )
+    return dict(sections.get("project_settings") or {})

@@ -1,0 +1,85 @@
+"""Running a job from the command line: start it, show its log, and wait for all that it sets off."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from datetime import datetime
+from typing import Any
+
+from shub_workflow._cloud.client import build_client
+from shub_workflow._cloud.jobs import start_job
+from shub_workflow._cloud.local_home import LOCAL_PROJECT_ID, LocalHome
+from shub_workflow._cloud.retries import is_cloud_error, single_attempt
+from shub_workflow._formats.lines import split_lines
+from shub_workflow._formats.records import decode_record
+from shub_workflow._local.database import ACTIVE, STATES, Database, Job, JobFilter
+from shub_workflow._local.sharing import using_cloud
+from shub_workflow._signals import stop_request
+from shub_workflow.errors import CloudError, ConfigurationError
+
+_POLL_SECS = 0.05
+
+
+def log_lines(database: Database, key: str, start: int = 0) -> Iterator[str]:
+    for chunk in database.read(key, "logs", start):
+        for entry in map(decode_record, split_lines(chunk)):
+            when = datetime.fromtimestamp(entry.get("time", 0) / 1000)
+            yield f"{when:%Y-%m-%d %H:%M:%S} {logging.getLevelName(entry.get('level', 0))} {entry.get('message', '')}"
+
+
+def run_and_follow(
+    home: LocalHome,
+    spider: str,
+    options: dict[str, Any],
+    show_log: Callable[[str], None],
+    show_end: Callable[[Job], None],
+) -> tuple[Job, int | None]:
+    """Return the ended job, and the signal, if one came. A signal cancels the job and those that it scheduled."""
+    with using_cloud(home), closing(Database(home.database)) as database:
+        os.environ.update(home.variables())
+        client = build_client()
+        with stop_request.listening(interrupt=lambda: None), single_attempt():
+            key = _start(client.get_project(LOCAL_PROJECT_ID), spider, options)
+            family, cancelled, ended, shown = {key}, set[str](), set[str](), 0
+            since = _existing(database, key).metadata["pending_time"]
+            while ended != family:
+                time.sleep(_POLL_SECS)
+                is_served = home.serving_port() is not None
+                jobs = database.find(JobFilter(states=STATES, since=since))
+                for line in log_lines(database, key, shown):
+                    show_log(line)
+                    shown += 1
+                for job in sorted(jobs, key=lambda job: job.metadata.get("pending_time", 0)):
+                    if job.key not in family and job.metadata.get("scheduled_by") not in family:
+                        continue
+                    family.add(job.key)
+                    if job.state not in ACTIVE and job.key not in ended:
+                        ended.add(job.key)
+                        show_end(job)
+                    elif is_served and stop_request.signal_number and job.key not in cancelled | ended:
+                        cancelled.add(job.key)
+                        client.get_job(job.key).cancel()
+                if not is_served and ended != family:
+                    raise CloudError(f"The local cloud ended before job {key} and its children. Run it again.")
+            return _existing(database, key), stop_request.signal_number
+
+
+def _existing(database: Database, key: str) -> Job:
+    job = database.job(key)
+    assert job is not None
+    return job
+
+
+def _start(project: Any, spider: str, options: dict[str, Any]) -> str:
+    try:
+        return start_job(project, spider, **options)
+    except Exception as error:
+        if not is_cloud_error(error):
+            raise
+        if "already scheduled" in str(error):
+            raise CloudError(
+                f"{spider} is already pending or running with these arguments: see `issuary jobs`."
+            ) from None
+        raise ConfigurationError(str(error)) from None

@@ -1,0 +1,39 @@
+"""The first code of a job's process: python job_main.py LIFELINE WORKPLACE
+
+It leaves a guardian behind, and becomes the platform's official entry point. Run as a file, it imports nothing of ours.
+"""
+
+import os
+import shutil
+import signal
+import sys
+from contextlib import suppress
+
+
+def leave_guardian(lifeline: int, workplace: str) -> None:
+    """The server closes the lifeline when the job ends, and so does its own death. All the job's processes then go."""
+    job_group = os.getpgrp()
+    if child := os.fork():
+        os.waitpid(child, 0)
+        os.close(lifeline)
+        return
+    try:
+        os.setpgid(0, 0)
+        if not os.fork():
+            os.closerange(0, 3)
+            os.read(lifeline, 1)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(job_group, signal.SIGKILL)
+            shutil.rmtree(workplace, ignore_errors=True)
+    finally:
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    leave_guardian(int(sys.argv[1]), sys.argv[2])
+    # A server that was started in the background may have had Ctrl-C ignored, which its jobs must not inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    from sh_scrapy.crawl import main
+
+    sys.exit(main())

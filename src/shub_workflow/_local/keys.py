@@ -1,0 +1,35 @@
+"""The cloud's key, and the keys that it derives for its jobs."""
+
+import base64
+import hmac
+import os
+import secrets
+from pathlib import Path
+
+OWNER = "owner"
+
+
+class Keys:
+    def __init__(self, path: Path) -> None:
+        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
+            os.fchmod(file.fileno(), 0o600)
+            if not (key := file.read()):
+                file.write(key := secrets.token_hex(16))
+        self.master = key
+
+    def job_token(self, job_key: str) -> str:
+        return hmac.digest(self.master.encode(), job_key.encode(), "sha256")[:16].hex()
+
+    def job_api_key(self, job_key: str) -> str:
+        return f"{job_key.replace('/', '-')}.{self.job_token(job_key)}"
+
+    def caller(self, authorization: str) -> str | None:
+        """`OWNER`, or the key of the job that calls, or None for a stranger."""
+        try:
+            user, _, password = base64.b64decode(authorization.removeprefix("Basic ")).decode("ascii").partition(":")
+        except ValueError:
+            return None
+        if hmac.compare_digest(user, self.master):
+            return OWNER
+        job_key, _, token = (user, "", password) if password else user.replace("-", "/").partition(".")
+        return job_key if hmac.compare_digest(token, self.job_token(job_key)) else None

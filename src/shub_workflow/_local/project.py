@@ -1,0 +1,93 @@
+"""What the local cloud may run: the project's own spiders and scripts."""
+
+import ast
+import asyncio
+import json
+import sys
+from pathlib import Path
+
+from shub_workflow._cloud.jobs import script_job_name
+from shub_workflow.errors import CloudError, ConfigurationError
+
+_LIST_SPIDERS = (
+    "from scrapy.spiderloader import SpiderLoader; from scrapy.utils.project import get_project_settings;"
+    "import json; print('\\n' + json.dumps(SpiderLoader.from_settings(get_project_settings()).list()))"
+)
+
+
+class Project:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._spiders: list[str] = []
+        self._listing = asyncio.Lock()
+
+    def scripts(self) -> dict[str, Path]:
+        """By job name. Those that `setup.py` registers win over those in `scripts/`, and those over the root's."""
+        paths = [*self.root.glob("*.py"), *self.root.glob("scripts/*.py"), *self._registered_scripts()]
+        return {
+            f"py:{path.name}": path
+            for path in paths
+            if path.is_file()
+            and path.name not in ("setup.py", "__init__.py")
+            and path.resolve().is_relative_to(self.root)
+        }
+
+    def job_name_of(self, script: str) -> str:
+        """The job name of a script that is given by its name or its path."""
+        name, scripts = script_job_name(Path(script).name), self.scripts()
+        if name not in scripts or ("/" in script and Path(script).resolve() != scripts[name].resolve()):
+            raise ConfigurationError(
+                f"{script} is not a script of this project: one that setup.py registers, or that lies in "
+                f"{self.root} or its scripts folder. {self.describe_choices(name)}"
+            )
+        return name
+
+    async def has(self, name: str) -> bool:
+        if name.startswith("py:"):
+            return name in self.scripts()
+        async with self._listing:
+            return name in self._spiders or name in await self._list_spiders()
+
+    async def spiders(self) -> list[str]:
+        async with self._listing:
+            return await self._list_spiders()
+
+    def describe_choices(self, like: str) -> str:
+        kind, names = ("scripts", sorted(self.scripts())) if like.startswith("py:") else ("spiders", self._spiders)
+        return f"Its {kind} are: {', '.join(names)}." if names else f"It has no {kind}."
+
+    async def _list_spiders(self) -> list[str]:
+        """In another process, so that the server never imports the project's code and always sees it as it is now."""
+        pipe = asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(
+            sys.executable,
+            "-c",
+            _LIST_SPIDERS,
+            cwd=self.root,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=pipe,
+            stderr=pipe,
+        )
+        listed, complaint = await process.communicate()
+        if process.returncode:
+            cause = "\n".join(complaint.decode(errors="replace").splitlines()[-6:])
+            raise CloudError(
+                f"The project's spiders cannot be loaded. Correct this, as `scrapy list` shows it:\n{cause}"
+            )
+        self._spiders = sorted(json.loads(listed.splitlines()[-1]))
+        return self._spiders
+
+    def _registered_scripts(self) -> list[Path]:
+        """`setup.py` is read, not run: the paths and patterns in its `scripts` argument or variable count."""
+        try:
+            tree = ast.parse((self.root / "setup.py").read_bytes())
+        except (OSError, SyntaxError, ValueError):
+            return []
+        arguments = [node.value for node in ast.walk(tree) if isinstance(node, ast.keyword) and node.arg == "scripts"]
+        variables = {node.id for value in arguments for node in ast.walk(value) if isinstance(node, ast.Name)}
+        for statement in ast.walk(tree):
+            if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) in variables:
+                arguments.append(statement.value)
+        texts = [node.value for value in arguments for node in ast.walk(value) if isinstance(node, ast.Constant)]
+        patterns = [text for text in texts if isinstance(text, str) and text.endswith(".py") and text[0] != "/"]
+        return [path for pattern in patterns for path in self.root.glob(pattern)]

@@ -1,0 +1,114 @@
+"""The queue: which jobs start, and how they end."""
+
+import asyncio
+import logging
+from typing import Any
+
+from shub_workflow._local.database import ACTIVE, STATES, Database, Job, JobFilter
+from shub_workflow._local.job_process import JobProcess
+from shub_workflow._local.keys import Keys
+from shub_workflow._local.project import Project
+from shub_workflow.errors import CloudError
+
+logger = logging.getLogger("shub_workflow.local")
+
+CANCEL_PATIENCE_SECS = 300
+_SHUTDOWN_PATIENCE_SECS = 10
+
+
+class Runner:
+    def __init__(self, project: Project, database: Database, keys: Keys, port: int, max_jobs: int) -> None:
+        self.project = project
+        self.database = database
+        self.keys = keys
+        self._port = port
+        self._max_jobs = max_jobs
+        self._running: dict[str, tuple[JobProcess, asyncio.Task[None]]] = {}
+
+    def start(self) -> None:
+        for job in self.database.find(JobFilter(states=["running"])):
+            self._end(job.key, "failed")
+        self._start_pending()
+
+    async def close(self) -> None:
+        """Running jobs end as failed. Pending ones wait for the next start."""
+        self._max_jobs = 0
+        for process, _ in self._running.values():
+            process.stop("failed", _SHUTDOWN_PATIENCE_SECS, "failed")
+        await asyncio.gather(*(task for _, task in self._running.values()))
+
+    def is_idle(self) -> bool:
+        return not self._running
+
+    async def schedule(self, project_id: int, spider: str, launch: dict[str, Any], metadata: dict[str, Any]) -> Job:
+        if not await self.project.has(spider):
+            raise CloudError(f"This project has no {spider}. {self.project.describe_choices(spider)}")
+        _check(metadata)
+        for job in self.database.find(JobFilter(project_id, [spider], ACTIVE)):
+            if all(job.launch[name] == launch[name] for name in ("spider_args", "job_cmd")):
+                raise CloudError(f"{spider} already scheduled")
+        job = self.database.create(project_id, spider, launch, metadata)
+        self._start_pending()
+        return job
+
+    def change(self, job: Job, changes: dict[str, Any]) -> None:
+        """A client's change of metadata or state. A job that is moved to an end is stopped."""
+        _check(changes)
+        state = changes.get("state", job.state)
+        if state == "pending" != job.state:
+            raise CloudError(f"The local cloud cannot make job {job.key} pending again. Schedule a new one.")
+        if state == "finished" != job.state:
+            changes = {"close_reason": job.metadata.get("close_reason", "no_reason"), **changes}
+        if state not in ACTIVE and job.state in ACTIVE and job.key in self._running:
+            # It ends only with its process, so that nobody takes its items for complete while more arrive.
+            outcome = changes.get("close_reason", "cancelled")
+            self._running[job.key][0].stop(outcome, CANCEL_PATIENCE_SECS, outcome)
+            if state == "finished":
+                changes = {**changes, "state": job.state}
+        self.database.update(job.key, changes)
+
+    def cancel(self, key: str) -> bool:
+        job = self.database.job(key)
+        if not job or job.state not in ACTIVE:
+            return False
+        if key in self._running:
+            self._running[key][0].stop("cancelled", CANCEL_PATIENCE_SECS, "cancel_timeout")
+        else:
+            self._end(key, "cancelled")
+        return True
+
+    def _start_pending(self) -> None:
+        if (room := self._max_jobs - len(self._running)) > 0:
+            pending = self.database.find(JobFilter(states=["pending"]))
+            for job in sorted(pending, key=lambda job: (-job.launch["priority"], job.ts))[:room]:
+                self.database.update(job.key, {"state": "running"})
+                process = JobProcess(
+                    self.database.job(job.key) or job, self.project, self.database, self.keys, self._port
+                )
+                self._running[job.key] = process, asyncio.create_task(self._run(job, process))
+
+    async def _run(self, job: Job, process: JobProcess) -> None:
+        logger.info("%s %s started", job.key, job.spider)
+        outcome, status = "failed", 1
+        try:
+            outcome, status = await process.run()
+        except Exception:
+            logger.exception("What job %s wrote could not be stored.", job.key)
+        del self._running[job.key]
+        self._end(job.key, outcome, status)
+        logger.info("%s %s ended: %s", job.key, job.spider, outcome)
+        self._start_pending()
+
+    def _end(self, key: str, outcome: str, status: int | None = None) -> None:
+        if (job := self.database.job(key)) and job.state in ACTIVE:
+            self.database.update(key, {"state": "finished", "close_reason": outcome, "exit_status": status})
+
+
+def _check(changes: dict[str, Any]) -> None:
+    if changes.get("state", STATES[0]) not in STATES:
+        raise CloudError(f"A job's state is one of {', '.join(STATES)}.")
+    tags = changes.get("tags") or []
+    if not isinstance(tags, list) or not all(isinstance(tag, str) for tag in tags):
+        raise CloudError("A job's tags are a list of texts.")
+    if not all(isinstance(changes.get(name) or 0, int) for name in ("items", "logs", "pages", "errors")):
+        raise CloudError("A job's items, logs, pages and errors are counts.")

@@ -1,0 +1,82 @@
+"""The server's life: from taking the project's lock to the end of its last job."""
+
+import asyncio
+import fcntl
+import signal
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+import uvicorn
+
+from shub_workflow._cloud.local_home import LocalHome
+from shub_workflow._local.app import build_app
+from shub_workflow._local.database import Database
+from shub_workflow._local.keys import Keys
+from shub_workflow._local.project import Project
+from shub_workflow._local.runner import Runner
+from shub_workflow._local.sharing import try_lock, users_file
+from shub_workflow.errors import CloudError
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """We handle them, as jobs that are closing still need the server."""
+        yield
+
+
+def serve(home: LocalHome, port: int | None, max_jobs: int, on_demand: bool, on_ready: Callable[[int], None]) -> None:
+    """Serve until a signal. A cloud that is `on_demand` also ends once it has no job and no command uses it."""
+    home.create()
+    with ExitStack() as held:
+        if not try_lock(held.enter_context((home.folder / "lock").open("a"))):
+            raise CloudError(f"A local cloud already serves {home.project_root}. Use it: see `issuary env`.")
+        database = held.enter_context(closing(Database(home.database)))
+        keys = Keys(home.key_file)
+        listener = held.enter_context(_listen(home, port))
+        port = int(listener.getsockname()[1])
+        runner = Runner(Project(home.project_root), database, keys, port, max_jobs)
+        users = held.enter_context(users_file(home))
+        port_file = held.enter_context(home.port_file.open("w"))
+
+        def announce() -> None:
+            print(port, file=port_file, flush=True)
+            fcntl.flock(port_file, fcntl.LOCK_EX)
+            on_ready(port)
+
+        asyncio.run(_run(runner, listener, announce, lambda: on_demand and runner.is_idle() and try_lock(users)))
+
+
+def _listen(home: LocalHome, port: int | None) -> socket.socket:
+    """By default on the last port, so that variables from `issuary env` outlive a restart."""
+    if port is None:
+        with suppress(OSError, ValueError, CloudError):
+            return _listen(home, int(home.port_file.read_text()))
+    try:
+        listener = socket.create_server(("127.0.0.1", port or 0))
+    except OSError as error:
+        raise CloudError(f"Cannot listen on port {port}: {error.strerror}. Choose another with --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+async def _run(
+    runner: Runner, listener: socket.socket, announce: Callable[[], None], is_over: Callable[[], bool]
+) -> None:
+    stopping = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:
+            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    config = uvicorn.Config(
+        build_app(runner), lifespan="off", ws="none", log_config=None, log_level="warning", timeout_graceful_shutdown=2
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    runner.start()
+    announce()
+    while not (stopping.is_set() or serving.done() or is_over()):
+        await asyncio.sleep(0.05)
+    await runner.close()
+    server.should_exit = True
+    await serving

@@ -1,0 +1,72 @@
+"""A cloud that is started on demand, and lives for as long as some command uses it or some job runs."""
+
+import fcntl
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from importlib.util import find_spec
+from typing import IO
+
+from shub_workflow._cloud.local_home import LocalHome
+from shub_workflow._local.database import ACTIVE, Database, JobFilter
+from shub_workflow.errors import CloudError
+
+
+def require_extra() -> None:
+    if not all(map(find_spec, ("starlette", "uvicorn", "sh_scrapy"))):
+        raise CloudError("The local cloud needs more packages. In Issuary's checkout, run: pip install '.[local]'")
+
+
+def try_lock(file: IO[str]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def users_file(home: LocalHome) -> IO[str]:
+    """Commands share a lock on it. The cloud takes it alone in order to end, which holds newcomers back meanwhile."""
+    return (home.folder / "users").open("a")
+
+
+@contextmanager
+def using_cloud(home: LocalHome) -> Iterator[None]:
+    home.create()
+    started = None
+    try:
+        with users_file(home) as users:
+            fcntl.flock(users, fcntl.LOCK_SH)
+            if home.serving_port() is None:
+                started = _start(home)
+            yield
+    finally:
+        if started:
+            with closing(Database(home.database)) as database:
+                is_idle = not database.count(JobFilter(states=ACTIVE))
+            with suppress(subprocess.TimeoutExpired):
+                started.wait(2 if is_idle else 0)
+
+
+def _start(home: LocalHome) -> "subprocess.Popen[bytes]":
+    require_extra()
+    log = home.folder / "serve.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "shub_workflow._cli", "serve", "--on-demand"],
+            cwd=home.project_root,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    while home.serving_port() is None:
+        time.sleep(0.02)
+        # If it ends, another command may have won the race to start one.
+        if process.poll() is not None and home.serving_port() is None:
+            with (home.folder / "lock").open("a") as lock:
+                if try_lock(lock):
+                    raise CloudError(f"The local cloud did not start:\n{log.read_text().strip()}")
+    return process

@@ -1,0 +1,143 @@
+"""Finished spider jobs as inputs."""
+
+import logging
+from argparse import ArgumentTypeError
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+from shub_workflow._cloud.items import stream_items
+from shub_workflow._cloud.retries import status_of
+from shub_workflow._engine.block import Origin
+from shub_workflow._engine.file_reader import End, Event, Lines
+from shub_workflow._engine.head import Receipt
+from shub_workflow.errors import ConfigurationError
+from shub_workflow.issuer._input_kind import InputKind
+from shub_workflow.issuer._lines import LineInputs
+from shub_workflow.issuer._overrides import overridden
+from shub_workflow.script import SpiderName
+from shub_workflow.script._jobs import FLOW_TAG
+
+if TYPE_CHECKING:
+    from shub_workflow.issuer._driver import Driver
+    from shub_workflow.issuer._jobs import IssuerScriptWithSCJobInput, JobArgs
+
+logger = logging.getLogger("shub_workflow.issuer")
+
+_TARGET_TYPES = ("spider", "canonical", "class")
+_TYPICAL_ITEM_BYTES = 200
+_JOBS_AHEAD = 3
+_TAGGING_THREADS = 8
+_FINISHED = Receipt("finished")
+"""A finished job does not change, so it has one version."""
+
+
+def parse_target(target: str) -> str:
+    if target.count(":") != 1 or target.partition(":")[0] not in _TARGET_TYPES:
+        raise ArgumentTypeError(f"{target!r} is none of spider:NAME, canonical:NAME and class:NAME")
+    return target
+
+
+class JobInputs(InputKind):
+    script: "IssuerScriptWithSCJobInput[Any]"
+
+    def __init__(self, driver: "Driver") -> None:
+        super().__init__(driver)
+        self.retires_in_mid_cycle = not overridden(self.script, "get_new_inputs")
+        self._lines = LineInputs(driver, self._read, self._origin, stamping=True, inputs_ahead=_JOBS_AHEAD)
+        self._listed_counts: dict[str, int | None] = {}
+        self._sources: dict[str, str | None] = {}
+
+    def default_stage_name(self) -> str:
+        script = self.script
+        if not overridden(script, "get_new_inputs"):
+            self._spiders  # noqa: B018  A misspelt target must not leave a stage behind.
+        flow = f".flow-{script.flow_id}" if self._flow_tag else ""
+        return self.with_slot(f"{script.project_id}.{script.args.target.replace(':', '-')}{flow}")
+
+    def listed(self) -> list["JobArgs"]:
+        script, jobs = self.script, []
+        for name, (canonical, spider_class) in self._spiders.items():
+            filters: dict[str, Any] = {"has_tag": [self._flow_tag]} if self._flow_tag else {}
+            meta = ["spider_args", "tags", "items"]
+            for row in script.get_jobs(
+                spider=name, state=["finished"], lacks_tag=[script.CONSUMED_TAG], meta=meta, **filters
+            ):
+                if not self.is_settled(row["key"]):
+                    row.setdefault("spider_args", {})
+                    row.setdefault("tags", [])
+                    jobs.append((row, name, canonical, spider_class))
+        jobs.sort(key=lambda job: (job[0].get("ts", 0), *map(int, job[0]["key"].split("/"))))
+        self._lines.expect([], 0)
+        self._listed_counts = {row["key"]: row.get("items") for row, *_ in jobs}
+        self._sources = {row["key"]: canonical if script.set_item_source else None for row, _, canonical, _ in jobs}
+        items = sum(count or 0 for count in self._listed_counts.values())
+        self._lines.expect(list(self._sources), items * _TYPICAL_ITEM_BYTES)
+        return jobs
+
+    def process(self, key: str, source: str | None, after_items: Callable[[], None]) -> bool:
+        if self._sources.get(key) != source:
+            self._lines.drop_read_ahead()
+            self._sources[key] = source
+        return self._lines.process(key, after_items)
+
+    def tag(self, keys: list[str]) -> None:
+        def tag_one(key: str) -> None:
+            try:
+                self.script.add_job_tags(key, [self.script.CONSUMED_TAG])
+            except Exception as error:
+                if status_of(error) != 404:
+                    raise
+                logger.warning("Job %s cannot be tagged, as it no longer exists.", key)
+
+        with ThreadPoolExecutor(_TAGGING_THREADS, "issuary-tag") as pool:
+            list(pool.map(tag_one, keys))
+        self.driver.ledger.stats["inputs/tagged"] += len(keys)
+
+    def commits_after_each_input(self) -> bool:
+        return self.script.flush_on_each_input
+
+    def is_settled(self, name: str) -> bool:
+        return super().is_settled(name) or self.driver.refusals.covers(name, _FINISHED.version)
+
+    def receipt(self, name: str) -> Receipt:
+        return _FINISHED
+
+    def stop_reading(self) -> None:
+        self._lines.stop()
+
+    @cached_property
+    def _flow_tag(self) -> str | None:
+        script = self.script
+        if script.scope_input_to_flow_id and not script.flow_id:
+            logger.warning("scope_input_to_flow_id is set, but there is no flow id, so the jobs of all flows are read.")
+        return FLOW_TAG + script.flow_id if script.scope_input_to_flow_id and script.flow_id else None
+
+    @cached_property
+    def _spiders(self) -> dict[SpiderName, tuple[SpiderName, Any]]:
+        """The spiders that the target selects, each with its canonical name and class."""
+        script, (kind, _, wanted) = self.script, self.script.args.target.partition(":")
+        spiders, described = {}, []
+        for name in map(SpiderName, sorted(script.spider_loader.list())):
+            spider_class, canonical = script.spider_loader.load(name), script.get_canonical_spidername(name)
+            names: dict[str, list[Any]] = {
+                "spider": [name],
+                "canonical": [canonical],
+                "class": [c.__name__ for c in spider_class.__mro__],
+            }
+            described.append(f"{name} (canonical:{canonical}, class:{spider_class.__name__})")
+            if wanted in names[kind]:
+                spiders[name] = canonical, spider_class
+        if not spiders:
+            remedy = f"Its spiders are: {', '.join(described)}." if described else "Run it inside the Scrapy project."
+            raise ConfigurationError(f"The target {script.args.target} matches no spider of this project. {remedy}")
+        return spiders
+
+    def _origin(self, key: str) -> Origin:
+        return Origin(key, self._sources.get(key))
+
+    def _read(self, key: str) -> Iterator[Event]:
+        client, count = self.script.client, self._listed_counts.get(key)
+        return chain(map(Lines, stream_items(client, key, count)), [End(_FINISHED)])

@@ -1,0 +1,61 @@
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, cast
+
+from shub_workflow.issuer._base import IssuerScript
+from shub_workflow.issuer._job_kind import JobInputs, parse_target
+from shub_workflow.issuer._overrides import stock
+from shub_workflow.issuer._types import ITEMTYPE, InputSource
+from shub_workflow.script import JobDict, SpiderName
+
+if TYPE_CHECKING:
+    from scrapy import Spider
+
+JobArgs = tuple[JobDict, SpiderName, SpiderName, "type[Spider]"]
+"""The job's row of the listing, and its spider's name, canonical name and class."""
+
+
+class IssuerScriptWithSCJobInput(IssuerScript[ITEMTYPE, JobArgs]):
+    """An issuer that reads the items of finished spider jobs, and tags each job once they are published."""
+
+    project_required = True
+
+    CONSUMED_TAG = "CONSUMED=True"
+    set_item_source = True
+    flush_on_each_input = False
+    scope_input_to_flow_id = False
+
+    def add_argparser_options(self) -> None:
+        super().add_argparser_options()
+        self.argparser.add_argument(
+            "target", type=parse_target, help="whose jobs to read: spider:NAME, canonical:NAME or class:NAME"
+        )
+
+    @stock
+    def get_new_inputs(self) -> Iterable[tuple[InputSource, JobArgs]]:
+        """The target's finished jobs that lack `CONSUMED_TAG`, oldest first, whatever their close reason."""
+        for args in self._job_inputs.listed():
+            yield InputSource(args[0]["key"]), args
+
+    def process_input(self, inputsrc: InputSource, args: JobArgs, /) -> bool:
+        """Read one job. False if its items cannot all be had."""
+
+        def after_items() -> None:
+            self.post_process_input_items(self.get_job(inputsrc), args)
+            if self.flush_on_each_input:
+                self.flush_files()
+
+        return self._job_inputs.process(inputsrc, args[2] if self.set_item_source else None, after_items)
+
+    def post_process_input_items(self, spider_job: Any, args: JobArgs, /) -> None:
+        """Called after a job's last item, with the official client's `Job`. What it issues belongs to that job."""
+
+    def remove_inputs(self, inputs: list[InputSource], /) -> None:
+        """Tag the jobs as consumed. After a crash it can get the same ones again."""
+        self._job_inputs.tag(list(inputs))
+
+    @property
+    def _job_inputs(self) -> JobInputs:
+        return cast(JobInputs, self._stage_driver.input_kind)
+
+    def _make_input_kind(self) -> JobInputs:
+        return JobInputs(self._stage_driver)

@@ -1,0 +1,45 @@
+from typing import TYPE_CHECKING, Any, cast
+
+from shub_workflow._signals import stop_request
+from shub_workflow.script._protocols import BaseLoopScriptProtocol
+from shub_workflow.script._threads import in_thread
+from shub_workflow.script._types import JobKey
+
+if TYPE_CHECKING:
+    from shub_workflow.script._loop import BaseLoopScript
+
+
+class BaseLoopScriptAsyncMixin(BaseLoopScriptProtocol):
+    """Put it before `BaseLoopScript`, make `workflow_loop` a coroutine, and start with `asyncio.run(script.run())`."""
+
+    async def run(self) -> Any:
+        """The loop of `BaseLoopScript`. A signal cancels the cycle or the pause, and it then closes as usual."""
+        import asyncio
+
+        script, events, task = cast("BaseLoopScript", self), asyncio.get_running_loop(), asyncio.current_task()
+        assert task is not None
+        with script._loop_lifetime(interrupt=lambda: events.call_soon_threadsafe(task.cancel)):
+            try:
+                script._on_start()
+                while script._loop_begins_cycle() and script._loop_goes_on(await self.workflow_loop()):
+                    await asyncio.sleep(self.args.loop_mode)
+                    script._upload_stats_if_due()
+            except asyncio.CancelledError:
+                if stop_request.signal_number is not None:
+                    task.uncancel()
+                    stop_request.check()
+                raise
+
+    async def async_schedule_spider(
+        self,
+        spider: str,
+        tags: list[str] | None = None,
+        units: int | None = None,
+        project_id: int | str | None = None,
+        **kwargs: Any,
+    ) -> JobKey | None:
+        """`schedule_spider` on a thread, where its error hooks run too. Up to 32 calls go at once."""
+        return await in_thread(lambda: self.schedule_spider(spider, tags, units, project_id, **kwargs))
+
+    async def _async_schedule_job(self, *args: Any, **kwargs: Any) -> JobKey | None:
+        return await in_thread(lambda: cast("BaseLoopScript", self)._schedule_job(*args, **kwargs))

@@ -1,0 +1,108 @@
+"""The part of `BaseScript` that looks at jobs and tags them. A `jobkey` of None means the script's own job."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, cast
+
+from shub_workflow._cloud import pipe
+from shub_workflow._cloud.jobs import list_jobs, read_metadata
+from shub_workflow._cloud.retries import retrying
+from shub_workflow.script._project import SCProjectClass
+from shub_workflow.script._threads import in_thread
+from shub_workflow.script._types import JobDict, JobKey, Outcome
+from shub_workflow.utils import resolve_shub_jobkey
+
+logger = logging.getLogger("shub_workflow.script")
+
+FLOW_TAG, NAME_TAG, PARENT_NAME_TAG = "FLOW_ID=", "NAME=", "PARENT_NAME="
+
+
+def as_tags(tags: Iterable[str] | None) -> list[str]:
+    return [tags] if isinstance(tags, str) else list(dict.fromkeys(tags or ()))
+
+
+class JobQueries(SCProjectClass):
+    close_reason: str | None = None
+
+    def get_own_jobkey_from_env(self) -> JobKey | None:
+        return cast(JobKey | None, resolve_shub_jobkey())
+
+    def get_job(self, jobkey: str | None = None) -> Any:
+        """The official client's `Job`. Off the cloud there is no own job, and this logs that and returns None."""
+        if jobkey := jobkey or self.get_own_jobkey_from_env():
+            return self.client.get_job(jobkey)
+        logger.warning("This script is not running as a job, so it has no job of its own to look at or change.")
+        return None
+
+    def get_job_metadata(self, jobkey: str | None = None) -> Any:
+        job = self.get_job(jobkey)
+        return None if job is None else job.metadata
+
+    def get_metadata_key(self, metadata: Any, key: str) -> Any:
+        return None if metadata is None else read_metadata(metadata, key)
+
+    def get_jobs(self, project_id: int | str | None = None, **kwargs: Any) -> Iterator[JobDict]:
+        """Each matching job once, newest first, over any number of pages. Without `state`, the finished ones."""
+        if kwargs.get("meta") and (kwargs.get("has_tag") or kwargs.get("lacks_tag")):
+            kwargs["meta"] = as_tags([*as_tags(kwargs["meta"]), "tags"])
+        yield from cast(Iterator[JobDict], list_jobs(self.get_project(project_id), **kwargs))
+
+    def get_jobs_with_tags(
+        self, spider: str, tags: Iterable[str], project_id: int | str | None = None, **kwargs: Any
+    ) -> Iterator[Any]:
+        """The spider's jobs that have all the tags, as the official client's `Job` objects."""
+        wanted, count = as_tags(tags), kwargs.pop("count", None)
+        rows = self.get_jobs(project_id, spider=spider, **{"has_tag": wanted[:1] or None, **kwargs, "meta": ["tags"]})
+        for row in islice((row for row in rows if set(wanted) <= set(row.get("tags", ()))), count):
+            yield self.get_job(row["key"])
+
+    def is_running(self, jobkey: str) -> bool:
+        """True for a pending job too."""
+        return self.get_metadata_key(self.get_job_metadata(jobkey), "state") in ("pending", "running")
+
+    def is_finished(self, jobkey: str) -> Outcome | None:
+        """The close reason, once there is one."""
+        metadata = self.get_job_metadata(jobkey)
+        if self.get_metadata_key(metadata, "state") not in ("finished", "deleted"):
+            return None
+        return Outcome(self.get_metadata_key(metadata, "close_reason") or "no_reason")
+
+    def finish(self, jobkey: str | None = None, close_reason: str | None = None) -> None:
+        """End another job, or set the outcome of the own one, which goes on until the script returns."""
+        close_reason = close_reason or "finished"
+        if jobkey in (None, self.get_own_jobkey_from_env()):
+            self.close_reason = close_reason
+            pipe.send_outcome(close_reason)
+            if pipe.has_pipe() or close_reason == "finished":
+                return
+        if job := self.get_job(jobkey):
+            retrying(lambda: job.finish(close_reason=close_reason))
+
+    def get_job_tags(self, jobkey: str | None = None) -> list[str]:
+        return list(self.get_metadata_key(self.get_job_metadata(jobkey), "tags") or ())
+
+    def get_keyvalue_job_tag(self, key: str, tags: Iterable[str]) -> str | None:
+        """The value of the first tag `key=value`."""
+        return next((tag.removeprefix(f"{key}=") for tag in tags if tag.startswith(f"{key}=")), None)
+
+    def add_job_tags(self, jobkey: str | None = None, tags: Iterable[str] | None = None) -> None:
+        """Append the tags that the job lacks. A flow id goes first instead."""
+        new = as_tags(tags)
+        if not new or not (job := self.get_job(jobkey)):
+            return
+        if flow_tags := [tag for tag in new if tag.startswith(FLOW_TAG)]:
+            present = self.get_job_tags(jobkey)
+            if (ordered := as_tags([*flow_tags, *present, *new])) != present:
+                retrying(lambda: job.metadata.set("tags", ordered))
+        else:
+            retrying(lambda: job.update_tags(add=new))
+
+    async def async_add_job_tags(self, jobkey: str | None = None, tags: Iterable[str] | None = None) -> None:
+        await in_thread(lambda: self.add_job_tags(jobkey, tags))
+
+    def remove_job_tags(self, tags: Iterable[str], jobkey: str | None = None) -> None:
+        """The tags that tie a job to its workflow stay."""
+        removable = [tag for tag in as_tags(tags) if not tag.startswith((FLOW_TAG, NAME_TAG, PARENT_NAME_TAG))]
+        if removable and (job := self.get_job(jobkey)):
+            retrying(lambda: job.update_tags(remove=removable))

@@ -1,0 +1,89 @@
+"""The part of `BaseScript` that starts jobs and passes the workflow's tags on to them."""
+
+import logging
+import subprocess
+from collections.abc import Sequence
+from typing import Any
+
+from shub_workflow._cloud.jobs import script_job_name, start_job
+from shub_workflow.script._jobs import FLOW_TAG, PARENT_NAME_TAG, JobQueries, as_tags
+from shub_workflow.script._types import JobKey
+
+logger = logging.getLogger("shub_workflow.script")
+
+
+class Scheduling(JobQueries):
+    name = ""
+    """Tags the own job as `NAME=`, and scheduled jobs as `PARENT_NAME=`."""
+    children_tags: list[str] | None = None
+    flow_id: str | None = None
+
+    _inherited_tags: tuple[str, ...] = ()
+
+    def append_flow_tag(self, tag: str) -> None:
+        """Tag the own job, and every job that is scheduled from now on."""
+        self._inherited_tags += (tag,)
+        self.add_job_tags(tags=[tag])
+
+    def schedule_spider(
+        self,
+        spider: str,
+        tags: list[str] | None = None,
+        units: int | None = None,
+        project_id: int | str | None = None,
+        **kwargs: Any,
+    ) -> JobKey | None:
+        """Keywords are `job_args`, `job_settings`, `priority`, `meta` and `environment`, or else spider arguments."""
+        return self._schedule_job(spider, tags, units, project_id, **kwargs)
+
+    def schedule_script(
+        self,
+        cmd: Sequence[Any],
+        tags: list[str] | None = None,
+        project_id: int | str | None = None,
+        units: int | None = None,
+        meta: dict[str, Any] | None = None,
+    ) -> JobKey | None:
+        """`cmd` is the script's name, followed by its arguments."""
+        name, *arguments = [cmd] if isinstance(cmd, str) else map(str, cmd)
+        line = subprocess.list2cmdline(arguments)
+        return self._schedule_job(script_job_name(name), tags, units, project_id, cmd_args=line, meta=meta)
+
+    def handle_schedule_duplicate_error(self, **schedule_kwargs: Any) -> None:
+        """Called when the same job is already pending or running. The scheduling call then returns None."""
+
+    def handle_schedule_error(self, e: Exception, **schedule_kwargs: Any) -> None:
+        """Called for any other error, after the retries. If this does not raise, the scheduling call returns None."""
+        raise e
+
+    def _schedule_job(
+        self,
+        spider: str,
+        tags: list[str] | None = None,
+        units: int | None = None,
+        project_id: int | str | None = None,
+        **kwargs: Any,
+    ) -> JobKey | None:
+        from scrapinghub.client.exceptions import DuplicateJobError
+
+        child_tags = self._child_tags([*as_tags(tags), *as_tags(kwargs.pop("add_tag", None))])
+        schedule_kwargs = {"spider": spider, "add_tag": child_tags, "units": units, **kwargs}
+        project = self.get_project(project_id)
+        try:
+            key = start_job(project, **schedule_kwargs)
+        except DuplicateJobError:
+            logger.warning("%s is not scheduled, since the same job is already pending or running.", spider)
+            self.handle_schedule_duplicate_error(**schedule_kwargs)
+        except Exception as error:
+            self.handle_schedule_error(error, **schedule_kwargs)
+        else:
+            logger.info("Scheduled %s as job %s.", spider, key)
+            return JobKey(key)
+        return None
+
+    def _child_tags(self, own: list[str]) -> list[str]:
+        tags = {*own, *as_tags(self.children_tags), *self._inherited_tags}
+        tags.update(
+            prefix + value for prefix, value in ((FLOW_TAG, self.flow_id), (PARENT_NAME_TAG, self.name)) if value
+        )
+        return sorted(tags)
