@@ -173,3 +173,15 @@ def test_an_old_unusable_file_does_not_fail_a_stage_that_has_worked():
     put("in/b.jl", [b"x\n"])
     run(Declared)
     assert run(Declared).stats.get_value("inputs/refused") == 1
+
+
+@pytest.mark.parametrize("line", [b'[{"url": "z"}]\n', b"{\n"])
+def test_one_odd_first_line_does_not_condemn_a_file(line):
+    put("in/a.jl", [line, CLEAN])
+    assert counts(run(Declared)) == {"read": 4, "written": 3, "rejected": 1}
+
+
+def test_a_stage_that_loops_outlasts_half_a_first_line():
+    put("in/a.jl", [CLEAN[:5]])
+    in_cycles(lambda _: put("in/a.jl", [CLEAN]), lambda _: None)
+    assert written() == ["1", "2", "3"]

@@ -159,3 +159,9 @@ def test_a_signal_is_no_success_and_the_next_run_goes_on():
     assert process.returncode == 128 + signal.SIGTERM
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     assert written() == [str(n) for n in range(20_500)]
+
+
+def test_a_state_folder_may_serve_several_outputs_and_hold_inputs():
+    put("data/a.jl", urls(1))
+    for folder in ("one", "two"):
+        assert dedupe("data", "--to", folder, "--state-folder", "data")[0] == {"read": 1, "written": 1}

@@ -17,6 +17,7 @@ from support import (
     names,
     put,
     rejected,
+    remembering,
     run,
     urls,
     variant,
@@ -225,3 +226,21 @@ def test_state_and_processed_files_may_be_on_another_volume(other_volume):
 def test_a_mount_point_needs_a_state_folder():
     with pytest.raises(ConfigurationError, match="state_folder"):
         run(Declared, output_folder="/")
+
+
+def test_a_record_added_to_a_last_line_without_a_newline_is_read():
+    def append(_):
+        with open("in/a.jl", "ab") as file:
+            file.write(as_lines([*urls(2), b"bad\n"]))
+
+    put("in/a.jl", [b'{"url": "1"}'])
+    in_cycles(append, lambda _: None, dedupe=False, separate_output_by_source=False)
+    assert (written(), rejected()[0]["line"]) == (["1", "2"], 2)
+
+
+def test_stages_that_share_a_state_folder_stay_apart():
+    for place in "ab":
+        put(f"{place}/in/a.jl", urls(1))
+        stage = remembering(Declared, folders=())
+        run(stage, input_folder=f"{place}/in", output_folder=f"{place}/out", state_folder="state")
+        assert written(f"{place}/out") == ["1"]

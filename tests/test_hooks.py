@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support import Declared, Hooks, InWorkers, batches, counts, names, output, put, rejected, run, urls, written
+from support import Declared, Hooks, InWorkers, batches, counts, head, names, output, put, rejected, run, urls, written
 
 from shub_workflow.errors import ConfigurationError, HookError, IssuaryError
 from shub_workflow.issuer import IssuerItem, IssuerScript, IssuerScriptWithFileSystemInput
@@ -301,3 +301,70 @@ def test_a_script_with_no_id_or_no_folder_is_told_so():
         run(Declared, id_field=None)
     with pytest.raises(ConfigurationError, match="--input-folder"):
         run(IssuerScriptWithFileSystemInput, output_folder="out", id_field="url")
+
+
+def test_looking_at_the_pending_inputs_retires_nothing():
+    class Looking(OwnInputs):
+        def process_input(self, name, args):
+            self.pending_inputs_to_remove[name].add((None, ""))
+            self.pending_inputs_to_remove[name] = set()
+            return False
+
+    waiting = {"x": urls(1)}
+    assert run(Looking, waiting=waiting).pending_inputs_to_remove == {}
+    assert list(waiting) == ["x"]
+
+
+def test_what_remove_inputs_notes_is_committed_with_the_retirement():
+    def note(self, names):
+        self.committed_state["retired"] = names
+
+    def die(self):
+        assert (head()["done"], head()["committed_state"]) == ([], {"retired": ["x"]})
+        raise SystemExit
+
+    def cycle(self):
+        OwnInputs.workflow_loop(self)
+        die(self)
+
+    with pytest.raises(SystemExit):
+        run(OwnInputs, waiting={"x": urls(1)}, remove_inputs=note, workflow_loop=cycle)
+
+
+def test_a_record_whose_hook_raises_late_is_not_both_rejected_and_written():
+    class Late(Hooks):
+        def process_item(self, item, input_source):
+            super().process_item(item, input_source)
+            item["price"]
+
+    put("in/a.jl", urls(1) + urls(1, price=5))
+    with pytest.raises(HookError, match="already queued"):
+        run(Late, get_filesize_from_item=lambda self, item: 10)
+    assert (names("in"), names("out")) == (["a.jl"], [])
+    assert counts(run(Late)) == {"read": 2, "rejected": 1, "written": 1}
+    assert written(field="price") == [5]
+
+
+def test_a_hook_may_change_the_slot_from_record_to_record():
+    put("in/a.jl", urls("a", "b"))
+    run(Hooks, adapt_input_item=lambda self, item: setattr(self, "output_slot", item["url"]) or item)
+    assert [(name[0], records[0]["url"]) for name, records in batches().items()] == [("a", "a"), ("b", "b")]
+
+
+def test_a_scripts_own_reader_gets_files_of_any_format():
+    def read_words(self, name, args):
+        for word in Path(name).read_text().split():
+            self.process_item({"url": word}, name)
+        return True
+
+    put("in/words.txt", [b"one two"])
+    run(Declared, process_input=read_words)
+    assert written() == ["one", "two"]
+
+
+def test_a_name_that_no_file_can_have_is_refused_before_it_is_committed():
+    put("in/a.jl", urls(1, source="s" * 300))
+    with pytest.raises(ConfigurationError, match="Shorten it"):
+        run(Declared, compute_destination_filename=lambda *_: "out/" + "n" * 300)
+    run(Declared, compute_destination_filename=lambda self, slot, source: f"out/{source}.jl.gz")
+    assert written() == ["1"]

@@ -226,7 +226,9 @@ def test_queued_records_and_their_keywords_survive_many_restarts():
         put(f"in/{number:02}.jl", urls(0, number, search_keywords=[number]))
         interrupted_with_queued_records()
     assert len(head()["carry"]) <= 6
-    run(Declared, "--input-folder", os.path.abspath("in"), dedupe=False)
+    wrapped = {"get_new_inputs": lambda self: Declared.get_new_inputs(self)}
+    issuer = run(Declared, "--input-folder", os.path.abspath("in"), **wrapped)
+    assert issuer.processed_count == 0
     assert written() == [str(number) for number in range(40)]
     assert (output()[0]["search_keywords"], names("in")) == (list(range(40)), [])
 

@@ -28,7 +28,13 @@ def add_command(add_parser: AddParser) -> None:
     )
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="a file of JSON lines, plain or gzipped, or a folder of them")
-    add("--to", required=True, metavar="FOLDER", help="where the batch files go")
+    add(
+        "--to",
+        required=True,
+        type=lambda folder: folder or parser.error("--to is empty"),
+        metavar="FOLDER",
+        help="where the batch files go",
+    )
     add("--id", required=True, action="append", metavar="FIELD", help="a field or dotted path; repeat for several")
     add("--slots", type=number_up_to(100_000), default=1, metavar="N", help="spread the records over N slots, by id")
     add(
@@ -79,7 +85,7 @@ def run(args: argparse.Namespace) -> int:
     report = stage.report()
     if args.json:
         print(json.dumps({name: getattr(report.balance, name) for name in _COUNTS}))
-    summary = "\n".join(_summary(report, args.to, time.monotonic() - began))
+    summary = "\n".join(_summary(report, args, time.monotonic() - began))
     print(summary.encode(errors="backslashreplace").decode(), file=sys.stderr if args.json else sys.stdout)
     if report.stop_signal:
         return stopped_by(report.stop_signal)
@@ -94,15 +100,15 @@ def _progress_bar(total: int, display: ExitStack) -> Callable[[int], object]:
     return display.enter_context(tqdm(total=total, unit="B", unit_scale=True, leave=False)).update
 
 
-def _summary(report: "DedupeReport", output: str, seconds: float) -> Iterator[str]:
+def _summary(report: "DedupeReport", args: argparse.Namespace, seconds: float) -> Iterator[str]:
     counts = report.balance
     if report.inputs_read or not report.inputs_known:
         yield (
             f"Read {_some(counts.read, 'record')} from {_some(report.inputs_read, 'file')} "
             f"in {seconds:.2f} s ({counts.read / seconds:,.0f} a second)."
         )
-        yield f"  {counts.written:>11,} written to {output} ({_some(report.batches, 'batch file')})"
-        yield f"  {counts.duplicates:>11,} duplicates"
+        yield f"  {counts.written:>11,} written to {args.to} ({_some(report.batches, 'batch file')})"
+        yield f"  {counts.duplicates:>11,} duplicate{'s' * (counts.duplicates != 1)}"
     else:
         yield "Nothing new."
     if counts.rejected:
@@ -116,7 +122,7 @@ def _summary(report: "DedupeReport", output: str, seconds: float) -> Iterator[st
     if report.unfinished:
         yield f"Left for the next run, as still being written: {_names(report.unfinished)}"
     if report.stop_signal:
-        yield "Stopped before the end. Run the same command again to go on."
+        yield f"Stopped before the end. Run the same command again{', without --restart,' * args.restart} to go on."
 
 
 def _some(count: int, noun: str) -> str:

@@ -14,12 +14,14 @@ from shub_workflow.errors import InputError, MissingFileError, NotReadyError, St
 
 class Start(NamedTuple):
     skipped_lines: int
+    continues_earlier: bool
 
 
 class End(NamedTuple):
-    receipt: Receipt | None
+    receipt: Receipt
     """Its `lines` is left for the reader's consumer, which counts them anyway."""
-    last_line_is_open: bool = False
+    open_line_bytes: int = 0
+    """The length of a last line that has no newline."""
 
 
 class Lines(NamedTuple):
@@ -62,17 +64,16 @@ def read_file(path: str, earlier: Receipt | None = None) -> Iterator[Event]:
             raise MissingFileError(path)
         if not entry.size and path.lower().endswith(".gz"):
             raise InputError("it is empty, which no gzip file is. Put the whole file in its place")
-        to_skip = earlier.lines if earlier and _continues(entry, earlier) else 0
-        yield Start(to_skip)
+        done = earlier if earlier and _continues(entry, earlier) else Receipt("")
+        yield Start(done.lines, bool(done.plain_bytes))
         with store.open(path) as raw:
-            stored, reported, block = _Digesting(raw), 0, memoryview(b"")
+            stored, reported, position, block = _Digesting(raw), 0, 0, memoryview(b"")
             try:
                 for block in read_blocks(stored, entry.size):
-                    if not reported:
+                    if not position:
                         check_opening(block)
-                    data, to_skip = _skip_lines(block, to_skip)
-                    yield Lines(data, stored.size - reported)
-                    reported = stored.size
+                    yield Lines(block[max(0, done.plain_bytes - position) :], stored.size - reported)
+                    reported, position = stored.size, position + len(block)
             except InputError:
                 _check_unchanged(entry)
                 raise
@@ -84,7 +85,9 @@ def read_file(path: str, earlier: Receipt | None = None) -> Iterator[Event]:
         if isinstance(cause, PermissionError | IsADirectoryError):
             raise InputError(f"it cannot be read ({cause.strerror}). Make it readable") from None
         raise StorageError(f"Cannot read {path}: {cause}. Put that right and start again.") from error
-    yield End(Receipt(entry.version, stored.size, stored.digest.hexdigest()), bytes(block[-1:]) != b"\n")
+    open_line = b"" if bytes(block[-1:]) == b"\n" or position == done.plain_bytes else bytes(block).rpartition(b"\n")[2]
+    receipt = Receipt(entry.version, stored.size, stored.digest.hexdigest(), position)
+    yield End(receipt, min(len(open_line), position - done.plain_bytes))
 
 
 def _check_unchanged(entry: Entry) -> None:
@@ -94,17 +97,10 @@ def _check_unchanged(entry: Entry) -> None:
 
 
 def _continues(entry: Entry, earlier: Receipt) -> bool:
-    if not earlier.lines or entry.size < earlier.size:
+    if not earlier.plain_bytes or entry.size < earlier.size:
         return False
     with store_for(entry.path).open(entry.path) as raw:
         start = _Digesting(raw)
         while start.size < earlier.size and start.read(min(MAX_BLOCK_BYTES, earlier.size - start.size)):
             pass
     return start.digest.hexdigest() == earlier.digest
-
-
-def _skip_lines(block: memoryview, count: int) -> tuple[memoryview, int]:
-    if not count:
-        return block, 0
-    lines = io.BytesIO(block).readlines()
-    return memoryview(b"".join(lines[count:])), max(0, count - len(lines))

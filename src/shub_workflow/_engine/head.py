@@ -39,6 +39,7 @@ class Receipt(Struct):
     version: str
     size: int = 0
     digest: str = ""
+    plain_bytes: int = 0
     lines: int = 0
 
 

@@ -1,29 +1,41 @@
 """What a stage knows about its inputs."""
 
-from collections import defaultdict
-from collections.abc import Callable
 
 from shub_workflow._engine.batch import Batch, QueueKey
 from shub_workflow._engine.head import Head, Receipt
 
+_FOLDER = "<input>/"
+
 
 class Inputs:
     def __init__(self) -> None:
-        self.pending: defaultdict[str, set[QueueKey]] = defaultdict(set)
+        self.pending: dict[str, set[QueueKey]] = {}
         """The inputs that are done but not retired, each with the queues that still hold records of it."""
         self.receipts: dict[str, Receipt] = {}
         self.refused: dict[str, str] = {}
         """The version of each input that was found unusable."""
+        self.prefix = ""
+        """A folder can be reached by several paths, so its spelling is not stored with the names."""
 
-    def load(self, head: Head, batches: list[Batch], current_name: Callable[[str], str]) -> None:
-        """`current_name` respells a stored name, since a folder can be reached by several paths."""
-        self.pending.update({current_name(name): set() for name in head.done})
-        self.receipts.update({current_name(name): receipt for name, receipt in head.receipts.items()})
-        self.refused.update({current_name(name): version for name, version in head.refused.items()})
+    def stored_name(self, name: str) -> str:
+        return _FOLDER + name.removeprefix(self.prefix) if self.prefix and name.startswith(self.prefix) else name
+
+    def _current_name(self, stored: str) -> str:
+        return self.prefix + stored.removeprefix(_FOLDER) if stored.startswith(_FOLDER) else stored
+
+    def load(self, head: Head, batches: list[Batch]) -> None:
+        self.pending.update({self._current_name(name): set() for name in head.done})
+        self.receipts.update({self._current_name(name): receipt for name, receipt in head.receipts.items()})
+        self.refused.update({self._current_name(name): version for name, version in head.refused.items()})
         for batch in batches:
-            for name in map(current_name, batch.inputs):
+            for name in map(self._current_name, batch.inputs):
                 if name in self.pending:
                     self.pending[name].add(batch.key)
+
+    def store_in(self, head: Head) -> None:
+        head.done = list(map(self.stored_name, self.pending))
+        head.receipts = {self.stored_name(name): receipt for name, receipt in self.receipts.items()}
+        head.refused = {self.stored_name(name): version for name, version in self.refused.items()}
 
     def finish(self, name: str, receipt: Receipt | None) -> None:
         self.pending.setdefault(name, set())
@@ -38,7 +50,8 @@ class Inputs:
             for keys in self.pending.values():
                 keys -= sealed
         if current is not None:
-            self.pending[current] |= {b.key for b in changed if still_open.get(b.key) is b and current in b.inputs}
+            holding = {b.key for b in changed if still_open.get(b.key) is b and current in b.inputs}
+            self.pending[self._current_name(current)] |= holding
 
     def fully_written(self) -> list[str]:
         return [name for name, keys in self.pending.items() if not keys]

@@ -12,6 +12,13 @@ HEAD = "head.json"
 CARRY, IDS, REJECTED, STAGING = "carry", "ids", "rejected", "staging"
 
 
+def folder_label(folder: str, relative_to: str) -> str:
+    """A short name for a folder, which survives a move of the whole tree."""
+    folder = os.path.realpath(folder)
+    digest = xxh3_64_hexdigest(os.fsencode(os.path.relpath(folder, os.path.realpath(relative_to))))
+    return f"{os.path.basename(folder).lstrip('.')[:20]}-{digest[:8]}"
+
+
 class Layout:
     """The head names every place relative to the stage's folder, so a tree that is moved whole keeps working."""
 

@@ -9,7 +9,7 @@ from xxhash import xxh3_64_hexdigest
 from shub_workflow._engine.ids import to_utf8
 
 _UNSAFE = re.compile(r'^\.|\.\.|[/\\<>:"|?*\x00-\x1f\x7f\ud800-\udfff]')
-_MAX_PART_BYTES = 80
+_MAX_PART_BYTES = 70
 _TIMESTAMP = re.compile(r"(?:^|_)(\d{8}T\d{6})")
 _BATCH_NAME = re.compile(r"(?:^|_)\d{8}T\d{6}\.\d{6}(-\d+)?\.jl\.gz$")
 _EXTENSIONS = re.compile(r"(\.[A-Za-z]\w*)*$")
@@ -21,6 +21,10 @@ def safe_part(text: str) -> str:
     if len(safe.encode()) <= _MAX_PART_BYTES:
         return safe
     return f"{safe.encode()[: _MAX_PART_BYTES - 17].decode(errors='ignore')}-{xxh3_64_hexdigest(to_utf8(text))}"
+
+
+def could_break_a_path(text: str) -> bool:
+    return bool(re.search(r"\.\.|[/\0\ud800-\udfff]", text)) or len(text.encode()) > 2 * _MAX_PART_BYTES
 
 
 class BatchNamer:

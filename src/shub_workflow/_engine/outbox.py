@@ -18,6 +18,9 @@ from shub_workflow.errors import ConfigurationError
 
 logger = logging.getLogger("shub_workflow.issuer")
 
+_MAX_NAME_BYTES = 245
+"""File systems take 255, and a number may yet be added."""
+
 BatchWriter = Callable[[Iterator[Record], str], int | None]
 """Writes the records to the path in a format of its own, and returns how many it wrote."""
 
@@ -36,6 +39,8 @@ class Outbox:
 
     def seal(self, batch: Batch, destination: str, writer: BatchWriter | None) -> tuple[int, list[str]]:
         """Stage the batch. Return how many records it has in the end, and where its files will appear."""
+        if max(map(len, os.fsencode(destination).split(b"/"))) > _MAX_NAME_BYTES:
+            raise ConfigurationError(f"The batch name {destination} is over {_MAX_NAME_BYTES} bytes. Shorten it.")
         if not self._layout.store.same_volume(os.path.dirname(destination), self._layout.batch_staging):
             raise ConfigurationError(
                 f"{destination} is on another volume than the output folder, so it cannot appear in one step. "

@@ -12,8 +12,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
-from msgspec.structs import replace
-
 from shub_workflow._engine import claim
 from shub_workflow._engine.batch import QueueKey
 from shub_workflow._engine.carry import Carry
@@ -47,8 +45,6 @@ class StageOwner(Protocol):
 
     def retire(self, names: list[str]) -> None:
         """Retire those of the fully written inputs that can be, and drop them from the stage's `inputs`."""
-
-    def current_input_name(self, stored: str) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -95,7 +91,7 @@ class Stage:
             """Ids for a user's own filter, which is told only of committed ones."""
             resources.callback(self.rejects.journal.close)
             resources.callback(self.new_ids.close)
-            inputs.load(head, list(self.queues.open.values()), owner.current_input_name)
+            inputs.load(head, list(self.queues.open.values()))
             user_state.values.update(head.committed_state)
             self._committed_at = time.monotonic()
             self.savepoint()
@@ -108,7 +104,7 @@ class Stage:
 
     def begin_input(self, name: str, shown_as: str) -> None:
         self.savepoint()
-        self.queues.current_input = name
+        self.queues.current_input = self.inputs.stored_name(name)
         self.rejects.begin(shown_as)
 
     def finish_input(self, name: str, receipt: Receipt | None) -> None:
@@ -160,17 +156,17 @@ class Stage:
     def commit(self, retire: bool = True) -> None:
         """Call it only between inputs."""
         with self.changing(may_stop=False):
-            self.savepoint()
-            previous = self._head_file.head
-            head = self._prepare()
-            self._head_file.swap(head)
-            for name in previous.objects() - head.objects():
-                self._store.delete(self.layout.path(name))
-            self._publish(head)
-            if retire:
-                self._retire()
-            self._head_file.swap(self._settled(head))
-            self.savepoint()
+            has_consequences = True
+            # The second round commits that the outbox is empty and the inputs are gone, with whatever their hooks did.
+            while has_consequences:
+                self.savepoint()
+                previous = self._head_file.head
+                head = self._prepare()
+                self._head_file.swap(head)
+                for name in previous.objects() - head.objects():
+                    self._store.delete(self.layout.path(name))
+                self._publish(head)
+                has_consequences = (retire and self._retire()) or bool(head.outbox)
             self._committed_at = time.monotonic()
 
     # 2. Prepare: store all that the new head will refer to.
@@ -194,10 +190,8 @@ class Stage:
             ids=ids,
             loaded_files=loaded_files,
             committed_state=self.user_state.saved_values(),
-            done=list(self.inputs.pending),
-            receipts=dict(self.inputs.receipts),
-            refused=dict(self.inputs.refused),
         )
+        self.inputs.store_in(head)
         self._store.sync()
         return head
 
@@ -236,16 +230,14 @@ class Stage:
             if delivery.kind == "batch":
                 self._owner.announce(self.layout.path(delivery.destination))
 
-    # 5. Retire, and then commit that the outbox is empty and those inputs are gone.
+    # 5. Retire
 
-    def _retire(self) -> None:
+    def _retire(self) -> bool:
+        before = len(self.inputs.pending)
         if names := self.inputs.fully_written():
             self._owner.retire(names)
             self._store.sync()
-
-    def _settled(self, head: Head) -> Head:
-        done = [name for name in head.done if name in self.inputs.pending]
-        return replace(head, outbox=[], done=done, receipts=dict(self.inputs.receipts))
+        return len(self.inputs.pending) < before
 
     @contextmanager
     def changing(self, may_stop: bool = True) -> Iterator[None]:

@@ -10,7 +10,8 @@ from typing import BinaryIO, cast
 import deflate
 from zlib_ng import gzip_ng, zlib_ng
 
-from shub_workflow.errors import InputError
+from shub_workflow._formats.records import decode_record
+from shub_workflow.errors import InputError, RecordError
 
 MAX_BLOCK_BYTES = 4 << 20
 MEMBER_BYTES = 512 << 10
@@ -109,9 +110,16 @@ def check_opening(opening: memoryview) -> None:
         raise InputError("it is UTF-16 text. Save it as UTF-8")
     first_line = block.removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")[0].rstrip()
     if first_line == b"[" or first_line.replace(b" ", b"").startswith(b'[{"'):
-        raise InputError("it holds a JSON array, not one record on each line. Convert it, as with: jq -c '.[]'")
-    if first_line == b"{":
-        raise InputError("it holds indented JSON, not one record on each line. Convert it, as with: jq -c .")
+        cause = "it holds a JSON array, not one record on each line. Convert it with `jq -c '.[]'`"
+    elif first_line == b"{":
+        cause = "it holds indented JSON, not one record on each line. Convert it with `jq -c .`"
+    else:
+        return
+    # If a record follows, that was just one bad line.
+    try:
+        decode_record(bytes(opening).lstrip().partition(b"\n")[2].lstrip().partition(b"\n")[0])
+    except RecordError:
+        raise InputError(cause) from None
 
 
 def split_lines(data: bytes | memoryview, is_ascii: bool = False) -> list[bytes]:

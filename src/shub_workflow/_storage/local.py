@@ -75,6 +75,8 @@ class LocalStore:
         with disk_errors("list", folder), suppress(FileNotFoundError):
             for name in sorted(name for name in os.listdir(folder or ".") if name.startswith(prefix)):
                 path = os.path.join(folder, name)
+                if os.path.islink(path) and not os.path.exists(path):
+                    continue
                 with suppress(FileNotFoundError):
                     status = os.stat(path)
                     if stat.S_ISDIR(status.st_mode):

@@ -3,10 +3,10 @@
 import abc
 import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, Generic, cast
+from typing import TYPE_CHECKING, Any, Generic, cast
 
 from shub_workflow._engine.block import source_text
 from shub_workflow._engine.ids import IdFields, hash_mod, id_text
@@ -19,9 +19,11 @@ from shub_workflow.issuer._driver import Driver
 from shub_workflow.issuer._input_kind import InputKind
 from shub_workflow.issuer._overrides import stock
 from shub_workflow.issuer._types import ITEMTYPE, PROCESS_INPUT_ARGS_TYPE, InputSource, ItemId, Slot, Source
-from shub_workflow.issuer._views import QueuesView
+from shub_workflow.issuer._views import PendingView, QueuesView
 from shub_workflow.script import BaseLoopScript
 from shub_workflow.utils.dupefilter import DupesFilterProtocol
+
+_POLICY_ATTRIBUTES = {"dedupe", "default_filesize", "output_slot", "parallel_outputs", "separate_output_by_source"}
 
 
 class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
@@ -67,6 +69,14 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         self.running_spiders_check_time: dict[Source, float] = {}
         super().__init__(argv)
         self._apply_stage_options()
+
+    if not TYPE_CHECKING:  # A type checker would take it to allow any attribute.
+
+        def __setattr__(self, name, value):
+            # Records that were collected so far go where the attributes said when they passed.
+            if name in _POLICY_ATTRIBUTES and "_record_flow" in vars(self):
+                self._record_flow.settle()
+            super().__setattr__(name, value)
 
     # Inputs
 
@@ -241,9 +251,9 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         return QueuesView(self._record_flow)
 
     @property
-    def pending_inputs_to_remove(self) -> defaultdict[str, set[tuple[str | None, str]]]:
+    def pending_inputs_to_remove(self) -> PendingView:
         """The inputs that are done but not retired, each with the queues that still hold records of it."""
-        return self._stage_driver.inputs.pending
+        return PendingView(self._stage_driver.inputs.pending)
 
     @property
     def processed_count(self) -> int:

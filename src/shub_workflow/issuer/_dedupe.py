@@ -75,9 +75,9 @@ class _GivenFiles(FileInputs):
         entries = {}
         for entry in self._typed_files():
             path = os.path.realpath(entry.path)
-            if self.is_own_folder(os.path.dirname(path)) and is_batch_name(path):
+            if os.path.dirname(path) == os.path.realpath(self._job.to) and is_batch_name(path):
                 self.mention(os.path.dirname(entry.path) or ".", "batches in the output folder are never read")
-            elif not path.startswith(self.driver.stage.layout.root + os.sep) and path not in entries:
+            elif not path.startswith(self.driver.stage.layout.folder + os.sep) and path not in entries:
                 entries[path], self._as_typed[path] = entry._replace(path=path), entry.path
         if not entries and not self.driver.stage.head_at_start.balance.read:
             raise ConfigurationError(

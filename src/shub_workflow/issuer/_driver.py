@@ -13,7 +13,7 @@ from shub_workflow._engine.head import Receipt
 from shub_workflow._engine.inputs import Inputs
 from shub_workflow._engine.intake import Intake, Policy
 from shub_workflow._engine.ledger import Balance, Ledger
-from shub_workflow._engine.names import safe_part
+from shub_workflow._engine.names import could_break_a_path, safe_part
 from shub_workflow._engine.stage import Stage
 from shub_workflow._engine.user_state import UserState
 from shub_workflow._signals import stop_request
@@ -67,6 +67,7 @@ class Driver:
     def stage(self) -> Stage:
         """Claimed at first use, which is the start of `run` unless a test calls the hooks itself."""
         settings = stage_settings(self.script, self.input_kind.default_stage_name())
+        self.inputs.prefix = self.input_kind.name_prefix()
         with stop_request.shield():
             self.stage = stage = Stage(settings, self, self.ledger, self.inputs, self.user_state)
             self._restarting = settings.restart
@@ -183,7 +184,7 @@ class Driver:
             return
         with stage.changing():
             # A script's own naming cannot be trusted to keep a record's text inside the folder.
-            named = safe_part(key[1]) if "/" in key[1] or ".." in key[1] else key[1]
+            named = safe_part(key[1]) if could_break_a_path(key[1]) else key[1]
             destination = os.fspath(_call_batch_hook(script.compute_destination_filename, slot, named))
             writer = partial(_call_batch_hook, script.write_items_file)
             paths = stage.seal(key, destination, writer if overridden(script, "write_items_file") else None)
@@ -234,9 +235,6 @@ class Driver:
 
     def retire(self, names: list[str]) -> None:
         self.input_kind.retire(names)
-
-    def current_input_name(self, stored: str) -> str:
-        return self.input_kind.current_name(stored)
 
     def _judge(self, attempt: Attempt, before: Balance) -> None:
         after = self.ledger.balance

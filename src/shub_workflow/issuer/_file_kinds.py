@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from xxhash import xxh3_64_hexdigest
-
 from shub_workflow._engine.block import Origin
 from shub_workflow._engine.file_reader import Event, read_file
 from shub_workflow._engine.head import Receipt
-from shub_workflow._engine.listing import holds_records
+from shub_workflow._engine.layout import folder_label
+from shub_workflow._engine.listing import holds_records, is_finished
 from shub_workflow._engine.names import numbered
 from shub_workflow._engine.workers import usable_cores
 from shub_workflow._storage import STATE_SUFFIX, Entry
@@ -49,11 +48,14 @@ class FileInputs(InputKind):
         for path in folders:
             if not path.endswith(STATE_SUFFIX) and not self.is_own_folder(path):
                 self.mention(path, "it is a folder, and only one level is read")
-        wanted = {entry: holds_records(entry) for entry in files}
+        wanted = {entry: self.is_input(entry) for entry in files}
         for entry in files:
             if not wanted[entry]:
                 self.mention(entry.path, "it is not a finished .jl or .jl.gz file")
         return [entry for entry in files if wanted[entry]]
+
+    def is_input(self, entry: Entry) -> bool:
+        return holds_records(entry)
 
     def is_own_folder(self, path: str) -> bool:
         own = (self.script.output_folder, self.script.state_folder, getattr(self.script, "processed_folder", None))
@@ -113,14 +115,10 @@ class FolderInputs(FileInputs):
             return super().default_stage_name()
         folder, output = map(os.path.realpath, (self.folder, required_folder(self.script, "output_folder")))
         self._check_folders(folder, output)
-        # Relative to the output, so that the name survives a move of the whole tree.
-        digest = xxh3_64_hexdigest(os.fsencode(os.path.relpath(folder, output)))[:8]
-        return self.with_slot(f"{os.path.basename(folder).lstrip('.')[:40]}-{digest}")
+        return self.with_slot(folder_label(folder, relative_to=output))
 
-    def current_name(self, stored: str) -> str:
-        if overridden(self.script, "get_new_inputs"):
-            return stored
-        return os.path.join(self.folder, os.path.basename(stored))
+    def name_prefix(self) -> str:
+        return os.path.join(self.folder, "") if getattr(self.script, "input_folder", None) else ""
 
     def listed(self) -> list[Entry]:
         slot = self.script.input_slot
@@ -128,6 +126,10 @@ class FolderInputs(FileInputs):
         if not files and not os.path.isdir(self.folder):
             self.mention(self.folder, "the input folder does not exist yet")
         return self.new_among(files)
+
+    def is_input(self, entry: Entry) -> bool:
+        """A script that reads files by itself may know other formats."""
+        return is_finished(entry) if overridden(self.script, "process_input") else holds_records(entry)
 
     def some_are_waiting(self, cycle_read_all: bool) -> bool:
         if overridden(self.script, "get_new_inputs"):

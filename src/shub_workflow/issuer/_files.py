@@ -19,6 +19,7 @@ class IssuerScriptWithFileSystemInput(IssuerScript[ITEMTYPE, tuple[()]]):
         for entry in self._folder_inputs.listed():
             yield InputSource(entry.path), ()
 
+    @stock
     def process_input(self, inputsrc: InputSource, args: tuple[()], /) -> bool:
         """Read one file. False if it is damaged, or changes meanwhile."""
         return self._folder_inputs.lines.process(inputsrc)

@@ -31,9 +31,9 @@ class InputKind:
     def with_slot(self, name: str) -> str:
         return name if self.script.input_slot is None else f"{name}.slot-{self.script.input_slot}"
 
-    def current_name(self, stored: str) -> str:
-        """How this run spells an input that an earlier run stored."""
-        return stored
+    def name_prefix(self) -> str:
+        """What the inputs' names start with in this run, and may not in the next."""
+        return ""
 
     def shown_as(self, name: str) -> str:
         """What messages, rejected records and `input_source` call an input."""

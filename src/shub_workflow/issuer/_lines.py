@@ -81,15 +81,15 @@ class LineInputs:
         after_records()
         return True
 
-    def _read(self, name: str) -> tuple[Receipt | None, bool]:
+    def _read(self, name: str) -> tuple[Receipt, bool]:
         """Return the input's receipt, and whether it continued an earlier version of itself."""
         self._prepare(self._origin_of(name))
-        lines_read = skipped = last_rejected = 0
+        lines_read, last_rejected, continues_earlier = 0, 0, False
         events = self._feed.events(name)
         try:
             while not isinstance(event := self._next(events), End):
                 if isinstance(event, Start):
-                    lines_read = skipped = event.skipped_lines
+                    lines_read, continues_earlier = event
                     continue
                 findings = self._take(event, name, lines_read + 1)
                 if findings.rejections:
@@ -105,9 +105,11 @@ class LineInputs:
         except BaseException:
             self.stop()
             raise
-        # An unfinished last line may yet be completed, and must be read again then.
-        whole_lines = lines_read - (event.last_line_is_open and 0 < last_rejected == lines_read)
-        return event.receipt and replace(event.receipt, lines=whole_lines), bool(skipped)
+        receipt = replace(event.receipt, lines=lines_read - bool(event.open_line_bytes))
+        if last_rejected == lines_read:
+            # Half a line may yet be completed, and must be read again then.
+            receipt.plain_bytes -= event.open_line_bytes
+        return receipt, continues_earlier
 
     def _next(self, events: Iterator[Start | Arrival | End]) -> Start | Arrival | End:
         stop_request.check()

@@ -18,7 +18,7 @@ from shub_workflow._engine.stage import Stage
 from shub_workflow._engine.workers import LocalJob
 from shub_workflow._formats.lines import MAX_BLOCK_BYTES, split_lines
 from shub_workflow._formats.records import decode_record, describe_type, encode_line
-from shub_workflow.errors import ConfigurationError, IssuaryError, RecordError
+from shub_workflow.errors import ConfigurationError, HookError, IssuaryError, RecordError
 from shub_workflow.issuer._overrides import BATCH_HOOKS, ROUTING_HOOKS, overridden
 
 if TYPE_CHECKING:
@@ -95,6 +95,8 @@ class RecordFlow:
         self._collected_bytes = 0
 
     def _collect(self, item: Any, item_id: str) -> None:
+        if self._collected_bytes > MAX_BLOCK_BYTES and not self._in_worker:
+            self._admit_collected()
         line = encode_line(item)
         if KEYWORDS in item and (keywords := keyword_texts(item[KEYWORDS])):
             self._keywords[len(self._ids)] = keywords
@@ -103,8 +105,6 @@ class RecordFlow:
         self._sources.append(item.get("source"))
         self._outcomes += 1
         self._collected_bytes += len(line)
-        if self._collected_bytes > MAX_BLOCK_BYTES and not self._in_worker:
-            self._admit_collected()
 
     def _collected_block(self, findings: Findings) -> Block:
         block = Block(self._ids, self._lines, self._sources, self._keywords, findings)
@@ -159,6 +159,21 @@ class RecordFlow:
 
     # Running the hooks
 
+    def _take_back(self, error: Exception, outcomes_before: int) -> None:
+        """Undo what a record did before its hook failed, so that it can be rejected. Failing that, stop the stage."""
+        if not is_fault_of_record(error):
+            raise error
+        kept = len(self._ids) - (self._outcomes - outcomes_before)
+        if kept < 0:
+            raise HookError(
+                f"A hook raised {type(error).__name__}: {error}, when its record was already queued and could no "
+                "longer be rejected. Nothing is lost: correct the hook and start again."
+            ) from error
+        for position in range(kept, len(self._ids)):
+            self._keywords.pop(position, None)
+        del self._ids[kept:], self._lines[kept:], self._sources[kept:]
+        self._outcomes = outcomes_before
+
     def count_and_process(self, process: Callable[[], None], item: Any) -> None:
         """For an item that a script's own `process_input` has read."""
         stage, before, rejected = self._driver.stage, self._outcomes, 0
@@ -166,8 +181,7 @@ class RecordFlow:
         try:
             process()
         except Exception as error:
-            if not is_fault_of_record(error):
-                raise
+            self._take_back(error, before)
             stage.rejects.add(self._blame.rejection(error, None, _as_original(item)))
             rejected = 1
         finally:
@@ -201,19 +215,18 @@ class RecordFlow:
         input_name, adapt = origin.input_source, self._adapter(origin.source)
         process_item: Callable[[Any, Any], None] = script.process_item
 
-        def reject(error: Exception, original: bytes, piece: int | None = None) -> None:
-            if not is_fault_of_record(error):
-                raise error
+        def reject(error: Exception, before: int, original: bytes, piece: int | None = None) -> None:
+            self._take_back(error, before)
             findings.rejections.append(self._blame.rejection(error, number, original, piece))
             self._outcomes += 1
 
         def process_pieces(record: Any) -> None:
-            for position, piece in enumerate(script.explode_input_record(record), 1):
+            for position, piece in enumerate(list(script.explode_input_record(record)), 1):
                 before = self._outcomes
                 try:
                     process_item(adapt(piece) if adapt else piece, input_name)
                 except Exception as error:
-                    reject(error, _as_original(piece), position)
+                    reject(error, before, _as_original(piece), position)
                 if self._outcomes == before:
                     balance.filtered += 1
                     self._outcomes += 1
@@ -230,7 +243,7 @@ class RecordFlow:
                 if line.isspace():
                     blank += 1
                     continue
-                reject(error, line)
+                reject(error, before, line)
             if self._outcomes - before != 1:
                 _count_surplus(balance, self._outcomes - before - 1)
         self.record_is_counted = was_counted

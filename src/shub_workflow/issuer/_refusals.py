@@ -44,7 +44,7 @@ class Refusals:
         counted = {
             refusal.shown_as: refusal.error
             for refusal in self.of_this_run.values()
-            if (run_ends or isinstance(refusal.error, MostlyRejectedError))
+            if (run_ends or (isinstance(refusal.error, MostlyRejectedError) and refusal.error.fields))
             and not (refusal.known_before and stage_has_worked)
         }
         if self.some_input_was_usable or not counted:

@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from shub_workflow._engine.block import Routing
-from shub_workflow._engine.layout import Layout
+from shub_workflow._engine.layout import Layout, folder_label
 from shub_workflow._engine.names import safe_part
 from shub_workflow._engine.stage import StageSettings
 from shub_workflow._engine.workers import usable_cores
@@ -38,12 +38,11 @@ def history_days(script: "AnyIssuer") -> float | None:
 
 
 def layout_of(script: "AnyIssuer", default_stage_name: str) -> Layout:
-    return Layout(
-        required_folder(script, "output_folder"),
-        script.state_folder and os.fspath(script.state_folder),
-        safe_part(script.stage_name or default_stage_name),
-        script.persist_items_queue_dir,
-    )
+    output, state = required_folder(script, "output_folder"), script.state_folder and os.fspath(script.state_folder)
+    if state:
+        # Stages with other outputs may share that folder.
+        default_stage_name += f".to-{folder_label(output, relative_to=state)}"
+    return Layout(output, state, safe_part(script.stage_name or default_stage_name), script.persist_items_queue_dir)
 
 
 def stage_settings(script: "AnyIssuer", default_stage_name: str) -> StageSettings:

@@ -1,6 +1,6 @@
-"""`items_queue`: the queues as nested mappings. Any slot and source can be looked up, and may then be empty."""
+"""The stage's state as the mappings that hooks read. Any key can be looked up, and may then be empty."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 from shub_workflow._engine.batch import QueueKey
@@ -79,3 +79,34 @@ class QueuesView(Mapping[str | None, SlotView]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+
+class PendingView(MutableMapping[str, set[QueueKey]]):
+    """`pending_inputs_to_remove`. Only the stage decides what is retired, so looking or writing changes nothing."""
+
+    def __init__(self, pending: Mapping[str, set[QueueKey]]) -> None:
+        self._pending = pending
+
+    def __getitem__(self, name: str) -> set[QueueKey]:
+        return set(self._pending.get(name, ()))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._pending
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self._pending else default
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._pending))
+
+    def __len__(self) -> int:
+        return len(self._pending)
+
+    def __setitem__(self, name: str, queues: set[QueueKey]) -> None:
+        pass
+
+    def __delitem__(self, name: str) -> None:
+        pass
+
+    def clear(self) -> None:
+        pass
