@@ -1,5 +1,7 @@
 """The time and the memory of whole processes."""
 
+import os
+import shutil
 import subprocess
 import time
 from contextlib import suppress
@@ -17,6 +19,15 @@ def _start(command: list, folder: Path) -> tuple[subprocess.Popen, Path]:
     log = folder / "log"
     with log.open("w") as file:
         return subprocess.Popen(command, cwd=folder, stdout=file, stderr=file), log
+
+
+def fresh_folder(work: Path, corpus: Path) -> Path:
+    """Issuers delete what they read, so each run gets links to the corpus. No run pays for an earlier one's writes."""
+    folder = work / "run"
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(corpus, folder / "in", copy_function=os.link)
+    os.sync()
+    return folder
 
 
 def seconds(command: list, folder: Path) -> float:

@@ -12,6 +12,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import jobs
 import measure
 import reference
 
@@ -42,15 +43,6 @@ def make_corpus(work: Path, shape: str, records: int) -> tuple[Path, dict]:
     return corpus, json.loads(facts_file.read_text())
 
 
-def fresh_folder(work: Path, corpus: Path) -> Path:
-    """Issuers delete what they read, so each run gets links to the corpus. No run pays for an earlier one's writes."""
-    folder = work / "run"
-    shutil.rmtree(folder, ignore_errors=True)
-    shutil.copytree(corpus, folder / "in", copy_function=os.link)
-    os.sync()
-    return folder
-
-
 def check(name: str, output: Path, facts: dict) -> None:
     if name in CONTENDERS and name != PEER:
         right = reference.found(output) == facts["digests"]
@@ -64,14 +56,14 @@ def compare(work: Path, corpus: Path, facts: dict, contenders: dict, rounds: int
     megabytes, sizes, times = {}, {}, {name: [] for name in contenders}
     # Watching memory takes time, so it has a run of its own, which is also the warm-up and the one that is checked.
     for name, command in contenders.items():
-        folder = fresh_folder(work, corpus)
+        folder = measure.fresh_folder(work, corpus)
         megabytes[name] = measure.peak_megabytes(command, folder)
         sizes[name] = sum(path.stat().st_size for path in (folder / "out").rglob("*") if path.is_file())
         check(name, folder / "out", facts)
     for number in range(rounds):
         for name, command in contenders.items():
             if name in CONTENDERS or not number:
-                times[name].append(measure.seconds(command, fresh_folder(work, corpus)))
+                times[name].append(measure.seconds(command, measure.fresh_folder(work, corpus)))
     for name in contenders:
         ratios = [peer / own for peer, own in zip(times[PEER], times[name], strict=False)]
         print(
@@ -84,7 +76,7 @@ def compare(work: Path, corpus: Path, facts: dict, contenders: dict, rounds: int
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shapes", nargs="+", choices=CORPORA, default=list(CORPORA))
+    parser.add_argument("--parts", nargs="+", choices=[*CORPORA, "jobs"], default=[*CORPORA, "jobs"])
     parser.add_argument("--scale", type=float, default=1, help="a factor for the number of records")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--work", type=Path, default=HERE.parent / "build" / "benchmark")
@@ -98,11 +90,15 @@ def main() -> None:
     print(f"Polars {version('polars')}\n")
     print("| Corpus | Interface | Seconds | Speed against Polars | Memory, MB | Output size |")
     print("|---|---|--:|--:|--:|--:|")
-    for shape in args.shapes:
+    incumbent = args.incumbent and os.path.abspath(args.incumbent)
+    for shape in [part for part in args.parts if part in CORPORA]:
         contenders = dict(CONTENDERS)
-        if args.incumbent and shape == "products":
-            contenders["shub-workflow"] = [os.path.abspath(args.incumbent), HERE / "incumbent_stage.py", "in", "out"]
+        if incumbent and shape == "products":
+            contenders["shub-workflow"] = [incumbent, HERE / "incumbent_stage.py", "in", "out"]
         compare(work, *make_corpus(work, shape, int(CORPORA[shape] * args.scale)), contenders, args.rounds)
+    if "jobs" in args.parts:
+        products = make_corpus(work, "products", int(CORPORA["products"] * args.scale))
+        jobs.compare(work, *products, CONTENDERS["issuer with `id_field`"], args.rounds, incumbent)
     shutil.rmtree(work / "run")
 
 

@@ -2,6 +2,7 @@ import logging
 import os
 
 import pytest
+from cloud_support import Wrapper, make_project, serving
 from hypothesis import HealthCheck, settings
 
 from shub_workflow._engine import batch, id_index, id_segments, queues
@@ -47,3 +48,32 @@ def tiny_limits(monkeypatch):
         (_lines, "_SMALLEST_BLOCK_FOR_WORKER", 100),
     ]:
         monkeypatch.setattr(module, name, value)
+
+
+@pytest.fixture(scope="session")
+def shared_cloud(tmp_path_factory):
+    with serving(make_project(tmp_path_factory.mktemp("project"))) as cloud:
+        yield cloud
+
+
+@pytest.fixture
+def cloud(shared_cloud, monkeypatch):
+    """The environment points at an empty project of the cloud, through `cloud.wrapper`, and knows its spiders."""
+    shared_cloud.use_new_project()
+    with Wrapper(shared_cloud) as shared_cloud.wrapper:
+        url = shared_cloud.wrapper.url
+        for name, value in {
+            **shared_cloud.variables,
+            "SHUB_APIURL": url + "api/",
+            "SHUB_STORAGE": url,
+            "SHUB_JOBQ": url,
+            "PROJECT_ID": str(shared_cloud.project_id),
+            "SCRAPY_SETTINGS_MODULE": "shop.settings",
+            "PYTHONPATH": str(shared_cloud.root),
+            "DASH_RETRY_WAIT_SECS": "0.001",
+            "DASH_RETRY_MAX": "5",
+        }.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.syspath_prepend(shared_cloud.root)
+        yield shared_cloud
+        shared_cloud.wrapper.shutdown()

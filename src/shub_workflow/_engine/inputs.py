@@ -1,6 +1,5 @@
 """What a stage knows about its inputs."""
 
-
 from shub_workflow._engine.batch import Batch, QueueKey
 from shub_workflow._engine.head import Head, Receipt
 

@@ -1,0 +1,9 @@
+from shub_workflow.script import BaseScript
+
+
+class Script(BaseScript):
+    def run(self):
+        pass
+
+
+Script().run()

@@ -1,0 +1,83 @@
+"""Job input from the local cloud, beside file input and, if it is given, the incumbent."""
+
+import gzip
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import measure
+import reference
+import requests
+from scrapinghub import ScrapinghubClient
+
+HERE = Path(__file__).resolve().parent
+SMALL_JOBS = 2500
+
+
+@contextmanager
+def local_cloud(project: Path):
+    """Serve a copy of the example project, and point this process and its children at it."""
+    shutil.rmtree(project, ignore_errors=True)
+    shutil.copytree(HERE.parent / "example", project, ignore=shutil.ignore_patterns(".issuary"))
+    issuary = Path(sys.executable).with_name("issuary")
+    with subprocess.Popen([issuary, "serve"], cwd=project, stdout=subprocess.PIPE) as server:
+        try:
+            server.stdout.readline()
+            os.environ.update(json.loads(subprocess.check_output([issuary, "env", "--json"], cwd=project)))
+            os.environ.update(PYTHONPATH=str(project), SCRAPY_SETTINGS_MODULE="shop.settings")
+            yield
+        finally:
+            server.terminate()
+    shutil.rmtree(project)
+
+
+def add_finished_jobs(spider: str, contents) -> None:
+    jobs = ScrapinghubClient(use_msgpack=False).get_project(os.environ["PROJECT_ID"]).jobs
+    for lines in contents:
+        job = jobs.run(spider, meta={"state": "finished"})
+        url = f"{os.environ['SHUB_STORAGE']}items/{job.key}"
+        requests.post(url, lines, auth=(os.environ["SH_APIKEY"], "")).raise_for_status()
+
+
+def compare(work: Path, corpus: Path, facts: dict, file_stage: list, rounds: int, incumbent: str | None) -> None:
+    def timed(command: list, records: int) -> float:
+        folder = measure.fresh_folder(work, corpus)
+        seconds = measure.seconds(command, folder)
+        if reference.line_count(folder / "out") != records:
+            raise SystemExit(f"{command} wrote the wrong number of records in {folder}")
+        return seconds
+
+    def row(what: str, seconds: list[float], remark: str = "") -> None:
+        print(f"| {what} | {statistics.median(seconds):.2f} | {remark} |", flush=True)
+
+    def ratio(others: list[float], own: list[float]) -> float:
+        return statistics.median(other / mine for other, mine in zip(others, own, strict=False))
+
+    print("\n| Work | Seconds | Compared |\n|---|--:|---|")
+    job_stage = [HERE / "job_stage.py", "spider:catalogue"]
+    with local_cloud(work / "project"):
+        add_finished_jobs("catalogue", (gzip.decompress(path.read_bytes()) for path in sorted(corpus.iterdir())))
+        pairs = [[timed(c, facts["unique"]) for c in (file_stage, [sys.executable, *job_stage])] for _ in range(rounds)]
+        files, jobs = zip(*pairs, strict=True)
+        row("Products from files, `id_field`", files)
+        row("Products from jobs, `id_field`", jobs, f"{ratio(files, jobs):.0%} of the speed from files")
+        if incumbent:
+            theirs = [timed([incumbent, *job_stage], facts["unique"])]
+            row("Products from jobs, shub-workflow", theirs, f"Issuary is {ratio(theirs, jobs):.0f}x as fast")
+
+        add_finished_jobs("offers", (json.dumps({"url": str(number)}) for number in range(SMALL_JOBS)))
+        seconds = timed([sys.executable, HERE / "job_stage.py", "spider:offers"], SMALL_JOBS)
+        sent = (work / "run" / "requests.log").read_text().count(" HTTP/1.1")
+        row(f"{SMALL_JOBS:,} jobs of one item", [seconds], f"{sent / SMALL_JOBS:.2f} requests a job")
+
+        pythons = [sys.executable, *filter(None, [incumbent])]
+        asked = [
+            [measure.seconds([python, HERE / "help_script.py", "--help"], work) for python in pythons] for _ in range(9)
+        ]
+        ours, *theirs = zip(*asked, strict=True)
+        row("A script's `--help`", ours, f"{ratio(ours, theirs[0]):.0%} of shub-workflow's time" if theirs else "")

@@ -1,0 +1,144 @@
+"""The local cloud's commands and its life, each in a project of its own."""
+
+import json
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+from cloud_support import make_project, outcome_of, serving
+from support import ISSUARY, issuary, wait_for, written
+
+
+@pytest.fixture
+def project():
+    root = make_project(".")
+    yield root
+    wait_for(lambda: not processes_in(root), "the project's processes to end")
+
+
+def processes_in(root):
+    others = [process for process in psutil.process_iter(["cwd"]) if process.pid != os.getpid()]
+    return [process for process in others if process.info["cwd"] == str(root)]
+
+
+def listed_jobs():
+    return [json.loads(line) for line in issuary("jobs", "--json").stdout.splitlines()]
+
+
+def test_run_waits_for_the_jobs_that_its_script_sets_off(project):
+    source = "from shub_workflow.script import BaseScript\nclass S(BaseScript):\n def run(s): s.{}\nS().run()\n"
+    Path("tools").mkdir()
+    Path("setup.py").write_text("from glob import glob\nTOOLS = glob('tools/*.py')\nsetup(scripts=TOOLS)")
+    Path("tools/middle.py").write_text(source.format("schedule_spider('plain')"))
+    Path("top.py").write_text(source.format("schedule_script(['middle'])") + "print('\\x1b[2J'); raise SystemExit(7)")
+    result = issuary("run", "top", "--project-id", "local")
+    assert (result.returncode, "[stdout] \\x1b[2J" in result.stdout) == (7, True)
+    assert [(job["spider"], job["close_reason"]) for job in listed_jobs()] == [
+        ("py:top.py", "failed"),
+        ("py:middle.py", "finished"),
+        ("plain", "finished"),
+    ]
+
+
+def test_crawl_and_look(project):
+    result = issuary("crawl", "plain", "-a", "value=a=b", "-s", "COLOUR=red")
+    assert (result.returncode, result.stderr) == (0, "Job 1/1/1 (plain): finished, 1 items\n")
+    assert json.loads(issuary("items", "1/1/1").stdout) == {"value": "a=b", "colour": "red", "_type": "dict"}
+    assert issuary("log", "1/1/1").stdout == result.stdout
+    assert issuary("jobs").stdout.splitlines()[1].split()[:4] == ["1/1/1", "plain", "finished", "finished"]
+
+
+@pytest.mark.parametrize(
+    ("args", "status", "message"),
+    [
+        ("crawl plian", 2, "Its spiders are: catalogue, offers, plain"),
+        ("run nope.py", 2, "py:consumer.py, py:schedule.py, py:wait.py"),
+        ("run shop/wait.py", 2, "not a script of this project"),
+        ("crawl plain -a value", 2, "NAME=VALUE"),
+        ("items 1/2/3", 2, "no job 1/2/3"),
+        ("env", 1, "issuary serve"),
+    ],
+)
+def test_mistakes(project, args, status, message):
+    result = issuary(*args.split())
+    assert (result.returncode, "Traceback" in result.stderr) == (status, False)
+    assert message in result.stderr
+
+
+def test_outside_a_project_or_with_broken_spiders(tmp_path):
+    assert "no scrapy.cfg" in issuary("serve").stderr
+    make_project(".")
+    Path("shop/spiders.py").write_text("import not_installed")
+    assert "No module named 'not_installed'" in issuary("crawl", "plain").stderr
+
+
+def test_ctrl_c_cancels_the_job(project):
+    with subprocess.Popen([ISSUARY, "run", "wait.py", "gate"], stdout=subprocess.DEVNULL) as command:
+        wait_for(Path("gate.started").exists)
+        command.send_signal(signal.SIGINT)
+    assert (command.returncode, listed_jobs()[0]["close_reason"]) == (130, "cancelled")
+
+
+def test_a_cloud_on_demand_outlives_the_command_that_started_it(project):
+    first = subprocess.Popen([ISSUARY, "run", "wait.py", "one"], stdout=subprocess.DEVNULL)
+    second = subprocess.Popen([ISSUARY, "run", "wait.py", "two"], stdout=subprocess.DEVNULL)
+    wait_for(lambda: Path("one.started").exists() and Path("two.started").exists())
+    for gate, command in (("one", first), ("two", second)):
+        Path(gate).touch()
+        assert command.wait(60) == 0
+
+
+def test_project_id_local_reaches_the_running_cloud_and_nothing_else_does(project):
+    consumer = [sys.executable, "scripts/consumer.py", "spider:plain"]
+    assert b"issuary serve" in subprocess.run([*consumer, "--project-id", "local"], capture_output=True).stderr
+    with serving(project) as cloud:
+        cloud.project = cloud.client().get_project(1)
+        cloud.finished_job([{"sku": "a"}])
+        assert b"no API key" in subprocess.run([*consumer, "--project-id", "1"], capture_output=True).stderr
+        subprocess.run([*consumer, "--project-id", "local"], check=True)
+        assert "already serves" in issuary("serve").stderr
+        shell = subprocess.check_output(["sh", "-c", f'eval "$({ISSUARY} env)"; echo $SHUB_JOBQ'], text=True)
+        addresses = {connection.laddr.ip for connection in psutil.Process(cloud.process.pid).net_connections()}
+    assert (written("batches", "sku"), shell.strip(), addresses) == (["a"], cloud.url, {"127.0.0.1"})
+
+
+def test_priorities_and_the_limit(project):
+    with serving(project, "--max-jobs", "1") as cloud:
+        first = cloud.project.jobs.run("py:wait.py", cmd_args="gate")
+        waiting = [cloud.project.jobs.run("py:wait.py", cmd_args=f"gate {n}", priority=n % 5) for n in (1, 4, 6, 3)]
+        waiting.pop().cancel()
+        assert (cloud.project.jobs.count(state="running"), cloud.project.jobs.count(state="pending")) == (1, 3)
+        Path("gate").touch()
+        outcome_of(waiting[2])
+        order = sorted([first, *waiting], key=lambda job: job.metadata.get("running_time"))
+        assert order == [first, waiting[1], waiting[0], waiting[2]]
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_restart_keeps_everything_and_leaves_no_process(project, number):
+    Path("parent.py").write_text("import subprocess, sys; subprocess.run([sys.executable, 'wait.py', 'never'])")
+    with serving(project, "--max-jobs", "1") as cloud:
+        done = cloud.finished_job([{"a": 1}], add_tag=["kept"])
+        running, pending = cloud.project.jobs.run("py:parent.py"), cloud.project.jobs.run("plain")
+        wait_for(Path("never.started").exists)
+        cloud.process.send_signal(number)
+        wait_for(lambda: not processes_in(project), "every process to end")
+    assert [job.get("close_reason") for job in listed_jobs()] == ["finished", "failed", None]
+    with serving(project) as again:
+        assert again.variables == cloud.variables
+        assert (done.items.list(), done.metadata.get("tags")) == ([{"a": 1}], ["kept"])
+        assert (outcome_of(running), outcome_of(pending)) == ("failed", "finished")
+
+
+def test_a_newer_database_is_refused(project):
+    Path(".issuary").mkdir()
+    with closing(sqlite3.connect(".issuary/cloud.sqlite")) as database:
+        database.execute("PRAGMA user_version = 99")
+    for command in (["serve"], ["jobs"], ["crawl", "plain"]):
+        assert "has format 99" in issuary(*command).stderr
