@@ -88,8 +88,9 @@ def main() -> None:
     compileall.compile_dir(HERE.parent / "src", quiet=1)
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}", end=", ")
     print(f"Polars {version('polars')}\n")
-    print("| Corpus | Interface | Seconds | Speed against Polars | Memory, MB | Output size |")
-    print("|---|---|--:|--:|--:|--:|")
+    if set(args.parts) & set(CORPORA):
+        print("| Corpus | Interface | Seconds | Speed against Polars | Memory, MB | Output size |")
+        print("|---|---|--:|--:|--:|--:|")
     incumbent = args.incumbent and os.path.abspath(args.incumbent)
     for shape in [part for part in args.parts if part in CORPORA]:
         contenders = dict(CONTENDERS)

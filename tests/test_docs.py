@@ -8,9 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, issuary, output, put, urls, written
+from cloud_support import make_project
+from support import ROOT, issuary, names, output, put, urls, written
 
-from shub_workflow.issuer import IssuerScript, IssuerScriptWithFileSystemInput
+from shub_workflow.issuer import IssuerScriptWithFileSystemInput, IssuerScriptWithSCJobInput
+from shub_workflow.script import BaseLoopScriptAsyncMixin
 
 
 def blocks(page):
@@ -46,14 +48,28 @@ def test_the_readmes_issuer():
     assert len(output("unique")) == 2
 
 
-def test_every_option_of_the_command_is_documented():
-    options = set(re.findall(r"--[a-z-]+", issuary("dedupe", "--help").stdout)) - {"--help"}
-    assert len(options) > 5
-    assert {option for option in options if f"`{option}" not in (ROOT / "docs/command.md").read_text()} == set()
+def test_the_example_project():
+    make_project(".")
+    assert follow("docs/local-cloud.md").count("CONSUMED=True") == 2
+    assert sorted(written("batches", "sku")) == [f"P{number:03}" for number in range(1, 121)]
+    assert [name[:7] for name in names("batches")] == [f"{slot}_shop_" for slot in range(4)]
+    assert "finished ['PARENT_NAME=offers-manager', 'weekly']" in follow("docs/cloud.md")
 
 
-@pytest.mark.parametrize("kind", [IssuerScript, IssuerScriptWithFileSystemInput])
+MANUAL = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+
+
+def test_every_command_and_option_is_documented():
+    commands = re.findall(r"^    (\w+) ", issuary("--help").stdout, re.MULTILINE)
+    options = {option for command in commands for option in re.findall(r"--[a-z-]+", issuary(command, "-h").stdout)}
+    assert {"dedupe", "--to", "--max-jobs"} <= {*commands, *options}
+    assert [command for command in commands if f"issuary {command}" not in MANUAL] == []
+    assert [option for option in options - {"--help"} if f"`{option}" not in MANUAL] == []
+
+
+@pytest.mark.parametrize(
+    "kind", [IssuerScriptWithFileSystemInput, IssuerScriptWithSCJobInput, BaseLoopScriptAsyncMixin]
+)
 def test_every_attribute_and_hook_is_documented(kind):
-    public = {name for name in [*vars(kind), *inspect.get_annotations(kind)] if not name.startswith("_")}
-    manual = (ROOT / "docs/issuers.md").read_text() + (ROOT / "docs/scripts.md").read_text()
-    assert {name for name in public if f"`{name}" not in manual} == set()
+    defined = {name for base in kind.__mro__ for name in [*vars(base), *inspect.get_annotations(base)]}
+    assert [name for name in defined if name[0] != "_" and not re.search(rf"`(self\.)?{name}\b", MANUAL)] == []

@@ -1,5 +1,6 @@
 """Listing and starting jobs, and reading their metadata, around the traps of the protocol."""
 
+import json
 import os
 import time
 from collections.abc import Iterator
@@ -42,11 +43,12 @@ def list_jobs(project: Any, start: int = 0, count: int | None = None, **filters:
         offset += len(page) - 1
 
 
-def start_job(project: Any, spider: str, meta: dict[str, Any] | None = None, **options: Any) -> str:
+def start_job(project: Any, spider: str, meta: dict[str, Any] | str | None = None, **options: Any) -> str:
     """The protocol has no idempotency key, so after a failure that may have been a lost reply we look for our mark."""
     from scrapinghub.client.exceptions import DuplicateJobError
 
     mark, began, backoff, may_have_started = os.urandom(8).hex(), time.time(), Backoff(), False
+    marked = {**(json.loads(meta) if isinstance(meta, str) else meta or {}), REQUEST_MARK: mark}
 
     def marked_job() -> str | None:
         since = int((began - _CLOCK_TOLERANCE_SECS) * 1000)
@@ -56,7 +58,7 @@ def start_job(project: Any, spider: str, meta: dict[str, Any] | None = None, **o
 
     while True:
         try:
-            return str(project.jobs.run(spider, meta={**(meta or {}), REQUEST_MARK: mark}, **options).key)
+            return str(project.jobs.run(spider, meta=marked, **options).key)
         except DuplicateJobError:
             if may_have_started and (key := marked_job()):
                 return key
