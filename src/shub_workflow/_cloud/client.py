@@ -1,14 +1,16 @@
 """The official client, with our retries in place of its own. Its private parts are touched only here."""
 
+import os
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin, urlsplit
+from weakref import WeakSet
 
 from shub_workflow._cloud.retries import retrying
 from shub_workflow.errors import MissingKeyError
 
 if TYPE_CHECKING:
-    from requests import Response
+    from requests import Response, Session
     from scrapinghub import ScrapinghubClient
 
 CONCURRENT_CALLS = 32
@@ -16,7 +18,6 @@ CONCURRENT_CALLS = 32
 
 def build_client() -> "ScrapinghubClient":
     """For the key and the endpoints of the environment. Building it sends nothing."""
-    from requests.adapters import HTTPAdapter
     from scrapinghub import ScrapinghubClient
 
     try:
@@ -31,9 +32,22 @@ def build_client() -> "ScrapinghubClient":
     for session, url in ((app._session, app.url), (storage.session, storage.endpoint)):
         session.hooks["response"].append(_raise_if_refused)
         session.trust_env = urlsplit(url).hostname != "127.0.0.1"  # No proxy can reach our loopback.
+        _renew_connections(session)
+        _sessions.add(session)
+    return client
+
+
+def _renew_connections(*sessions: "Session") -> None:
+    for session in sessions:
+        from requests.adapters import HTTPAdapter
+
         for scheme in ("http://", "https://"):
             session.mount(scheme, HTTPAdapter(pool_maxsize=CONCURRENT_CALLS))
-    return client
+
+
+# A hook in a forked worker must not talk through its parent's connections.
+_sessions: "WeakSet[Session]" = WeakSet()
+os.register_at_fork(after_in_child=lambda: _renew_connections(*_sessions))
 
 
 def _raise_if_refused(response: "Response", **kwargs: Any) -> None:

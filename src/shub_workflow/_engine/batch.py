@@ -32,6 +32,7 @@ class Batch:
 
     __slots__ = (
         "buffer",
+        "buffered_bytes",
         "id",
         "inputs",
         "key",
@@ -48,7 +49,8 @@ class Batch:
         self.key = key
         self.path = os.path.join(scratch, batch_id)
         self.records = 0
-        self.buffer = bytearray()
+        self.buffer: list[bytes] = []
+        self.buffered_bytes = 0
         self.members = 0
         self.spooled_bytes = 0
         """Before compression."""
@@ -79,7 +81,7 @@ class Batch:
     def line_blocks(self) -> Iterator[list[bytes]]:
         """All the records so far, with their merged keywords. Members must not be on their way."""
         merger = KeywordMerger(self.merges)
-        buffered = bytes(self.buffer)
+        buffered = b"".join(self.buffer)
         if self.members:
             with disk_errors("read", self.path), io.FileIO(self.path) as file:
                 for block in read_blocks(file, self.member_ends[-1], max_line_bytes=None):

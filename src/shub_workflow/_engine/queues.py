@@ -13,12 +13,12 @@ from shub_workflow._storage.store import Chunk
 from shub_workflow.errors import ConfigurationError
 
 MAX_OPEN_QUEUES = 100_000
-_MAX_BUFFERED_BYTES = 48 << 20
+_MAX_BUFFERED_BYTES = 32 << 20
 
 
 class _Saved(NamedTuple):
     mark: Mark
-    buffer: bytearray
+    buffer: list[bytes]
     buffered: int
 
 
@@ -50,16 +50,17 @@ class Queues:
         self._remember(batch)
         if self.current_input is not None:
             batch.inputs[self.current_input] = None
-        batch.buffer += lines
+        batch.buffer.append(bytes(lines))
+        batch.buffered_bytes += len(lines)
         batch.records += count
         self._buffered += len(lines)
         if self._holders is not None:
             self._note_holder(batch, [item_id])
-        if len(batch.buffer) >= MEMBER_BYTES:
+        if batch.buffered_bytes >= MEMBER_BYTES:
             self.spool([batch])
         elif self._buffered > _MAX_BUFFERED_BYTES:
             average = self._buffered // len(self.open)
-            self.spool([batch for batch in self.open.values() if len(batch.buffer) >= average])
+            self.spool([batch for batch in self.open.values() if batch.buffered_bytes >= average])
         return batch.records
 
     def holders(self, item_id: str) -> tuple[Batch, ...]:
@@ -92,7 +93,7 @@ class Queues:
                 if batch.buffer:
                     self._remember(batch)
                     group.append(batch)
-                    size += len(batch.buffer)
+                    size += batch.buffered_bytes
                 if size >= MEMBER_BYTES:
                     self._spooler.spool(group)
                     self._buffered -= size
@@ -123,13 +124,14 @@ class Queues:
             batch.go_back(saved.mark)
             batch.buffer = saved.buffer
             del batch.buffer[saved.buffered :]
+            batch.buffered_bytes = sum(map(len, batch.buffer))
             if batch.records:
                 self.open[batch.key] = batch
             else:
                 self.open.pop(batch.key, None)
                 batch.discard_files()
         self._touched = {}
-        self._buffered = sum(len(batch.buffer) for batch in self.open.values())
+        self._buffered = sum(batch.buffered_bytes for batch in self.open.values())
         self._holders, self._ids_held = None, {}
 
     def _start(self, key: QueueKey) -> Batch:

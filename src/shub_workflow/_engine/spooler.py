@@ -26,17 +26,17 @@ class Spooler:
     def spool(self, batches: list[Batch]) -> None:
         """Turn each batch's buffer into one member."""
         buffers = [batch.buffer for batch in batches]
+        size = sum(batch.buffered_bytes for batch in batches)
         for batch in batches:
             batch.members += 1
-            batch.spooled_bytes += len(batch.buffer)
-            batch.buffer = bytearray()
-        members = self._compressing.submit(lambda: list(map(compress, buffers)))
+            batch.spooled_bytes += batch.buffered_bytes
+            batch.buffer, batch.buffered_bytes = [], 0
+        members = self._compressing.submit(lambda: [compress(b"".join(buffer)) for buffer in buffers])
 
         def append() -> None:
             for batch, member in zip(batches, members.result(), strict=True):
                 batch.append_member(member)
 
-        size = sum(map(len, buffers))
         self._appends.append((self._appending.submit(append), size))
         self._bytes_on_their_way += size
         while self._appends and (

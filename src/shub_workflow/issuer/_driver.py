@@ -34,6 +34,7 @@ logger = logging.getLogger("shub_workflow.issuer")
 T = TypeVar("T")
 
 _SWITCH_INTERVAL_SECS = 0.0005
+_LARGEST_REUSED_BYTES = 20 << 20
 
 
 @dataclass
@@ -94,6 +95,8 @@ class Driver:
         self._running = True
         # The threads that inflate and compress need the interpreter only for moments, but need it promptly.
         sys.setswitchinterval(_SWITCH_INTERVAL_SECS)
+        # Once glibc has freed a block this large, it reuses smaller ones instead of faulting in fresh pages for each.
+        bytes(_LARGEST_REUSED_BYTES)
         stage = self.stage
         on_start()
         if self._restarting:
