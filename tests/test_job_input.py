@@ -246,3 +246,12 @@ def test_exactly_once_under_fire(cloud, consumer):
         kills += 1
     subprocess.run(command, check=True)
     assert (kills > 1, written()) == (True, [str(n) for n in range(4000)])
+
+
+def test_another_job_under_the_key_of_one_that_was_read_is_not_tagged_unread(cloud):
+    job = cloud.finished_job(urls(1))
+    cloud.wrapper.faults["update.json"] = [403]
+    with pytest.raises(Exception, match="injected"):
+        run(Consumer, "spider:plain", dedupe=False)
+    job.metadata.set("pending_time", 5)
+    assert counts(run(Consumer, "spider:plain", dedupe=False)) == {"read": 1, "written": 1}

@@ -61,6 +61,7 @@ def test_crawl_and_look(project):
         ("run nope.py", 2, "py:consumer.py, py:schedule.py, py:wait.py"),
         ("run shop/wait.py", 2, "not a script of this project"),
         ("crawl plain -a value", 2, "NAME=VALUE"),
+        ("crawl plain -a project=acme", 2, "keeps the name project"),
         ("items 1/2/3", 2, "no job 1/2/3"),
         ("env", 1, "issuary serve"),
     ],
@@ -78,11 +79,20 @@ def test_outside_a_project_or_with_broken_spiders(tmp_path):
     assert "No module named 'not_installed'" in issuary("crawl", "plain").stderr
 
 
-def test_ctrl_c_cancels_the_job(project):
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGHUP, 129), (None, 143)])
+def test_cancelling(project, number, status):
     with subprocess.Popen([ISSUARY, "run", "wait.py", "gate"], stdout=subprocess.DEVNULL) as command:
         wait_for(Path("gate.started").exists)
-        command.send_signal(signal.SIGINT)
-    assert (command.returncode, listed_jobs()[0]["close_reason"]) == (130, "cancelled")
+        command.send_signal(number) if number else issuary("cancel", "1/1/1", check=True)
+    assert command.returncode == status
+    assert wait_for(lambda: listed_jobs()[0].get("close_reason")) == "cancelled"
+
+
+def test_scripts_import_their_neighbours_but_hide_no_standard_module(project):
+    Path("scripts/email.py").write_text("raise SystemExit('not me')")
+    Path("scripts/helper.py").write_text("print('helped')")
+    Path("scripts/hello.py").write_text("import helper, email.parser")
+    assert "helped" in issuary("run", "hello.py", check=True).stdout
 
 
 def test_a_cloud_on_demand_outlives_the_command_that_started_it(project):
@@ -122,7 +132,9 @@ def test_priorities_and_the_limit(project):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_restart_keeps_everything_and_leaves_no_process(project, number):
-    Path("parent.py").write_text("import subprocess, sys; subprocess.run([sys.executable, 'wait.py', 'never'])")
+    Path("parent.py").write_text(
+        "import subprocess, sys; subprocess.run([sys.executable, 'wait.py', 'never'], start_new_session=True)"
+    )
     with serving(project, "--max-jobs", "1") as cloud:
         done = cloud.finished_job([{"a": 1}], add_tag=["kept"])
         running, pending = cloud.project.jobs.run("py:parent.py"), cloud.project.jobs.run("plain")

@@ -28,6 +28,7 @@ CALLS = {
     "update.json": lambda script, key: script.add_job_tags(key, ["a"]),
     "run.json": lambda script, key: script.schedule_spider("plain", **HELD),
     "/update": lambda script, key: script.finish(key),
+    "listprojects": lambda script, key: script.client.projects.list(),
     "count": lambda script, key: script.get_project().jobs.count(),
 }
 
@@ -108,3 +109,20 @@ def test_the_decorator_covers_generators_and_coroutines(monkeypatch):
         return 3
 
     assert (list(numbers()), asyncio.run(answer()), numbers.__name__) == ([1, 2], 3, "numbers")
+
+
+def test_the_decorator_covers_async_generators(monkeypatch):
+    monkeypatch.setenv("DASH_RETRY_WAIT_SECS", "0")
+    failures = [ServerError("down")]
+
+    @dash_retry_decorator
+    async def numbers():
+        yield 1
+        if failures:
+            raise failures.pop()
+        yield 2
+
+    async def collect():
+        return [number async for number in numbers()]
+
+    assert asyncio.run(collect()) == [1, 2]

@@ -164,3 +164,10 @@ def test_an_exception_still_closes():
 
 def test_hashstr():
     assert hashstr("abc") == "a9993e364706816aba3e25717850c26c9cd0d89d"
+
+
+def test_exiting_with_zero_is_no_failure():
+    loop = type("Exiting", (Loop,), {"workflow_loop": lambda self: sys.exit(0)})()
+    with pytest.raises(SystemExit):
+        loop.run()
+    assert loop.get_close_reason() == "finished"

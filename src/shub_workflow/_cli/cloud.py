@@ -1,9 +1,10 @@
-"""The commands that run the local cloud and its jobs: `serve`, `env`, `run` and `crawl`."""
+"""The commands that run the local cloud and its jobs: `serve`, `env`, `run`, `crawl` and `cancel`."""
 
 import argparse
 import json
 import logging
 import shlex
+import signal
 import subprocess
 import sys
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,9 @@ from typing import TYPE_CHECKING, Any
 from shub_workflow._cli.arguments import AddParser, number_up_to
 from shub_workflow._cli.jobs import printable
 from shub_workflow._cli.statuses import CLEAN, FAILURE, stopped_by
+from shub_workflow._cloud.jobs import RUN_FIELDS
 from shub_workflow._cloud.local_home import LocalHome
+from shub_workflow.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from shub_workflow._local.database import Job
@@ -47,6 +50,9 @@ def add_commands(add_parser: AddParser) -> None:
     option("-a", type=_pair, action="append", default=[], metavar="NAME=VALUE", help="a spider argument")
     option("-s", type=_pair, action="append", default=[], metavar="NAME=VALUE", help="a Scrapy setting")
 
+    option = add("cancel", cancel, "cancel a pending or running job").add_argument
+    option("key", metavar="KEY", help="as `issuary jobs` shows it, such as 1/2/3")
+
 
 def serve(args: argparse.Namespace) -> int:
     from shub_workflow._local.sharing import require_extra
@@ -81,7 +87,16 @@ def run_script(args: argparse.Namespace) -> int:
 
 
 def crawl(args: argparse.Namespace) -> int:
+    if reserved := sorted(RUN_FIELDS & dict(args.a).keys()):
+        raise ConfigurationError(f"Scrapy Cloud keeps the name {reserved[0]} for itself. Rename that spider argument.")
     return _follow(LocalHome(), args.spider, job_args=dict(args.a), job_settings=dict(args.s))
+
+
+def cancel(args: argparse.Namespace) -> int:
+    from shub_workflow._local.following import cancel_job
+
+    cancel_job(LocalHome(), args.key)
+    return CLEAN
 
 
 def _follow(home: LocalHome, spider: str, **options: Any) -> int:
@@ -91,6 +106,8 @@ def _follow(home: LocalHome, spider: str, **options: Any) -> int:
         counts = "".join(f", {job.metadata[name]:,} {name}" for name in ("items", "errors") if job.metadata.get(name))
         print(printable(f"Job {job.key} ({job.spider}): {job.metadata.get('close_reason')}{counts}"), file=sys.stderr)
 
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, lambda number, frame: sys.exit(stopped_by(number)))
     job, signal_number = run_and_follow(
         home, spider, options, lambda line: print(printable(line), flush=True), show_end
     )

@@ -28,6 +28,12 @@ def build_client() -> "ScrapinghubClient":
             "run the script with `issuary run`, or start `issuary serve` and pass --project-id local."
         ) from None
     app, storage = client._connection, client._hsclient
+    send = app._request
+
+    def send_and_repeat_reads(url: str, data: Any, *args: Any) -> Any:
+        return retrying(lambda: send(url, data, *args)) if data is None else send(url, data, *args)
+
+    app._request = send_and_repeat_reads
     storage.retrier = SimpleNamespace(call=retrying)
     for session, url in ((app._session, app.url), (storage.session, storage.endpoint)):
         session.hooks["response"].append(_raise_if_refused)

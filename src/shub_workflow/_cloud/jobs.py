@@ -10,6 +10,8 @@ from typing import Any
 from shub_workflow._cloud.retries import Backoff, is_transient, retrying, status_of
 
 PAGE_SIZE = 1000
+RUN_FIELDS = {"project", "spider", "add_tag", "units", "priority", "cmd_args", "job_settings", "meta", "environment"}
+"""The fields of a request to run a job. Any other becomes a spider argument."""
 REQUEST_MARK = "issuary_request"
 """A key of a job's metadata, with a random value that tells which request started it."""
 

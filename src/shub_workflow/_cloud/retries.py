@@ -7,7 +7,7 @@ import os
 import random
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
@@ -145,9 +145,26 @@ def dash_retry_decorator(function: Function) -> Function:
             except Exception as error:
                 await asyncio.sleep(backoff.delay_after(error))
 
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        import asyncio
+
+        backoff, given = Backoff(), 0
+        while True:
+            try:
+                position = 0
+                async for value in function(*args, **kwargs):
+                    if (position := position + 1) > given:
+                        given, backoff.failures = position, 0
+                        yield value
+                return
+            except Exception as error:
+                await asyncio.sleep(backoff.delay_after(error))
+
     wrapper: Callable[..., Any] = plain
     if inspect.isgeneratorfunction(function):
         wrapper = generator
+    elif inspect.isasyncgenfunction(function):
+        wrapper = async_generator
     elif inspect.iscoroutinefunction(function):
         wrapper = coroutine
     return cast(Function, functools.wraps(function)(wrapper))

@@ -8,13 +8,15 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from shub_workflow._cloud.jobs import RUN_FIELDS
 from shub_workflow._cloud.local_home import LOCAL_PROJECT_ID
 from shub_workflow._local.database import JobFilter
 from shub_workflow._local.replies import Fields, parse_json, read_form, runner_of, whole_number
 
-_RUN_FIELDS = {"project", "spider", "add_tag", "units", "priority", "cmd_args", "job_settings", "meta", "environment"}
 # These would decide what code a job runs, or which cloud it talks to.
-_RESERVED_VARIABLE = re.compile(r"(SHUB_|SH_APIKEY$|SCRAPY_SETTINGS_MODULE$|PYTHON|LD_|DYLD_|PATH$|.*[=\0])")
+_RESERVED_VARIABLE = re.compile(
+    r"(SHUB_|SH_APIKEY$|SCRAPY_SETTINGS_MODULE$|PYTHON(?!UNBUFFERED$|HASHSEED$)|LD_|DYLD_|PATH$|.*[=\0])"
+)
 _COMMAND_LINE_PIECE = re.compile(r'(\\*)"|[ \t]+|\\+|[^ \t"\\]+')
 
 
@@ -50,7 +52,7 @@ async def run(request: Request) -> Response:
     form = await read_form(request)
     project, spider = whole_number(form.get("project"), "project"), form.get("spider", "")
     launch = {
-        "spider_args": {name: value for name, value in form.items() if name not in _RUN_FIELDS},
+        "spider_args": {name: value for name, value in form.items() if name not in RUN_FIELDS},
         "job_cmd": [spider, *split_command_line(form.get("cmd_args", ""))] if spider.startswith("py:") else None,
         "priority": whole_number(form.get("priority", 2), "priority", range(5)),
         "job_settings": parse_json(form.get("job_settings", "{}"), "job_settings", dict),

@@ -14,7 +14,7 @@ from shub_workflow._cloud.local_home import LOCAL_PROJECT_ID, LocalHome
 from shub_workflow._cloud.retries import is_cloud_error, single_attempt
 from shub_workflow._formats.lines import split_lines
 from shub_workflow._formats.records import decode_record
-from shub_workflow._local.database import ACTIVE, STATES, Database, Job, JobFilter
+from shub_workflow._local.database import ACTIVE, Database, Job, JobFilter
 from shub_workflow._local.sharing import using_cloud
 from shub_workflow._signals import stop_request
 from shub_workflow.errors import CloudError, ConfigurationError
@@ -36,40 +36,62 @@ def run_and_follow(
     show_log: Callable[[str], None],
     show_end: Callable[[Job], None],
 ) -> tuple[Job, int | None]:
-    """Return the ended job, and the signal, if one came. A signal cancels the job and those that it scheduled."""
+    """Return the ended job, and the signal, if one came. However this is cut short, its jobs are cancelled."""
     with using_cloud(home), closing(Database(home.database)) as database:
         os.environ.update(home.variables())
         client = build_client()
         with stop_request.listening(interrupt=lambda: None), single_attempt():
             key = _start(client.get_project(LOCAL_PROJECT_ID), spider, options)
-            family, cancelled, ended, shown = {key}, set[str](), set[str](), 0
-            since = _existing(database, key).metadata["pending_time"]
-            while ended != family:
-                time.sleep(_POLL_SECS)
-                is_served = home.serving_port() is not None
-                jobs = database.find(JobFilter(states=STATES, since=since))
-                for line in log_lines(database, key, shown):
-                    show_log(line)
-                    shown += 1
-                for job in sorted(jobs, key=lambda job: job.metadata.get("pending_time", 0)):
-                    if job.key not in family and job.metadata.get("scheduled_by") not in family:
-                        continue
-                    family.add(job.key)
-                    if job.state not in ACTIVE and job.key not in ended:
-                        ended.add(job.key)
-                        show_end(job)
-                    elif is_served and stop_request.signal_number and job.key not in cancelled | ended:
+            ended: set[str] = set()
+            cancelled: set[str] = set()
+            shown = 0
+
+            def cancel_the_rest(family: list[Job]) -> None:
+                for job in family:
+                    if job.state in ACTIVE and job.key not in cancelled and home.serving_port():
                         cancelled.add(job.key)
                         client.get_job(job.key).cancel()
-                if not is_served and ended != family:
-                    raise CloudError(f"The local cloud ended before job {key} and its children. Run it again.")
-            return _existing(database, key), stop_request.signal_number
+
+            try:
+                while True:
+                    is_served, family = home.serving_port() is not None, _family(database, key)
+                    for line in log_lines(database, key, shown):
+                        show_log(line)
+                        shown += 1
+                    for job in family:
+                        if job.state not in ACTIVE and job.key not in ended:
+                            ended.add(job.key)
+                            show_end(job)
+                    if len(ended) == len(family):
+                        return family[0], stop_request.signal_number
+                    if not is_served:
+                        raise CloudError(f"The local cloud ended before job {key} and its children. Run it again.")
+                    if stop_request.signal_number:
+                        cancel_the_rest(family)
+                    time.sleep(_POLL_SECS)
+            finally:
+                cancel_the_rest(_family(database, key))
 
 
-def _existing(database: Database, key: str) -> Job:
-    job = database.job(key)
-    assert job is not None
-    return job
+def cancel_job(home: LocalHome, key: str) -> None:
+    os.environ.update(home.variables())
+    with closing(Database(home.database)) as database:
+        job = database.job(key)
+    if job is None or job.state not in ACTIVE:
+        raise ConfigurationError(f"The local cloud has no pending or running job {key}. See `issuary jobs`.")
+    build_client().get_job(key).cancel()
+
+
+def _family(database: Database, key: str) -> list[Job]:
+    """The job, and then those that it scheduled, directly or not."""
+    first = database.job(key)
+    assert first is not None
+    family = {key: first}
+    later = database.find(JobFilter(since=first.metadata["pending_time"]))
+    for job in sorted(later, key=lambda job: job.metadata.get("pending_time", 0)):
+        if job.metadata.get("scheduled_by") in family:
+            family[job.key] = job
+    return list(family.values())
 
 
 def _start(project: Any, spider: str, options: dict[str, Any]) -> str:
@@ -80,6 +102,6 @@ def _start(project: Any, spider: str, options: dict[str, Any]) -> str:
             raise
         if "already scheduled" in str(error):
             raise CloudError(
-                f"{spider} is already pending or running with these arguments: see `issuary jobs`."
+                f"{spider} is already pending or running with these arguments: see `issuary jobs` and `issuary cancel`."
             ) from None
         raise ConfigurationError(str(error)) from None

@@ -75,10 +75,12 @@ class JobProcess:
             for descriptor in (lifeline, held_lifeline, printing):
                 on_exit.callback(os.close, descriptor)
             stream = await _reader(printed, afterwards)
+            script = self._project.scripts()[self._job.spider] if self._job.launch["job_cmd"] else None
             self._process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", Path(__file__).with_name("job_main.py"), str(lifeline), workplace),
+                *([script.parent] if script else []),
                 cwd=self._project.root,
-                env=self._environment(workplace),
+                env=self._environment(workplace, script),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=printing,
                 stderr=printing,
@@ -96,17 +98,16 @@ class JobProcess:
                 await asyncio.wait_for(reading, _DRAIN_SECS)
             return status
 
-    def _environment(self, workplace: Path) -> dict[str, str]:
+    def _environment(self, workplace: Path, script: Path | None) -> dict[str, str]:
         job, launch = self._job, self._job.launch
         data = job.described() | {"auth": self._keys.job_token(job.key), "spider_args": launch["spider_args"]}
         # The entry point acts on these, so they do not come from the metadata.
         for name in ("job_cmd", "job_env", "job_name", "settings", "api_url", "spider_type"):
             data.pop(name, None)
         paths = [self._project.root]
-        if launch["job_cmd"]:
-            script = self._project.scripts()[job.spider]
+        if script:
             data["job_cmd"] = launch["job_cmd"]
-            paths = [_distribution_with(script, workplace), *paths, script.parent]
+            paths = [_distribution_with(script, workplace), *paths]
         settings = {"project_settings": _PLATFORM_SETTINGS, "job_settings": launch["job_settings"]}
         (workplace / "tmp").mkdir()
         return {

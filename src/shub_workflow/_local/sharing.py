@@ -15,7 +15,7 @@ from shub_workflow.errors import CloudError
 
 
 def require_extra() -> None:
-    if not all(map(find_spec, ("starlette", "uvicorn", "sh_scrapy"))):
+    if not all(map(find_spec, ("psutil", "starlette", "uvicorn", "sh_scrapy"))):
         raise CloudError("The local cloud needs more packages. In Issuary's checkout, run: pip install '.[local]'")
 
 

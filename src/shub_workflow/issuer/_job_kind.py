@@ -30,8 +30,7 @@ _TARGET_TYPES = ("spider", "canonical", "class")
 _TYPICAL_ITEM_BYTES = 200
 _JOBS_AHEAD = 3
 _TAGGING_THREADS = 8
-_FINISHED = Receipt("finished")
-"""A finished job does not change, so it has one version."""
+_UNKNOWN_VERSION = ""
 
 
 def parse_target(target: str) -> str:
@@ -48,6 +47,8 @@ class JobInputs(InputKind):
         self.retires_in_mid_cycle = not overridden(self.script, "get_new_inputs")
         self._lines = LineInputs(driver, self._read, self._origin, stamping=True, inputs_ahead=_JOBS_AHEAD)
         self._listed_counts: dict[str, int | None] = {}
+        self._versions: dict[str, str] = {}
+        """When each job was scheduled, which tells it from a job of the same key in a cloud that was reset."""
         self._sources: dict[str, str | None] = {}
 
     def default_stage_name(self) -> str:
@@ -57,14 +58,28 @@ class JobInputs(InputKind):
         flow = f".flow-{script.flow_id}" if self._flow_tag else ""
         return self.with_slot(f"{script.project_id}.{script.args.target.replace(':', '-')}{flow}")
 
+    def start(self, restart: bool) -> None:
+        """A job that an earlier run left untagged must still be the job that it read."""
+        for key, receipt in list(self.driver.inputs.receipts.items()):
+            try:
+                scheduled = self.script.get_metadata_key(self.script.get_job_metadata(key), "pending_time")
+            except Exception as error:
+                if status_of(error) != 404:
+                    raise
+                scheduled = None
+            if receipt.version not in (_UNKNOWN_VERSION, str(scheduled)):
+                logger.warning("Job %s is no longer the job that was read, so it is not tagged.", key)
+                self.forget([key])
+
     def listed(self) -> list["JobArgs"]:
-        script, jobs = self.script, []
+        script, jobs, self._versions = self.script, [], {}
         for name, (canonical, spider_class) in self._spiders.items():
             filters: dict[str, Any] = {"has_tag": [self._flow_tag]} if self._flow_tag else {}
-            meta = ["spider_args", "tags", "items"]
+            meta = ["spider_args", "tags", "items", "pending_time"]
             for row in script.get_jobs(
                 spider=name, state=["finished"], lacks_tag=[script.CONSUMED_TAG], meta=meta, **filters
             ):
+                self._versions[row["key"]] = str(row.get("pending_time", _UNKNOWN_VERSION))
                 if not self.is_settled(row["key"]):
                     row.setdefault("spider_args", {})
                     row.setdefault("tags", [])
@@ -100,10 +115,10 @@ class JobInputs(InputKind):
         return self.script.flush_on_each_input
 
     def is_settled(self, name: str) -> bool:
-        return super().is_settled(name) or self.driver.refusals.covers(name, _FINISHED.version)
+        return super().is_settled(name) or self.driver.refusals.covers(name, self.receipt(name).version)
 
     def receipt(self, name: str) -> Receipt:
-        return _FINISHED
+        return Receipt(self._versions.get(name, _UNKNOWN_VERSION))
 
     def stop_reading(self) -> None:
         self._lines.stop()
@@ -140,4 +155,4 @@ class JobInputs(InputKind):
 
     def _read(self, key: str) -> Iterator[Event]:
         client, count = self.script.client, self._listed_counts.get(key)
-        return chain(map(Lines, stream_items(client, key, count)), [End(_FINISHED)])
+        return chain(map(Lines, stream_items(client, key, count)), [End(self.receipt(key))])

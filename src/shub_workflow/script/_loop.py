@@ -88,7 +88,8 @@ class BaseLoopScript(BaseScript, BaseLoopScriptProtocol):
                 with suppress(Stopped), stop_request.shield():
                     self._loop_cut_short(error)
                 if not isinstance(error, KeyboardInterrupt):
-                    self.close_reason = self.close_reason or "failed"
+                    if not isinstance(error, SystemExit) or error.code:
+                        self.close_reason = self.close_reason or "failed"
                     raise
                 logger.info("Stopping on %s.", str(error) or "an interrupt")
             finally:
