@@ -120,9 +120,12 @@ def test_a_signal_in_mid_file_and_in_the_sleep_closes_cleanly(front_end, number)
     def stop_once(condition):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         with subprocess.Popen([*script(STUCK), front_end], start_new_session=True, **pipes) as stage:
-            wait_for(condition)
-            os.killpg(stage.pid, number)
-            assert (stage.communicate(timeout=60), stage.returncode) == ((b"closed\n", b""), 0)
+            try:
+                wait_for(condition)
+                os.killpg(stage.pid, number)
+                assert (stage.communicate(timeout=60), stage.returncode) == ((b"closed\n", b""), 0)
+            finally:
+                stage.kill()
 
     put("in/a.jl", urls(1, 2))
     put("in/b.jl", urls(2, 3, "stuck", 4))

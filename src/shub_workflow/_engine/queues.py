@@ -19,7 +19,6 @@ _MAX_BUFFERED_BYTES = 32 << 20
 class _Saved(NamedTuple):
     mark: Mark
     buffer: list[bytes]
-    buffered: int
 
 
 class Queues:
@@ -123,7 +122,6 @@ class Queues:
         for batch, saved in reversed(self._touched.items()):
             batch.go_back(saved.mark)
             batch.buffer = saved.buffer
-            del batch.buffer[saved.buffered :]
             batch.buffered_bytes = sum(map(len, batch.buffer))
             if batch.records:
                 self.open[batch.key] = batch
@@ -147,7 +145,7 @@ class Queues:
 
     def _remember(self, batch: Batch) -> None:
         if batch not in self._touched:
-            self._touched[batch] = _Saved(batch.mark(), batch.buffer, len(batch.buffer))
+            self._touched[batch] = _Saved(batch.mark(), batch.buffer.copy())
 
     def _note_holder(self, batch: Batch, ids: list[str]) -> None:
         assert self._holders is not None
