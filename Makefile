@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test benchmark
+.PHONY: demo test proof benchmark
 
 demo: .venv/has-core
 	rm -rf build/demo
@@ -9,12 +9,15 @@ demo: .venv/has-core
 	cd build/demo && ../../$(BIN)/issuary dedupe crawl --to unique --id url --slots 2
 	ls build/demo/unique
 
-test: .venv/has-dev
+test: .venv/has-dev .venv/minio
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/pytest
+	PATH="$(CURDIR)/.venv/minio/bin:$$PATH" $(BIN)/pytest
+
+proof: .venv/has-dev
+	$(BIN)/python tests/chaos.py --crashes 10000
 
 benchmark: .venv/has-benchmark
 	$(BIN)/python benchmark/run.py $(ARGS)
@@ -29,3 +32,7 @@ $(BIN)/pip:
 .venv/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@
+
+# A second S3 server for the tests, where micromamba is installed and conda-forge has a build.
+.venv/minio: | $(BIN)/pip
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$@" -c conda-forge minio-server >/dev/null 2>&1 || mkdir -p $@

@@ -55,9 +55,6 @@ def compare(work: Path, corpus: Path, facts: dict, file_stage: list, rounds: int
     def row(what: str, seconds: list[float], remark: str = "") -> None:
         print(f"| {what} | {statistics.median(seconds):.2f} | {remark} |", flush=True)
 
-    def ratio(others: list[float], own: list[float]) -> float:
-        return statistics.median(other / mine for other, mine in zip(others, own, strict=False))
-
     print("\n| Work | Seconds | Compared |\n|---|--:|---|")
     job_stage = [HERE / "job_stage.py", "spider:catalogue"]
     with local_cloud(work / "project"):
@@ -65,10 +62,10 @@ def compare(work: Path, corpus: Path, facts: dict, file_stage: list, rounds: int
         pairs = [[timed(c, facts["unique"]) for c in (file_stage, [sys.executable, *job_stage])] for _ in range(rounds)]
         files, jobs = zip(*pairs, strict=True)
         row("Products from files, `id_field`", files)
-        row("Products from jobs, `id_field`", jobs, f"{ratio(files, jobs):.0%} of the speed from files")
+        row("Products from jobs, `id_field`", jobs, f"{measure.ratio(files, jobs):.0%} of the speed from files")
         if incumbent:
             theirs = [timed([incumbent, *job_stage], facts["unique"])]
-            row("Products from jobs, shub-workflow", theirs, f"Issuary is {ratio(theirs, jobs):.0f}x as fast")
+            row("Products from jobs, shub-workflow", theirs, f"Issuary is {measure.ratio(theirs, jobs):.0f}x as fast")
 
         add_finished_jobs("offers", (json.dumps({"url": str(number)}) for number in range(SMALL_JOBS)))
         seconds = timed([sys.executable, HERE / "job_stage.py", "spider:offers"], SMALL_JOBS)
@@ -80,4 +77,8 @@ def compare(work: Path, corpus: Path, facts: dict, file_stage: list, rounds: int
             [measure.seconds([python, HERE / "help_script.py", "--help"], work) for python in pythons] for _ in range(9)
         ]
         ours, *theirs = zip(*asked, strict=True)
-        row("A script's `--help`", ours, f"{ratio(ours, theirs[0]):.0%} of shub-workflow's time" if theirs else "")
+        row(
+            "A script's `--help`",
+            ours,
+            f"{measure.ratio(ours, theirs[0]):.0%} of shub-workflow's time" if theirs else "",
+        )

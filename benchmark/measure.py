@@ -1,7 +1,9 @@
 """The time and the memory of whole processes."""
 
 import os
+import re
 import shutil
+import statistics
 import subprocess
 import time
 from contextlib import suppress
@@ -36,13 +38,26 @@ def seconds(command: list, folder: Path) -> float:
     return time.perf_counter() - began
 
 
-def peak_megabytes(command: list, folder: Path) -> float:
+def ratio(others: list[float], own: list[float]) -> float:
+    """The median of how many times as fast `own` was, round by round."""
+    return statistics.median(other / mine for other, mine in zip(others, own, strict=False))
+
+
+def _bytes_of(process: psutil.Process, with_mapped_files: bool) -> int:
+    if with_mapped_files:
+        return process.memory_info().rss
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return 1024 * sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s*(\d+)", status)))
+
+
+def peak_megabytes(command: list, folder: Path, with_mapped_files: bool = True) -> float:
     """The resident memory of the process and its children, added up, so pages that they share count for each."""
     process, log = _start(command, folder)
     parent, peak = psutil.Process(process.pid), 0
     while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, sum(member.memory_info().rss for member in [parent, *parent.children(recursive=True)]))
+        with suppress(psutil.Error, OSError):
+            family = [parent, *parent.children(recursive=True)]
+            peak = max(peak, sum(_bytes_of(member, with_mapped_files) for member in family))
         time.sleep(0.01)
     _finish(process, log)
     return peak / 1e6

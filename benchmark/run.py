@@ -12,12 +12,15 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import buckets
+import history
 import jobs
 import measure
 import reference
 
 HERE = Path(__file__).resolve().parent
 CORPORA = {"links": 2_000_000, "products": 500_000, "articles": 50_000}
+PARTS = [*CORPORA, "jobs", "buckets", "history"]
 PEER = "Polars"
 
 _STAGE = [sys.executable, HERE / "stage.py"]
@@ -76,7 +79,7 @@ def compare(work: Path, corpus: Path, facts: dict, contenders: dict, rounds: int
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=[*CORPORA, "jobs"], default=[*CORPORA, "jobs"])
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--scale", type=float, default=1, help="a factor for the number of records")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--work", type=Path, default=HERE.parent / "build" / "benchmark")
@@ -92,15 +95,22 @@ def main() -> None:
         print("| Corpus | Interface | Seconds | Speed against Polars | Memory, MB | Output size |")
         print("|---|---|--:|--:|--:|--:|")
     incumbent = args.incumbent and os.path.abspath(args.incumbent)
+
+    def corpus(shape: str) -> tuple[Path, dict]:
+        return make_corpus(work, shape, int(CORPORA[shape] * args.scale))
+
     for shape in [part for part in args.parts if part in CORPORA]:
         contenders = dict(CONTENDERS)
         if incumbent and shape == "products":
             contenders["shub-workflow"] = [incumbent, HERE / "incumbent_stage.py", "in", "out"]
-        compare(work, *make_corpus(work, shape, int(CORPORA[shape] * args.scale)), contenders, args.rounds)
+        compare(work, *corpus(shape), contenders, args.rounds)
     if "jobs" in args.parts:
-        products = make_corpus(work, "products", int(CORPORA["products"] * args.scale))
-        jobs.compare(work, *products, CONTENDERS["issuer with `id_field`"], args.rounds, incumbent)
-    shutil.rmtree(work / "run")
+        jobs.compare(work, *corpus("products"), CONTENDERS["issuer with `id_field`"], args.rounds, incumbent)
+    if "buckets" in args.parts:
+        buckets.compare(work, *corpus("products"), [*_STAGE, "declared"], args.rounds)
+    if "history" in args.parts:
+        history.compare(work, corpus("products"), corpus("links"), args.scale, args.rounds)
+    shutil.rmtree(work / "run", ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,20 @@
 import logging
 import os
+import shutil
 import signal
+from contextlib import ExitStack
+from datetime import timedelta
+from functools import cache
 
 import pytest
+from bucket_server import BucketServer
+from bucket_support import KEYS, s3_server
 from cloud_support import Wrapper, make_project, serving
 from hypothesis import HealthCheck, settings
 
-from shub_workflow._engine import batch, id_index, id_segments, queues
+from shub_workflow._engine import batch, id_index, id_segments, id_tiers, queues
 from shub_workflow._formats import lines
+from shub_workflow._storage import bucket
 from shub_workflow.issuer import _lines
 
 settings.register_profile(
@@ -25,10 +32,16 @@ def empty_surroundings(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     for name in list(os.environ):
-        if name.startswith(("SHUB_", "SH_", "SCRAPY_", "DASH_")) or name == "PROJECT_ID":
+        if (
+            name.startswith(("SHUB_", "SH_", "SCRAPY_", "DASH_", "AWS_", "GOOGLE_", "CLOUDSDK_"))
+            or name == "PROJECT_ID"
+        ):
             monkeypatch.delenv(name)
-    for name in ("SHUB_APIURL", "SHUB_STORAGE", "SHUB_JOBQ"):
+    for name in ("SHUB_APIURL", "SHUB_STORAGE", "SHUB_JOBQ", "AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST"):
         monkeypatch.setenv(name, "http://127.0.0.1:9/")
+    for name, value in (KEYS | {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(bucket, "FIRST_PAUSE", timedelta(milliseconds=1))
 
 
 @pytest.fixture
@@ -48,6 +61,7 @@ def tiny_limits(monkeypatch):
         (batch, "_SMALL_MEMBER_BYTES", 300),
         (id_index, "TABLE_CAPACITY", 16),
         (id_segments, "_IDS_PER_MERGE_STEP", 8),
+        (id_tiers, "MOST_IDS_MERGED_AT_ONCE", 40),
         (_lines, "_SMALLEST_BACKLOG_FOR_WORKERS", 0),
         (_lines, "_SMALLEST_BLOCK_FOR_WORKER", 100),
     ]:
@@ -81,3 +95,34 @@ def cloud(shared_cloud, monkeypatch):
         monkeypatch.syspath_prepend(shared_cloud.root)
         yield shared_cloud
         shared_cloud.wrapper.shutdown()
+
+
+@pytest.fixture
+def buckets(monkeypatch):
+    """Our own server, with the buckets `ours` and `theirs`, which are the same under s3:// and gs://."""
+    with BucketServer("ours", "theirs") as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
+        yield server
+
+
+@pytest.fixture(scope="session")
+def start_s3_server(tmp_path_factory):
+    with ExitStack() as servers:
+        yield cache(lambda name: servers.enter_context(s3_server(name, tmp_path_factory.mktemp(name))))
+
+
+@pytest.fixture(params=["disk", "moto", "minio", "s3", "gs"])
+def place(request, monkeypatch, start_s3_server):
+    """An empty folder in each kind of store."""
+    if request.param == "disk":
+        return "place"
+    if request.param in ("s3", "gs"):
+        request.getfixturevalue("buckets").page_size = 2
+        return f"{request.param}://ours/place"
+    if request.param == "minio" and not shutil.which("minio"):
+        pytest.skip("conda-forge has no MinIO for this platform, or there is no micromamba to fetch it")
+    url, create_bucket = start_s3_server(request.param)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+    create_bucket(name := f"bucket-{os.urandom(6).hex()}")
+    return f"s3://{name}/place"

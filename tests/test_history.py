@@ -1,9 +1,11 @@
 """Which ids a stage remembers, and for how long."""
 
+import gc
 import json
 import os
 import shutil
 import time
+import tracemalloc
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import pytest
 from support import (
     Declared,
     Hooks,
+    as_lines,
     each_front_end,
     head,
     head_path,
@@ -76,17 +79,41 @@ def test_a_dropped_repeat_does_not_renew_an_id(front_end, clock):
     assert found == [1, 0, 0, 1]
 
 
-def test_ids_expire_while_the_stage_runs_and_their_storage_levels_off(clock):
-    stored = []
+def test_ids_expire_while_the_stage_runs(clock):
+    def next_day(issuer):
+        clock[0] += DAY
+        put(f"in/{clock[0]}.jl", urls("daily"))
+
+    in_cycles(*[next_day] * 21, base=remembering(Declared, days=5))
+    assert written().count("daily") == 4
+
+
+def test_after_90_days_with_a_window_of_30_the_state_has_levelled_off(buckets, clock):
+    objects, figures = buckets.buckets["ours"], []
 
     def next_day(issuer):
-        stored.append(sum(segment["count"] for segment in head()["ids"]))
+        state = [stored for key, stored in objects.items() if key.startswith("final.state/")]
+        for key in [key for key in objects if key.startswith("final/")]:
+            del objects[key]
+        gc.collect()
+        memory = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/shub_workflow/*")])
+        figures.append((len(state), sum(len(s.content) for s in state), sum(t.size for t in memory.traces)))
         clock[0] += DAY
-        put(f"in/{len(stored)}.jl", urls("daily", *range(100 * len(stored), 100 * len(stored) + 100)))
+        for part in range(3):
+            lines = as_lines(urls(*(f"{len(figures)} {part} {n}" for n in range(300))))
+            buckets.put(
+                "ours", f"in/{len(figures)}-{part}.jl", lines, {"x-amz-meta-issuary-batch": str(clock) + str(part)}
+            )
 
-    in_cycles(*[next_day] * 41, base=remembering(Declared, days=5))
-    assert written().count("daily") == 7
-    assert max(stored) < 2 * 6 * 101
+    tracemalloc.start()
+    try:
+        stage = remembering(Declared, folders=["s3://ours/final"])
+        in_cycles(*[next_day] * 90, base=stage, input_folder="s3://ours/in", output_folder="s3://ours/final")
+    finally:
+        tracemalloc.stop()
+    for series in zip(*figures, strict=True):
+        assert max(series[65:]) <= 1.15 * max(series[30:65])
+    assert max(size for _, size, _ in figures) < 31 * 900 * 14.5 * 1.5
 
 
 def test_the_guard():

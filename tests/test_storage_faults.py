@@ -156,7 +156,7 @@ def retiring_first(real):
         (Stage, "_prepare", publishing_first),
         (Stage, "_prepare", retiring_first),
         (Carry, "prepare", lambda real: lambda carry, batches: []),
-        (IdIndex, "prepare", lambda real: lambda index, store: []),
+        (IdIndex, "prepare", lambda real: lambda index: []),
     ],
     ids=["publish before commit", "retire before commit", "no carry", "no ids"],
 )

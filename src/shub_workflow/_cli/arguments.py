@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 AddParser = Callable[..., argparse.ArgumentParser]
 
+FOLDER_OF_STAGES = "an output folder, or a state folder"
+
 
 def number_up_to(most: int, least: int = 1) -> Callable[[str], int]:
     def parse(text: str) -> int:

@@ -55,6 +55,7 @@ def add_command(add_parser: AddParser) -> None:
     add("--mix-sources", action="store_true", help="do not give each value of the source field its own batches")
     add("--state-folder", metavar="FOLDER", help="where to remember things (default: FOLDER.state, beside --to)")
     add("--restart", action="store_true", help="finish what is committed, then forget the ids and inputs")
+    add("--replay", action="store_true", help="read the inputs again, and keep the ids")
     add("--json", action="store_true", help="print the counts as one JSON object")
     parser.set_defaults(run=run)
 
@@ -77,6 +78,7 @@ def run(args: argparse.Namespace) -> int:
             stamp=args.stamp,
             mix_sources=args.mix_sources,
             restart=args.restart,
+            replay=args.replay,
             state_folder=args.state_folder,
             progress=lambda total: _progress_bar(total, display) if total and sys.stderr.isatty() else None,
         )
@@ -112,7 +114,7 @@ def _summary(report: "DedupeReport", args: argparse.Namespace, seconds: float) -
     else:
         yield "Nothing new."
     if counts.rejected:
-        yield f"  {counts.rejected:>11,} rejected, and kept in {os.path.relpath(report.rejected_folder)}"
+        yield f"  {counts.rejected:>11,} rejected, and kept in {report.rejected_folder}"
     if report.inputs_known:
         yield f"Skipped {_some(report.inputs_known, 'unchanged file')}, already read. --restart reads everything again."
     if report.resumed_records:

@@ -2,6 +2,7 @@ CLEAN = 0
 FAILURE = 1
 USAGE = 2
 FINISHED_WITH_FAULTS = 3
+NOT_SEEN = 3
 
 
 def stopped_by(signal_number: int) -> int:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from shub_workflow._engine.keywords import KeywordMerger, Merge
 from shub_workflow._formats.lines import read_blocks, split_lines, write_compressed
 from shub_workflow._storage.local import disk_errors
+from shub_workflow.errors import StorageError
 
 QueueKey = tuple[str | None, str]
 """The output slot and the source."""
@@ -75,6 +76,8 @@ class Batch:
 
     def append_member(self, member: bytes | bytearray) -> None:
         with disk_errors("write", self.path), open(self.path, "ab") as file:
+            if file.tell() != self.member_ends[-1]:
+                raise StorageError(f"{self.path} was changed from outside. Nothing is lost: start again.")
             file.write(member)
         self.member_ends.append(self.member_ends[-1] + len(member))
 

@@ -1,7 +1,9 @@
 """The stored copy of the open batches, which lets a commit keep a partial batch without publishing it."""
 
+import gzip
 import io
 import json
+from collections import deque
 from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import NamedTuple
@@ -12,6 +14,7 @@ from shub_workflow._engine.batch import Batch, Mark
 from shub_workflow._engine.head import Head, dump
 from shub_workflow._engine.keywords import Merge
 from shub_workflow._engine.layout import CARRY, Layout, ObjectNames
+from shub_workflow._formats.lines import split_lines
 from shub_workflow._storage.local import read_chunks
 from shub_workflow.errors import MissingFileError, StateError
 
@@ -36,15 +39,16 @@ class _Object(NamedTuple):
 
 
 class Carry:
-    def __init__(self, layout: Layout, names: ObjectNames) -> None:
+    def __init__(self, layout: Layout, names: ObjectNames, scratch: str) -> None:
         self._layout = layout
+        self._scratch = scratch
         self._names = names
         self._objects: list[_Object] = []
         self._carried: dict[Batch, Mark] = {}
 
     def load(self, head: Head) -> list[Batch]:
         """Rebuild the open batches and their spool files."""
-        batches = {b.id: Batch(b.id, (b.slot, b.source), self._layout.scratch) for b in head.open_batches}
+        batches = {b.id: Batch(b.id, (b.slot, b.source), self._scratch) for b in head.open_batches}
         for name in head.carry:
             try:
                 self._objects.append(self._load_object(name, batches))
@@ -92,25 +96,44 @@ class Carry:
 
     def _load_object(self, name: str, batches: dict[str, Batch]) -> _Object:
         stored = _Object(name, {}, {})
-        with io.BufferedReader(self._layout.store.open(self._layout.path(name))) as file:
-            for part in msgspec.convert(json.loads(file.readline()), list[Part]):
-                if part.batch not in batches:
-                    file.seek(sum(part.members), io.SEEK_CUR)
-                    # It stands in for a batch that was sealed, so that the dead weight is known.
-                    stored.sizes[Batch(part.batch, (None, ""), "")] = _size(part)
-                    continue
-                batch = batches[part.batch]
-                stored.starts[batch], stored.sizes[batch] = batch.mark(), _size(part)
-                for size in part.members:
-                    if len(member := file.read(size)) < size:
-                        raise ValueError("it is cut short")
-                    batch.append_member(member)
-                batch.records += part.records
-                batch.members += len(part.members)
-                batch.spooled_bytes += part.plain_bytes
-                batch.inputs |= dict.fromkeys(part.inputs)
-                batch.merges |= dict.fromkeys(part.merges)
+        for part, members in _read_parts(self._layout, name):
+            if part.batch not in batches:
+                # It stands in for a batch that was sealed, so that the dead weight is known.
+                stored.sizes[Batch(part.batch, (None, ""), "")] = _size(part)
+                continue
+            batch = batches[part.batch]
+            stored.starts[batch], stored.sizes[batch] = batch.mark(), _size(part)
+            for member in members:
+                batch.append_member(member)
+            batch.records += part.records
+            batch.members += len(part.members)
+            batch.spooled_bytes += part.plain_bytes
+            batch.inputs |= dict.fromkeys(part.inputs)
+            batch.merges |= dict.fromkeys(part.merges)
         return stored
+
+
+def carried_lines(layout: Layout, head: Head) -> Iterator[list[bytes]]:
+    """The records of a stage's open batches, for those who only read its state."""
+    still_open = {batch.id for batch in head.open_batches}
+    for name in head.carry:
+        for part, members in _read_parts(layout, name):
+            if part.batch in still_open:
+                yield from (split_lines(gzip.decompress(member)) for member in members)
+
+
+def _read_parts(layout: Layout, name: str) -> Iterator[tuple[Part, Iterator[bytes]]]:
+    with io.BufferedReader(layout.store.open(layout.path(name))) as file:
+
+        def read_member(size: int) -> bytes:
+            if len(member := file.read(size)) < size:
+                raise ValueError("it is cut short")
+            return member
+
+        for part in msgspec.convert(json.loads(file.readline()), list[Part]):
+            members = map(read_member, part.members)
+            yield part, members
+            deque(members, maxlen=0)
 
 
 def _part(batch: Batch, start: Mark) -> Part:

@@ -2,22 +2,26 @@
 
 import logging
 import os
-import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from msgspec.structs import replace
 
-from shub_workflow._engine.head import Head, dump, read_head
+from shub_workflow import _clock
+from shub_workflow._engine.head import Head, dump, read_head, read_if_there
 from shub_workflow._engine.layout import CARRY, HEAD, IDS, STAGING, Layout, ObjectNames
-from shub_workflow._storage.local import disk_errors
+from shub_workflow._engine.scratch import scratch_folder
+from shub_workflow._storage.paths import bucket_of
 from shub_workflow.errors import ConfigurationError, IssuaryError, StageBusyError, StorageError
 
 logger = logging.getLogger("shub_workflow.issuer")
 
 _SWAP_ATTEMPTS = 3
 _LOCK_ATTEMPTS = 5
+_ABANDONED_AFTER_SECS = 86_400
+"""A bucket has no locks, so there a stage counts as running for this long after a commit."""
 
 
 class HeadFile:
@@ -41,7 +45,7 @@ class HeadFile:
                 if not attempts_left:
                     raise
             # The swap may have taken effect although it reported otherwise.
-            stored = self._store.read(self._path) if self._store.stat(self._path) else None
+            stored = read_if_there(self._store, self._path)
             if stored == content:
                 break
             if stored != self._content or not attempts_left:
@@ -52,10 +56,16 @@ class HeadFile:
         self._store.sync()
         self.head, self._content = head, content
 
+    def check_swaps(self) -> None:
+        self._store.check_swaps(self._path, self._content or b"")
+
 
 @contextmanager
-def claimed(layout: Layout) -> Iterator[HeadFile]:
-    """Lock the stage and put our token in its head, which makes an older writer fail its next commit."""
+def claimed(layout: Layout) -> Iterator[tuple[HeadFile, str]]:
+    """Lock the stage and put our token in its head, which makes an older writer fail its next commit.
+
+    Yields the head and the run's scratch folder.
+    """
     with ExitStack() as held:
         # A neighbour that looks for abandoned state holds the lock for a moment.
         for _ in range(_LOCK_ATTEMPTS):
@@ -65,24 +75,32 @@ def claimed(layout: Layout) -> Iterator[HeadFile]:
         else:
             raise StageBusyError(f"Another copy of this stage is running on {layout.folder}. Let it end, or stop it.")
         head_file = HeadFile(layout)
-        head_file.swap(head_file.head)
-        _name_abandoned_neighbours(layout)
-        shutil.rmtree(layout.scratch, ignore_errors=True)
-        with disk_errors("create", layout.scratch):
-            os.makedirs(layout.scratch, exist_ok=True)
-        held.callback(shutil.rmtree, layout.scratch, ignore_errors=True)
-        yield head_file
+        head_file.swap(replace(head_file.head, output=layout.name(layout.output)))
+        yield head_file, held.enter_context(scratch_folder(layout))
 
 
-def sweep(layout: Layout, head: Head, names: ObjectNames) -> None:
+def settle_in(layout: Layout, head_file: HeadFile, names: ObjectNames) -> None:
+    """What follows a stage's claim."""
+    tasks: list[Callable[[], None]] = [head_file.check_swaps, partial(_name_abandoned_neighbours, layout)]
+    if layout.batch_staging != layout.path(STAGING):
+        tasks.append(partial(_try_writing, layout, os.path.join(layout.batch_staging, names.next())))
+    layout.store.at_once(*tasks, partial(_sweep, layout, head_file.head, names))
+
+
+def _try_writing(layout: Layout, path: str) -> None:
+    layout.store.write(path, [])
+    layout.store.delete(path)
+
+
+def _sweep(layout: Layout, head: Head, names: ObjectNames) -> None:
     """Delete what earlier runs stored and never committed."""
+    store = layout.store
     needed = {*map(layout.path, head.objects()), *(layout.path(delivery.staged) for delivery in head.outbox)}
-    for folder in {layout.batch_staging, *map(layout.path, (CARRY, IDS, STAGING))}:
-        for entry in layout.store.list_folder(folder).files:
-            if entry.path not in needed and not names.is_of_later_run(entry.path):
-                layout.store.delete(entry.path)
-    for entry in layout.store.list_folder(layout.folder, prefix=".").files:
-        layout.store.delete(entry.path)
+    listings = store.each(store.list_folder, {layout.batch_staging, *map(layout.path, (CARRY, IDS, STAGING))})
+    stored = [entry.path for listing in listings for entry in listing.files]
+    store.each(store.delete, [path for path in stored if path not in needed and not names.is_of_later_run(path)])
+    if not bucket_of(layout.folder):
+        store.each(store.delete, [draft.path for draft in store.list_folder(layout.folder, prefix=".").files])
 
 
 def check_id_fields(layout: Layout, head: Head, id_fields: list[str] | None) -> None:
@@ -95,11 +113,20 @@ def check_id_fields(layout: Layout, head: Head, id_fields: list[str] | None) -> 
 
 def _name_abandoned_neighbours(layout: Layout) -> None:
     """A stage whose input or name was changed leaves its old state behind, perhaps with records in it."""
-    for folder in layout.store.list_folder(layout.root).folders:
+    store = layout.store
+
+    def look_at(folder: str) -> None:
+        path = os.path.join(folder, HEAD)
         try:
-            if folder == layout.folder or not read_head(layout.store, os.path.join(folder, HEAD))[0].is_unfinished():
-                continue
-            with layout.store.lock(folder) as unclaimed:
+            if folder == layout.folder or not read_head(store, path)[0].is_unfinished():
+                return
+            if (
+                bucket_of(path)
+                and (entry := store.stat(path))
+                and entry.modified > _clock.now() - _ABANDONED_AFTER_SECS
+            ):
+                return
+            with store.lock(folder) as unclaimed:
                 if unclaimed:
                     logger.warning(
                         "%s holds unfinished work of a stage that is not running. To finish it, start that stage, "
@@ -109,3 +136,5 @@ def _name_abandoned_neighbours(layout: Layout) -> None:
                     )
         except IssuaryError as error:
             logger.warning("%s", error)
+
+    store.each(look_at, store.list_folder(layout.root).folders)

@@ -8,11 +8,15 @@ from typing import NamedTuple
 
 from shub_workflow._engine.block import Origin
 from shub_workflow._engine.file_reader import End, Event, Lines, Start
-from shub_workflow._engine.workers import TRAYS_PER_WORKER, Job, Workers
+from shub_workflow._engine.workers import TRAYS_PER_WORKER, Job, Workers, usable_cores
 from shub_workflow._signals import stop_request
+from shub_workflow._storage import Entry
+from shub_workflow._storage.paths import bucket_of
 
 _BYTES_AHEAD_PER_INPUT = 8 << 20
 _BYTES_WITH_WORKERS = 20 << 20
+_OBJECT_BYTES_AHEAD = 6 << 20
+_MOST_OBJECTS_AHEAD = 16
 
 
 class Arrival(NamedTuple):
@@ -22,6 +26,15 @@ class Arrival(NamedTuple):
 
 
 Delivered = Start | Arrival | End
+
+
+def files_ahead(entries: list[Entry]) -> int:
+    """How many to read at a time: enough to keep the cores busy and, for a bucket, to hide the wait for each."""
+    for_cores = min(4, max(2, usable_cores() // 2))
+    if not any(bucket_of(entry.path) for entry in entries):
+        return for_cores
+    average = sum(entry.size for entry in entries) // len(entries)
+    return max(for_cores + 1, min(_MOST_OBJECTS_AHEAD, _OBJECT_BYTES_AHEAD // (average + 1)))
 
 
 class _Reading:
@@ -72,14 +85,12 @@ class _Reading:
 class Feed:
     """Gives the inputs in any order, and is fast when that is the order of `expect`."""
 
-    def __init__(
-        self, read: Callable[[str], Iterator[Event]], origin_of: Callable[[str], Origin], inputs_ahead: int
-    ) -> None:
+    def __init__(self, read: Callable[[str], Iterator[Event]], origin_of: Callable[[str], Origin] = Origin) -> None:
         self.workers: Workers | None = None
         self._smallest_for_worker = 0
         self._read = read
         self._origin_of = origin_of
-        self._inputs_ahead = inputs_ahead
+        self._inputs_ahead = 1
         self._expected: deque[str] = deque()
         self._expected_names: set[str] = set()
         self._readings: deque[_Reading] = deque()
@@ -91,9 +102,10 @@ class Feed:
             self.reset()
             self.workers, self._smallest_for_worker = start(), smallest_block
 
-    def expect(self, names: list[str]) -> None:
+    def expect(self, names: list[str], inputs_ahead: int) -> None:
         with stop_request.shield():
             self.reset()
+        self._inputs_ahead = inputs_ahead
         self._expected, self._expected_names = deque(names), set(names)
 
     def events(self, name: str) -> Iterator[Delivered]:

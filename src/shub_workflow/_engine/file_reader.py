@@ -8,8 +8,10 @@ from xxhash import xxh3_128
 
 from shub_workflow._engine.head import Receipt
 from shub_workflow._formats.lines import MAX_BLOCK_BYTES, check_opening, read_blocks
-from shub_workflow._storage import Entry, store_for
+from shub_workflow._storage import Entry, Stores
 from shub_workflow.errors import InputError, MissingFileError, NotReadyError, StorageError
+
+_CHANGED = "it changed while it was being read"
 
 
 class Start(NamedTuple):
@@ -55,18 +57,15 @@ class _Digesting(io.RawIOBase):
         return count
 
 
-def read_file(path: str, earlier: Receipt | None = None) -> Iterator[Event]:
+def read_file(store: Stores, path: str, earlier: Receipt | None = None) -> Iterator[Event]:
     """If the file merely continues the version that `earlier` describes, the lines read then are skipped."""
-    store = store_for(path)
     try:
-        entry = store.stat(path)
-        if entry is None:
-            raise MissingFileError(path)
-        if not entry.size and path.lower().endswith(".gz"):
-            raise InputError("it is empty, which no gzip file is. Put the whole file in its place")
-        done = earlier if earlier and _continues(entry, earlier) else Receipt("")
-        yield Start(done.lines, bool(done.plain_bytes))
         with store.open(path) as raw:
+            entry = raw.entry
+            if not entry.size and path.lower().endswith(".gz"):
+                raise InputError("it is empty, which no gzip file is. Put the whole file in its place")
+            done = earlier if earlier and _continues(store, entry, earlier) else Receipt("")
+            yield Start(done.lines, bool(done.plain_bytes))
             stored, reported, position, block = _Digesting(raw), 0, 0, memoryview(b"")
             try:
                 for block in read_blocks(stored, entry.size):
@@ -74,32 +73,28 @@ def read_file(path: str, earlier: Receipt | None = None) -> Iterator[Event]:
                         check_opening(block)
                     yield Lines(block[max(0, done.plain_bytes - position) :], stored.size - reported)
                     reported, position = stored.size, position + len(block)
-            except InputError:
-                _check_unchanged(entry)
-                raise
-        _check_unchanged(entry)
+            except (InputError, StorageError):
+                if raw.is_intact():
+                    raise
+            if not raw.is_intact():
+                raise NotReadyError(_CHANGED)
     except MissingFileError:
         raise NotReadyError("it has gone") from None
-    except (StorageError, OSError) as error:
-        cause = error.__cause__ or error
-        if isinstance(cause, PermissionError | IsADirectoryError):
+    except StorageError as error:
+        if isinstance(cause := error.__cause__, PermissionError | IsADirectoryError):
             raise InputError(f"it cannot be read ({cause.strerror}). Make it readable") from None
-        raise StorageError(f"Cannot read {path}: {cause}. Put that right and start again.") from error
+        raise
     open_line = b"" if bytes(block[-1:]) == b"\n" or position == done.plain_bytes else bytes(block).rpartition(b"\n")[2]
-    receipt = Receipt(entry.version, stored.size, stored.digest.hexdigest(), position)
+    receipt = Receipt(entry.version, stored.size, stored.digest.hexdigest(), position, batch_id=entry.batch_id)
     yield End(receipt, min(len(open_line), position - done.plain_bytes))
 
 
-def _check_unchanged(entry: Entry) -> None:
-    now = store_for(entry.path).stat(entry.path)
-    if now is None or now.version != entry.version:
-        raise NotReadyError("it changed while it was being read")
-
-
-def _continues(entry: Entry, earlier: Receipt) -> bool:
+def _continues(store: Stores, entry: Entry, earlier: Receipt) -> bool:
     if not earlier.plain_bytes or entry.size < earlier.size:
         return False
-    with store_for(entry.path).open(entry.path) as raw:
+    with store.open(entry.path) as raw:
+        if raw.entry.version != entry.version:
+            raise NotReadyError(_CHANGED)
         start = _Digesting(raw)
         while start.size < earlier.size and start.read(min(MAX_BLOCK_BYTES, earlier.size - start.size)):
             pass

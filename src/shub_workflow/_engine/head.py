@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from shub_workflow._engine.ledger import Balance
-from shub_workflow._storage import Store
-from shub_workflow.errors import StateError
+from shub_workflow._storage import Stores
+from shub_workflow.errors import MissingFileError, StateError
 
 FORMAT = 1
 
@@ -41,19 +41,26 @@ class Receipt(Struct):
     digest: str = ""
     plain_bytes: int = 0
     lines: int = 0
+    batch_id: str = ""
 
 
 class Head(Struct, kw_only=True):
     format: int = FORMAT
     sequence: int = 0
     token: str = ""
+    output: str = ""
     id_fields: list[str] | None = None
+    days: float | None = None
+    lends: bool = False
     balance: Balance = msgspec.field(default_factory=Balance)
     outbox: list[Delivery] = []
     open_batches: list[OpenBatch] = []
     carry: list[str] = []
     ids: list[SegmentRef] = []
-    loaded_files: list[SegmentRef] = []
+    loaded_ids: list[SegmentRef] = []
+    forgotten_ids: list[SegmentRef] = []
+    files: list[SegmentRef] = []
+    batch_ids: list[SegmentRef] = []
     committed_state: dict[str, Any] = {}
     done: list[str] = []
     receipts: dict[str, Receipt] = {}
@@ -61,7 +68,8 @@ class Head(Struct, kw_only=True):
 
     def objects(self) -> set[str]:
         """The immutable files that make up the state."""
-        return {*self.carry, *(ref.name for ref in self.ids + self.loaded_files)}
+        segments = self.ids + self.loaded_ids + self.forgotten_ids + self.files + self.batch_ids
+        return {*self.carry, *(ref.name for ref in segments)}
 
     def is_unfinished(self) -> bool:
         return bool(self.outbox or self.open_batches or self.done)
@@ -76,11 +84,17 @@ def _fields_of(value: Struct) -> dict[str, Any]:
     return msgspec.structs.asdict(value)
 
 
-def read_head(store: Store, path: str) -> tuple[Head, bytes | None]:
+def read_if_there(store: Stores, path: str) -> bytes | None:
+    try:
+        return store.read(path)
+    except MissingFileError:
+        return None
+
+
+def read_head(store: Stores, path: str) -> tuple[Head, bytes | None]:
     """The head and its stored form. A stage that never ran has an empty head."""
-    if store.stat(path) is None:
+    if (content := read_if_there(store, path)) is None:
         return Head(), None
-    content = store.read(path)
     try:
         fields = json.loads(content)
         if fields["format"] > FORMAT:

@@ -1,27 +1,24 @@
 """The ids that a stage remembers, in bounded memory."""
 
 import math
-import time
 from collections import deque
-from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from shub_workflow._engine.head import SegmentRef
-from shub_workflow._engine.id_segments import BYTES_PER_ID, Segment, build_segment, compact, nearly_sorting_order
+from shub_workflow import _clock
+from shub_workflow._engine.id_segments import Days, Segment, build_segment, days_in
 from shub_workflow._engine.id_table import IdTable
+from shub_workflow._engine.id_tiers import StoreSegment, Tiers
 from shub_workflow._engine.ids import Fingerprints, Mask, fingerprint
-from shub_workflow._engine.layout import Layout
 from shub_workflow._signals import stop_request
-from shub_workflow.errors import StateError
 
 TABLE_CAPACITY = 1 << 21
 
 
-def day_of(timestamp: float) -> int:
-    """UTC days since 1970."""
-    return int(timestamp // 86_400)
+def first_day_of(window: float | None, today: int) -> int:
+    """Ids of earlier days have expired."""
+    return 1 if window is None else max(1, today - math.ceil(window))
 
 
 class Reservation(NamedTuple):
@@ -34,43 +31,49 @@ class Reservation(NamedTuple):
 class IdIndex:
     """Recent ids are in a table, all of one day. When it is full, or the day is over, it empties into segments."""
 
-    def __init__(self, days: float | None, scratch: str | None, capacity: int | None = None) -> None:
+    def __init__(
+        self, days: float | None, scratch: str | None, store: StoreSegment | None = None, capacity: int | None = None
+    ) -> None:
+        """`store` gets the results of large merges, on their thread."""
         self._days = days
         self._scratch = scratch
         self._table = IdTable(capacity or TABLE_CAPACITY)
-        self._today = day_of(time.time())
-        self._segments: list[Segment] = []
-        self._unsaved: list[Segment] = []
+        self._today = _clock.today()
+        self._settled = Tiers(scratch, store)
+        self._unsaved = Tiers(scratch)
         """Segments made since the savepoint."""
-        self._table_copies: list[Segment] = []
+        self.searched = [self._settled, self._unsaved]
+        self.elsewhere: list[Tiers] = []
+        """Ids that count as known, and that someone else looks after."""
+        self._table_copies = Tiers(scratch)
         """The stored form of the table's first `_copied` entries. Never searched."""
         self._copied = 0
         self._saved = 0
         self._reservations: deque[Reservation] = deque()
         self._count_before_reservations = 0
 
-    def load(self, layout: Layout, stored: Iterable[SegmentRef]) -> None:
-        for ref in stored:
-            path = layout.path(ref.name)
-            entry = layout.store.stat(path)
-            if entry is None or entry.size != ref.count * BYTES_PER_ID:
-                raise StateError(f"{path} is missing or cut short. Restore it, or forget the ids with --restart.")
-            self._segments.append(Segment(layout.store.map(path), ref.last_day, ref.name))
+    def load(self, segments: list[Segment]) -> None:
+        self._settled.segments += segments
+
+    def _segments(self) -> list[Segment]:
+        return [segment for tiers in self.searched + self.elsewhere for segment in tiers.segments]
 
     def __len__(self) -> int:
-        return self._confirmed_count + sum(segment.count for segment in self._segments + self._unsaved)
+        return self._confirmed_count + sum(segment.count_from(self.first_day) for segment in self._segments())
 
     @property
     def first_day(self) -> int:
-        """Ids of earlier days have expired."""
-        return 0 if self._days is None else max(0, self._today - math.ceil(self._days))
+        return first_day_of(self._days, self._today)
 
     def __contains__(self, text: str) -> bool:
         self._cancel_reservations()
         high, low = fingerprint(text)
         if self._table.contains(high, low):
             return True
-        return any(segment.contains(high, low, self.first_day) for segment in self._segments + self._unsaved)
+        return any(segment.day_of(high, low) >= self.first_day for segment in self._segments())
+
+    def days_in_segments(self, batch: Fingerprints) -> Days:
+        return days_in(self._segments(), batch)
 
     def add(self, text: str) -> None:
         """Add an id that is known not to be there."""
@@ -115,65 +118,63 @@ class IdIndex:
             self._reservations.clear()
 
     def _add_to_table(self, batch: Fingerprints) -> Mask:
-        if not self._segments and not self._unsaved:
+        if not (segments := self._segments()):
             return self._table.add_many(batch)
-        unknown = nearly_sorting_order(batch.high)
-        for segment in self._segments + self._unsaved:
-            unknown = unknown[~segment.contains_many(batch.take(unknown), self.first_day)]
+        unknown = np.flatnonzero(days_in(segments, batch) < self.first_day)
         is_new = np.zeros(len(batch.high), bool)
-        unknown.sort()
         is_new[unknown] = self._table.add_many(batch.take(unknown))
         return is_new
 
     def add_dated(self, batch: Fingerprints, day: int) -> None:
         """Add ids that were written on the given day, whether they are known or not."""
         self._cancel_reservations()
-        self._unsaved = self._compact(self._unsaved + build_segment(batch, day, self._scratch))
+        self._unsaved.add(build_segment(batch, day, self._scratch), self.first_day)
 
     def clear(self) -> None:
         """Forget everything. A rollback does not undo this."""
         self._reservations.clear()
         if self._table.count:
             self._table.truncate(0)
-        self._segments, self._unsaved, self._table_copies = [], [], []
+        self.close()
         self._copied = self._saved = 0
+
+    def close(self) -> None:
+        for tiers in (*self.searched, self._table_copies):
+            tiers.take_all()
+
+    def catch_up(self) -> None:
+        self._settled.catch_up(self.first_day)
 
     def savepoint(self) -> None:
         self._saved = self._confirmed_count
-        if (today := day_of(time.time())) != self._today:
+        if (today := _clock.today()) != self._today:
             self._empty_table()
             self._today = today
-        if self._unsaved:
-            self._segments, self._unsaved = self._compact(self._segments + self._unsaved), []
+        if self._unsaved.segments:
+            self._settled.add(self._unsaved.take_all(), self.first_day)
 
     def rollback(self) -> None:
         self._reservations.clear()
-        self._table.truncate(self._saved)
-        self._unsaved = []
+        if self._table.count > self._saved:
+            self._table.truncate(self._saved)
+        self._unsaved.take_all()
 
-    def prepare(self, store_segment: Callable[[Segment], str]) -> list[SegmentRef]:
-        """Store what is not yet stored, and list all that holds the ids as of the savepoint."""
+    def prepare(self) -> list[Segment]:
+        """All that holds the ids as of the savepoint."""
         if self._copied < self._saved:
-            self._table_copies = self._compact(self._table_copies + self._from_table(self._copied, self._saved))
+            self._table_copies.add(self._from_table(self._copied, self._saved), self.first_day)
             self._copied = self._saved
-        self._segments = self._compact(self._segments)
-        refs = []
-        for segment in self._segments + self._table_copies:
-            segment.name = segment.name or store_segment(segment)
-            refs.append(SegmentRef(segment.name, segment.count, segment.last_day))
-        return refs
+        self._settled.compact(self.first_day)
+        return self._settled.segments + self._table_copies.segments
 
     def _empty_table(self) -> None:
         with stop_request.shield():
             self._cancel_reservations()
-            self._segments = self._compact(self._segments + self._from_table(0, self._saved))
-            self._unsaved = self._compact(self._unsaved + self._from_table(self._saved, self._table.count))
+            copies = self._table_copies.take_all()
+            self._settled.add(copies + self._from_table(self._copied, self._saved), self.first_day)
+            self._unsaved.add(self._from_table(self._saved, self._table.count), self.first_day)
             self._table.truncate(0)
-            self._table_copies = []
             self._copied = self._saved = 0
 
     def _from_table(self, start: int, end: int) -> list[Segment]:
         return build_segment(self._table.entries(start, end), self._today, self._scratch) if start < end else []
-
-    def _compact(self, segments: list[Segment]) -> list[Segment]:
-        return compact(segments, self.first_day, self._scratch)

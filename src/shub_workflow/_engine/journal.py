@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import BinaryIO
 
 from shub_workflow._storage.local import disk_errors
@@ -32,6 +33,8 @@ class Journal:
         """Yield the file's path if it has any lines, and then start afresh."""
         if self._size:
             with disk_errors("write", self.path):
+                assert self._file
+                self._file.flush()
                 self.close()
                 yield self.path
                 os.unlink(self.path)
@@ -40,4 +43,5 @@ class Journal:
     def close(self) -> None:
         if self._file:
             file, self._file = self._file, None
-            file.close()
+            with suppress(OSError):  # Lines that were not handed over are of no use.
+                file.close()

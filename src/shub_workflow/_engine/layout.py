@@ -2,10 +2,12 @@
 
 import itertools
 import os
+from functools import cached_property
 
 from xxhash import xxh3_64_hexdigest
 
-from shub_workflow._storage import STATE_SUFFIX, store_for
+from shub_workflow._storage import Stores
+from shub_workflow._storage.paths import STATE_SUFFIX, bucket_of, canonical, follow, is_root, relative
 from shub_workflow.errors import ConfigurationError
 
 HEAD = "head.json"
@@ -14,45 +16,50 @@ CARRY, IDS, REJECTED, STAGING = "carry", "ids", "rejected", "staging"
 
 def folder_label(folder: str, relative_to: str) -> str:
     """A short name for a folder, which survives a move of the whole tree."""
-    folder = os.path.realpath(folder)
-    digest = xxh3_64_hexdigest(os.fsencode(os.path.relpath(folder, os.path.realpath(relative_to))))
+    folder = canonical(folder)
+    digest = xxh3_64_hexdigest(os.fsencode(relative(folder, canonical(relative_to))))
     return f"{os.path.basename(folder).lstrip('.')[:20]}-{digest[:8]}"
+
+
+def _has_no_side(store: Stores, folder: str) -> bool:
+    return is_root(folder) or not store.same_volume(folder, os.path.dirname(folder))
+
+
+def state_beside(store: Stores, folder: str) -> str:
+    if _has_no_side(store, real := canonical(folder)):
+        kind = "the root of a bucket" if bucket_of(real) else "a mount point"
+        raise ConfigurationError(
+            f"{folder} is {kind}, so the stage's state cannot go beside it. "
+            "Use a folder inside it, or set state_folder."
+        )
+    return real + STATE_SUFFIX
 
 
 class Layout:
     """The head names every place relative to the stage's folder, so a tree that is moved whole keeps working."""
 
-    def __init__(self, output_folder: str, state_folder: str | None, stage: str, scratch_root: str | None = None):
-        self.store = store_for(output_folder)
-        output = os.path.realpath(output_folder)
-        beside_output = output + STATE_SUFFIX
-        is_mount_point = os.path.ismount(output) or not self.store.same_volume(output, os.path.dirname(output))
-        if state_folder:
-            store_for(state_folder)
-        elif is_mount_point:
-            raise ConfigurationError(
-                f"{output_folder} is a mount point, so the stage's state cannot go beside it. "
-                "Write to a folder inside it, or set state_folder."
-            )
-        self.root = os.path.realpath(state_folder) if state_folder else beside_output
-        self.folder = os.path.join(self.root, stage)
-        # A batch is published by renaming it, which is atomic only within one volume.
-        if self.store.same_volume(self.root, output):
-            staging_root = self.root
-        else:
-            staging_root = os.path.join(output, f".issuary{STATE_SUFFIX}") if is_mount_point else beside_output
-        self.batch_staging = os.path.join(staging_root, stage, STAGING)
-        self.scratch = os.path.join(self.folder, "scratch")
-        if scratch_root:
-            digest = xxh3_64_hexdigest(os.fsencode(self.folder))
-            self.scratch = os.path.join(os.path.realpath(scratch_root), f"issuary-{digest}")
+    def __init__(self, store: Stores, folder: str, output: str, scratch_root: str | None = None) -> None:
+        self.store = store
+        self.folder = folder
+        self.root = os.path.dirname(folder)
+        self.output = canonical(output)
+        self.scratch_root = scratch_root
+
+    @cached_property
+    def batch_staging(self) -> str:
+        """On the output's volume, from where a batch can be published without its bytes passing through us."""
+        if self.store.same_volume(self.root, self.output):
+            return self.path(STAGING)
+        inside = os.path.join(self.output, f".issuary{STATE_SUFFIX}")
+        root = inside if _has_no_side(self.store, self.output) else self.output + STATE_SUFFIX
+        return os.path.join(root, folder_label(self.folder, relative_to=self.output), STAGING)
 
     def path(self, name: str) -> str:
-        return os.path.normpath(os.path.join(self.folder, name))
+        return follow(self.folder, name)
 
     def name(self, path: str) -> str:
         folder, base = os.path.split(path)
-        return os.path.relpath(os.path.join(os.path.realpath(folder), base), self.folder)
+        return relative(os.path.join(canonical(folder), base), self.folder)
 
 
 class ObjectNames:

@@ -2,13 +2,26 @@
 
 import os
 import re
+from collections.abc import Callable
 
 from shub_workflow._formats.lines import GZIP_MAGIC
-from shub_workflow._storage import Entry, store_for
-from shub_workflow.errors import StorageError
+from shub_workflow._storage import Entry, Listing, Stores
+from shub_workflow._storage.paths import STATE_SUFFIX, bucket_of
+from shub_workflow.errors import MissingFileError, StorageError
 
 _JSON_LINES = re.compile(r"\.(jl|jsonl|jsonlines|ndjson)(\.gz)?$", re.IGNORECASE)
 _UNFINISHED = re.compile(r"^\.|^_SUCCESS$|(\.(tmp|temp|part|partial|crdownload)|~)$", re.IGNORECASE)
+
+
+def files_under(store: Stores, folder: str, prefix: str, is_excluded: Callable[[str], bool]) -> Listing:
+    """One level of a local folder, with the folders that were passed over. In a bucket, every level."""
+    files, folders = store.list_folder(folder, prefix)
+    folders = [path for path in folders if not path.endswith(STATE_SUFFIX) and not is_excluded(path)]
+    if not bucket_of(folder):
+        return Listing(files, folders)
+    visible = [path for path in folders if not os.path.basename(path).startswith((".", "_temporary"))]
+    below = store.each(lambda path: files_under(store, path, "", is_excluded), visible)
+    return Listing(sorted(files + [entry for listing in below for entry in listing.files]), [])
 
 
 def is_finished(entry: Entry) -> bool:
@@ -16,14 +29,16 @@ def is_finished(entry: Entry) -> bool:
     return not _UNFINISHED.search(os.path.basename(entry.path))
 
 
-def holds_records(entry: Entry) -> bool:
+def holds_records(store: Stores, entry: Entry) -> bool:
     """A finished file with a name of JSON lines, or with gzip data under any name."""
     if not is_finished(entry):
         return False
     if _JSON_LINES.search(entry.path):
         return True
     try:
-        with store_for(entry.path).open(entry.path) as file:
+        with store.open(entry.path) as file:
             return file.read(2) == GZIP_MAGIC
-    except StorageError:
+    except StorageError as error:
+        if bucket_of(entry.path) and not isinstance(error, MissingFileError):
+            raise
         return False

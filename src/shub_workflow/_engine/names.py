@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from xxhash import xxh3_64_hexdigest
 
+from shub_workflow import _clock
 from shub_workflow._engine.ids import to_utf8
 
 _UNSAFE = re.compile(r'^\.|\.\.|[/\\<>:"|?*\x00-\x1f\x7f\ud800-\udfff]')
@@ -34,7 +35,7 @@ class BatchNamer:
         self._latest = datetime.min.replace(tzinfo=UTC)
 
     def name(self, slot: str | None, source: str, input_slot: str | None) -> str:
-        self._latest = max(datetime.now(UTC), self._latest + timedelta(microseconds=1))
+        self._latest = max(datetime.fromtimestamp(_clock.now(), UTC), self._latest + timedelta(microseconds=1))
         parts = (slot, source, f"{self._latest:%Y%m%dT%H%M%S.%f}", input_slot)
         return "_".join(safe_part(str(part)) for part in parts if part not in (None, "")) + ".jl.gz"
 

@@ -14,6 +14,7 @@ from shub_workflow._engine.names import numbered
 from shub_workflow._engine.spooler import Spooler
 from shub_workflow._formats.records import Record, decode_record
 from shub_workflow._storage.local import disk_errors
+from shub_workflow._storage.paths import bucket_of
 from shub_workflow.errors import ConfigurationError
 
 logger = logging.getLogger("shub_workflow.issuer")
@@ -41,7 +42,9 @@ class Outbox:
         """Stage the batch. Return how many records it has in the end, and where its files will appear."""
         if max(map(len, os.fsencode(destination).split(b"/"))) > _MAX_NAME_BYTES:
             raise ConfigurationError(f"The batch name {destination} is over {_MAX_NAME_BYTES} bytes. Shorten it.")
-        if not self._layout.store.same_volume(os.path.dirname(destination), self._layout.batch_staging):
+        staging = self._layout.batch_staging
+        between_buckets = bucket_of(destination) and bucket_of(staging)
+        if not between_buckets and not self._layout.store.same_volume(os.path.dirname(destination), staging):
             raise ConfigurationError(
                 f"{destination} is on another volume than the output folder, so it cannot appear in one step. "
                 "Make compute_destination_filename return a path inside output_folder."
@@ -53,15 +56,15 @@ class Outbox:
             count = self._stage_through(writer, batch, destination)
         else:
             count, staged = batch.records, self._add(destination)
-            self._spooler.after_appends(lambda: self._layout.store.adopt(batch.finished_file(), staged))
+            self._spooler.after_appends(lambda: self._stage(batch.finished_file(), staged))
         return count, [delivery.destination for delivery in self.deliveries[first:]]
 
-    def free_name(self, destination: str) -> str:
-        """The name itself, or with a number if a file or another batch has it."""
+    def free_name(self, destination: str, look: bool = True) -> str:
+        """The name itself, or with a number if another batch has it or, with `look`, a file."""
         number = 1
         while True:
             name = self._layout.name(numbered(destination, number))
-            if name not in self._taken and not self._layout.store.stat(self._layout.path(name)):
+            if name not in self._taken and not (look and self._layout.store.stat(self._layout.path(name))):
                 break
             number = self._last_numbers[destination] = max(number, self._last_numbers[destination]) + 1
         self._taken.add(name)
@@ -73,9 +76,9 @@ class Outbox:
     def rollback(self) -> None:
         """The spooler must be idle."""
         deliveries, sealed = self._saved
-        for delivery in self.deliveries[deliveries:]:
-            self._layout.store.delete(self._layout.path(delivery.staged))
-            self._taken.discard(delivery.destination)
+        store, undone = self._layout.store, self.deliveries[deliveries:]
+        store.each(store.delete, [self._layout.path(delivery.staged) for delivery in undone])
+        self._taken -= {delivery.destination for delivery in undone}
         for batch in self._sealed[sealed:]:
             batch.discard_finished_file()
         del self.deliveries[deliveries:], self._sealed[sealed:]
@@ -93,8 +96,13 @@ class Outbox:
 
     def _add(self, destination: str) -> str:
         staged = os.path.join(self._layout.batch_staging, self._names.next())
-        self.deliveries.append(Delivery("batch", self._layout.name(staged), self.free_name(destination)))
+        # A look into a bucket takes long, and publishing looks anyway.
+        name = self.free_name(destination, look=not bucket_of(destination))
+        self.deliveries.append(Delivery("batch", self._layout.name(staged), name))
         return staged
+
+    def _stage(self, local_path: str, staged: str) -> None:
+        self._layout.store.adopt(local_path, staged, batch_id=os.urandom(16).hex())
 
     def _stage_through(self, writer: BatchWriter, batch: Batch, destination: str) -> int:
         """Whatever the writer leaves beside the path that it was given is published beside the destination."""
@@ -110,7 +118,7 @@ class Outbox:
             if not written:
                 logger.warning("write_items_file left no file at the path that it got, so %s will not appear.", name)
             for path in written:
-                self._layout.store.adopt(path, self._add(os.path.join(folder, os.path.relpath(path, workplace))))
+                self._stage(path, self._add(os.path.join(folder, os.path.relpath(path, workplace))))
         finally:
             shutil.rmtree(workplace, ignore_errors=True)
         return batch.records if count is None else count

@@ -1,26 +1,34 @@
-"""Ids out of batch files that were written earlier, by this stage or by any other program."""
+"""The ids of batch files that were written earlier, by this stage or by any other program."""
 
 import logging
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 
 import numpy as np
 
+from shub_workflow._clock import day_of
+from shub_workflow._engine import lending
 from shub_workflow._engine.block import source_text
-from shub_workflow._engine.file_reader import Lines, read_file
-from shub_workflow._engine.id_index import IdIndex, day_of
+from shub_workflow._engine.feed import Arrival, Feed, files_ahead
+from shub_workflow._engine.file_reader import read_file
+from shub_workflow._engine.history import History
+from shub_workflow._engine.id_index import IdIndex
 from shub_workflow._engine.ids import Fingerprints, all_to_utf8, fingerprints, id_text
-from shub_workflow._engine.listing import holds_records
+from shub_workflow._engine.layout import Layout
+from shub_workflow._engine.listing import files_under, holds_records
 from shub_workflow._engine.names import time_in_name
+from shub_workflow._engine.states import states_writing_to
 from shub_workflow._formats.fields import ABSENT, FieldReader
 from shub_workflow._formats.lines import split_lines
 from shub_workflow._signals import stop_request
-from shub_workflow._storage import Entry, store_for
+from shub_workflow._storage import Entry, Stores
+from shub_workflow._storage.paths import canonical
 from shub_workflow.errors import InputError, NotReadyError, RecordError, StateError
 
 logger = logging.getLogger("shub_workflow.issuer")
@@ -28,9 +36,14 @@ logger = logging.getLogger("shub_workflow.issuer")
 _IDS_PER_SEGMENT = 1 << 20
 
 
-def loaded_mark(path: str, id_fields: tuple[str, ...] = ("id",), version: str = "") -> str:
-    """Stands for a batch file whose ids are known. A name with a time in it is never used twice."""
-    return "\n".join((os.path.realpath(path), "" if time_in_name(path) else version, *id_fields))
+def published_mark(path: str) -> str:
+    """Stands for a batch file of the stage's own."""
+    return canonical(path)
+
+
+def _day_of(entry: Entry) -> int:
+    """A file with no time in its name is as old as its content."""
+    return day_of(time_in_name(entry.path) or entry.modified)
 
 
 @dataclass(frozen=True)
@@ -42,63 +55,109 @@ class Preload:
     basename_pattern: re.Pattern[str] | None
     id_fields: tuple[str, ...]
 
-    def files(self, first_day: int) -> Iterator[tuple[Entry, int]]:
-        """The batch files of the window, each with its day. One with no time in its name is as old as its content."""
+    def load(self, layout: Layout, history: History, by_source: Counter[str]) -> None:
+        """Folder by folder, so that a record that moves down the chain meanwhile is met further on."""
         for folder in self.folders:
-            for entry in store_for(folder).list_folder(*os.path.split(os.path.join(folder, self.prefix))).files:
-                day = day_of(time_in_name(entry.path) or entry.modified)
-                wanted = not self.basename_pattern or self.basename_pattern.match(os.path.basename(entry.path))
-                if wanted and day >= first_day and holds_records(entry):
-                    yield entry, day
+            covered = [history.files]
+            listed = self.files(layout.store, folder, history.ids.first_day)
+            if not self.prefix and not self.basename_pattern and self.id_fields[0] == "id":
+                for state in states_writing_to(layout.store, folder, [layout.root]):
+                    is_other = state.layout.folder != layout.folder
+                    if is_other and (loan := lending.borrow(state, history.ids.first_day, history.scratch)):
+                        history.borrow(loan.ids)
+                        covered.append(loan.files)
+            self._add(layout.store, self._unread(listed, history, covered), history, by_source)
 
-    def unread_files(self, loaded_files: IdIndex) -> Iterator[tuple[Entry, int]]:
-        """Those that are not marked as loaded yet. They are marked as they are given out."""
-        for entry, day in self.files(loaded_files.first_day):
-            if (mark := loaded_mark(entry.path, self.id_fields, entry.version)) not in loaded_files:
-                loaded_files.add(mark)
-                yield entry, day
+    def skip(self, store: Stores, history: History) -> int:
+        """Mark the files as loaded without reading them, and count them."""
+        listed = [entry for folder in self.folders for entry in self.files(store, folder, history.ids.first_day)]
+        return len(self._unread(listed, history, []))
 
-    def load(self, ids: IdIndex, loaded_files: IdIndex, by_source: Counter[str]) -> None:
+    def files(self, store: Stores, folder: str, first_day: int) -> list[Entry]:
+        """The batch files of the window."""
+        store.check(folder)
+        return [
+            entry
+            for entry in files_under(store, *os.path.split(os.path.join(folder, self.prefix)), lambda _: False).files
+            if not self.basename_pattern or self.basename_pattern.match(os.path.basename(entry.path))
+            if _day_of(entry) >= first_day and holds_records(store, entry)
+        ]
+
+    def ids_in(self, store: Stores, files: list[Entry], by_source: Counter[str]) -> Iterator[tuple[int, list[str]]]:
+        """The ids a block at a time, each with its file's day."""
+        reader = FieldReader([*self.id_fields, "source"])
+        with closing(Feed(partial(read_file, store))) as feed:
+            feed.expect([entry.path for entry in files], files_ahead(files))
+            for entry in files:
+                records = found = 0
+                for lines in _blocks_of(store, feed, entry.path):
+                    rows = reader.read(lines)[0]
+                    texts = self._first_ids(reader, rows)
+                    _count_sources(list(compress(reader.column(rows, "source"), texts)), by_source)
+                    texts = list(filter(None, texts))
+                    records, found = records + len(rows), found + len(texts)
+                    yield _day_of(entry), texts
+                if records and not found:
+                    logger.warning("No record of %s has the field %s.", entry.path, " or ".join(self.id_fields))
+
+    def _first_ids(self, reader: FieldReader, rows: list[object]) -> list[str]:
+        first = reader.column(rows, self.id_fields[0])
+        if set(map(type, first)) == {str} and all(first):
+            return first
+        return list(map(_first_id, zip(*(reader.column(rows, name) for name in self.id_fields), strict=True)))
+
+    def _unread(self, listed: list[Entry], history: History, covered: list[IdIndex]) -> list[Entry]:
+        """They are marked as loaded. A name with a time in it is never used twice, so its version does not count."""
+        unread = []
+        for entry in listed:
+            path = published_mark(entry.path)
+            if self.id_fields[0] == "id" and any(path in files for files in covered):
+                continue
+            mark = "\n".join((path, "" if time_in_name(path) else entry.version, *self.id_fields))
+            if mark not in history.files:
+                history.files.add(mark)
+                unread.append(entry)
+        return unread
+
+    def _add(self, store: Stores, files: list[Entry], history: History, by_source: Counter[str]) -> None:
         waiting: dict[int, list[Fingerprints]] = {}
         count = 0
 
         def add_waiting() -> None:
             while waiting:
                 day, parts = waiting.popitem()
-                ids.add_dated(Fingerprints(*map(np.concatenate, zip(*parts, strict=True))), day)
+                prints = Fingerprints(*map(np.concatenate, zip(*parts, strict=True)))
+                known_until = np.maximum(
+                    history.ids.days_in_segments(prints), history.forgotten_ids.days_in_segments(prints)
+                )
+                history.loaded_ids.add_dated(prints.take(np.flatnonzero(known_until < day)), day)
 
-        for entry, day in self.unread_files(loaded_files):
-            for texts in self.ids_in(entry, by_source):
-                waiting.setdefault(day, []).append(fingerprints(all_to_utf8(texts)))
-                count += len(texts)
-                if count >= _IDS_PER_SEGMENT:
-                    add_waiting()
-                    count = 0
+        for day, texts in self.ids_in(store, sorted(files, key=_day_of, reverse=True), by_source):
+            waiting.setdefault(day, []).append(fingerprints(all_to_utf8(texts)))
+            count += len(texts)
+            if count >= _IDS_PER_SEGMENT:
+                add_waiting()
+                count = 0
         add_waiting()
 
-    def ids_in(self, entry: Entry, by_source: Counter[str]) -> Iterator[list[str]]:
-        reader = FieldReader([*self.id_fields, "source"])
-        records = found = 0
-        try:
-            for event in read_file(entry.path):
-                stop_request.check()
-                if isinstance(event, Lines):
-                    rows = reader.read(split_lines(event.data))[0]
-                    candidates = zip(*(reader.column(rows, name) for name in self.id_fields), strict=True)
-                    texts = list(map(_first_id, candidates))
-                    by_source.update(map(source_text, compress(reader.column(rows, "source"), texts)))
-                    texts = list(filter(None, texts))
-                    records, found = records + len(rows), found + len(texts)
-                    yield texts
-        except InputError as error:
-            # A file that has gone was taken by the next stage, whose folders are listed after this one.
-            if not isinstance(error, NotReadyError) or store_for(entry.path).stat(entry.path):
-                raise StateError(
-                    f"The ids of {entry.path} cannot be loaded, and would be written again: {error}. "
-                    "Or move the file out of its folder."
-                ) from None
-        if records and not found:
-            logger.warning("No record of %s has the field %s.", entry.path, " or ".join(self.id_fields))
+
+def _blocks_of(store: Stores, feed: Feed, path: str) -> Iterator[list[bytes]]:
+    try:
+        for event in feed.events(path):
+            stop_request.check()
+            if isinstance(event, Arrival):
+                yield split_lines(event.lines.data)
+    except InputError as error:
+        # A file that has gone was taken by the next stage, whose folders are listed after this one.
+        if not isinstance(error, NotReadyError) or store.stat(path):
+            raise StateError(
+                f"The ids of {path} cannot be loaded, and would be written again: {error}. "
+                "Or move the file out of its folder."
+            ) from None
+
+
+def _count_sources(sources: list[object], by_source: Counter[str]) -> None:
+    by_source.update(sources if set(map(type, sources)) == {str} else map(source_text, sources))  # type: ignore[arg-type]
 
 
 def _first_id(values: tuple[object, ...]) -> str:

@@ -9,7 +9,7 @@ from shub_workflow._formats.lines import compress
 
 _MAX_BYTES_ON_THEIR_WAY = 24 << 20
 _MAX_TASKS_ON_THEIR_WAY = 256
-_STORING_THREADS = 4
+_STORING_THREADS = 8
 
 
 class Spooler:
@@ -59,9 +59,12 @@ class Spooler:
         while self._stores and (self._stores[0].done() or len(self._stores) > _MAX_TASKS_ON_THEIR_WAY):
             self._await_store()
 
-    def wait(self) -> None:
+    def wait_for_appends(self) -> None:
         while self._appends:
             self._await_append()
+
+    def wait(self) -> None:
+        self.wait_for_appends()
         while self._stores:
             self._await_store()
 

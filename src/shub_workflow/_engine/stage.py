@@ -10,17 +10,18 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import compress
 from typing import Protocol
 
 from shub_workflow._engine import claim
 from shub_workflow._engine.batch import QueueKey
 from shub_workflow._engine.carry import Carry
 from shub_workflow._engine.head import Delivery, Head, OpenBatch, Receipt
-from shub_workflow._engine.id_index import IdIndex
-from shub_workflow._engine.id_segments import Segment
+from shub_workflow._engine.history import History
 from shub_workflow._engine.inputs import Inputs
 from shub_workflow._engine.journal import Journal
-from shub_workflow._engine.layout import IDS, REJECTED, STAGING, Layout, ObjectNames
+from shub_workflow._engine.layout import REJECTED, STAGING, Layout, ObjectNames
 from shub_workflow._engine.ledger import Ledger
 from shub_workflow._engine.outbox import BatchWriter, Outbox
 from shub_workflow._engine.queues import Queues
@@ -28,11 +29,9 @@ from shub_workflow._engine.rejects import Rejects
 from shub_workflow._engine.spooler import Spooler
 from shub_workflow._engine.user_state import UserState
 from shub_workflow._signals import Stopped, stop_request
-from shub_workflow.errors import NameTakenError, StateError
+from shub_workflow.errors import MissingFileError, NameTakenError, StateError
 
 logger = logging.getLogger("shub_workflow.issuer")
-
-_LOADED_FILES_CAPACITY = 1 << 12
 
 
 class StageOwner(Protocol):
@@ -69,25 +68,24 @@ class Stage:
         self._owner = owner
         self._store = layout.store
         with ExitStack() as resources:
-            self._head_file = resources.enter_context(claim.claimed(layout))
+            self._head_file, scratch = resources.enter_context(claim.claimed(layout))
             head = self.head_at_start = self._head_file.head
             self._names = ObjectNames(head.sequence)
-            claim.sweep(layout, head, self._names)
-            self.ids = IdIndex(settings.days, layout.scratch)
-            self.loaded_files = IdIndex(settings.days, layout.scratch, _LOADED_FILES_CAPACITY)
-            """The batch files whose ids need not be read again."""
+            claim.settle_in(layout, self._head_file, self._names)
             if not settings.restart:
                 claim.check_id_fields(layout, head, settings.id_fields)
-                self.ids.load(layout, head.ids)
-                self.loaded_files.load(layout, head.loaded_files)
+            self.history = History(layout, self._names, settings.days, scratch)
+            resources.callback(self.history.close)
+            self.history.load(head, settings.restart)
+            self.ids = self.history.ids
             self._spooler = Spooler(settings.cores)
             resources.callback(self._spooler.close)
-            self._carry = Carry(layout, self._names)
+            self._carry = Carry(layout, self._names, scratch)
             self._outbox = Outbox(layout, self._names, self._spooler, head.outbox)
-            self.queues = Queues(self._spooler, self._names, layout.scratch)
+            self.queues = Queues(self._spooler, self._names, scratch)
             self.queues.open = {batch.key: batch for batch in self._carry.load(head)}
-            self.rejects = Rejects(Journal(os.path.join(layout.scratch, "rejected")))
-            self.new_ids = Journal(os.path.join(layout.scratch, "ids"))
+            self.rejects = Rejects(Journal(os.path.join(scratch, "rejected")))
+            self.new_ids = Journal(os.path.join(scratch, "ids"))
             """Ids for a user's own filter, which is told only of committed ones."""
             resources.callback(self.rejects.journal.close)
             resources.callback(self.new_ids.close)
@@ -112,6 +110,8 @@ class Stage:
             self.user_state.savepoint()  # The one step that can refuse, so it comes before the input counts.
             with self.changing():
                 self.inputs.finish(name, receipt)
+                if receipt and receipt.batch_id and receipt.batch_id not in self.history.batch_ids:
+                    self.history.batch_ids.add(receipt.batch_id)
                 self.savepoint()
                 self._leave_input()
 
@@ -129,7 +129,7 @@ class Stage:
         with self.changing():
             self.user_state.savepoint()
             self.inputs.follow(self.queues.savepoint(), self.queues.open, self.queues.current_input)
-            for part in (self.ids, self.loaded_files, self._outbox, self.rejects.journal, self.new_ids, self.ledger):
+            for part in (self.history, self._outbox, self.rejects.journal, self.new_ids, self.ledger):
                 part.savepoint()
 
     def rollback(self) -> None:
@@ -137,7 +137,7 @@ class Stage:
             self._spooler.wait()
             # A staged file can share its bytes with a spool file, so it goes before that is cut back.
             self._outbox.rollback()
-            for part in (self.queues, self.ids, self.loaded_files, self.rejects.journal, self.new_ids, self.ledger):
+            for part in (self.queues, self.history, self.rejects.journal, self.new_ids, self.ledger):
                 part.rollback()
             self.user_state.rollback()
             self._leave_input()
@@ -163,9 +163,12 @@ class Stage:
                 previous = self._head_file.head
                 head = self._prepare()
                 self._head_file.swap(head)
-                for name in previous.objects() - head.objects():
-                    self._store.delete(self.layout.path(name))
-                self._publish(head)
+                superseded = (previous.objects() | self.history.abandoned()) - head.objects()
+                self._store.at_once(
+                    *(partial(self._store.delete, self.layout.path(name)) for name in superseded),
+                    partial(self._publish, head),
+                )
+                self._announce(head)
                 has_consequences = (retire and self._retire()) or bool(head.outbox)
             self._committed_at = time.monotonic()
 
@@ -174,31 +177,31 @@ class Stage:
     def _prepare(self) -> Head:
         batches = list(self.queues.open.values())
         self.queues.spool(batches)
-        ids, loaded_files = self.ids.prepare(self._store_segment), self.loaded_files.prepare(self._store_segment)
-        self._spooler.wait()
-        outbox = self._outbox.hand_over()
-        for path in self.rejects.journal.hand_over():
-            outbox.append(Delivery("rejected", self._stage_file(path), f"{REJECTED}/{self._names.next()}.jl"))
-        for path in self.new_ids.hand_over():
-            outbox.append(Delivery("ids", self._stage_file(path), ""))
+        segments = self.history.prepare()
         head = Head(
+            output=self._head_file.head.output,
             id_fields=self._settings.id_fields or self._head_file.head.id_fields,
+            days=self._settings.days,
             balance=self.head_at_start.balance + self.ledger.balance,
-            outbox=outbox,
             open_batches=[OpenBatch(batch.id, *batch.key) for batch in batches],
-            carry=self._carry.prepare(batches),
-            ids=ids,
-            loaded_files=loaded_files,
             committed_state=self.user_state.saved_values(),
         )
+
+        def store_carry() -> None:
+            self._spooler.wait_for_appends()
+            head.carry = self._carry.prepare(batches)
+
+        self._store.at_once(*(partial(self.history.store, segment) for segment in segments), store_carry)
+        self._spooler.wait()
+        head.outbox = self._outbox.hand_over()
+        for path in self.rejects.journal.hand_over():
+            head.outbox.append(Delivery("rejected", self._stage_file(path), f"{REJECTED}/{self._names.next()}.jl"))
+        for path in self.new_ids.hand_over():
+            head.outbox.append(Delivery("ids", self._stage_file(path), ""))
+        self.history.list_in(head)
         self.inputs.store_in(head)
         self._store.sync()
         return head
-
-    def _store_segment(self, segment: Segment) -> str:
-        name = f"{IDS}/{self._names.next()}"
-        self._store.write(self.layout.path(name), [memoryview(segment.content)])
-        return name
 
     def _stage_file(self, local_path: str) -> str:
         name = f"{STAGING}/{self._names.next()}"
@@ -210,22 +213,29 @@ class Stage:
     # 4. Publish. The destination is no evidence of having done so, because the next stage deletes what it reads.
 
     def _publish(self, head: Head) -> None:
-        for delivery in head.outbox:
+        def is_in_the_way(delivery: Delivery) -> bool:
             staged = self.layout.path(delivery.staged)
-            if not self._store.stat(staged):
-                continue
-            if delivery.kind == "ids":
+            try:
+                self._store.move(staged, self.layout.path(delivery.destination))
+            except NameTakenError:
+                return True
+            except MissingFileError:
+                if self._store.stat(staged):
+                    raise
+            return False
+
+        due = [delivery for delivery in head.outbox if delivery.kind != "ids"]
+        while due := list(compress(due, self._store.each(is_in_the_way, due))):
+            for delivery in due:
+                delivery.destination = self._outbox.free_name(self.layout.path(delivery.destination))
+            self._head_file.swap(head)
+        self._store.sync()
+
+    def _announce(self, head: Head) -> None:
+        for delivery in head.outbox:
+            if delivery.kind == "ids" and self._store.stat(staged := self.layout.path(delivery.staged)):
                 self._owner.accept_ids(staged)
                 self._store.delete(staged)
-                continue
-            while True:
-                try:
-                    self._store.move(staged, self.layout.path(delivery.destination))
-                    break
-                except NameTakenError:
-                    delivery.destination = self._outbox.free_name(self.layout.path(delivery.destination))
-                    self._head_file.swap(head)
-        self._store.sync()
         for delivery in head.outbox:
             if delivery.kind == "batch":
                 self._owner.announce(self.layout.path(delivery.destination))

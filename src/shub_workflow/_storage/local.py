@@ -2,19 +2,18 @@
 
 import errno
 import fcntl
-import io
 import mmap
 import os
 import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from io import FileIO
+from typing import Any
 
 from shub_workflow._storage import open_files
-from shub_workflow._storage.store import Chunk, Entry, Listing
-from shub_workflow.errors import IssuaryError, MissingFileError, NameTakenError, StorageError
-
-_COPY_BYTES = 1 << 20
+from shub_workflow._storage.store import CHUNK_BYTES, Chunk, Entry, Listing, Reader
+from shub_workflow.errors import ConfigurationError, IssuaryError, MissingFileError, NameTakenError, StorageError
 
 # A forked child shares its parent's locks, and would keep a killed stage locked.
 _lock_descriptors: set[int] = set()
@@ -42,7 +41,7 @@ def disk_errors(action: str, path: str) -> Iterator[None]:
 def read_chunks(path: str, start: int = 0, end: int = sys.maxsize) -> Iterator[bytes]:
     with open(path, "rb") as file:
         file.seek(start)
-        while chunk := file.read(min(_COPY_BYTES, end - file.tell())):
+        while chunk := file.read(min(CHUNK_BYTES, end - file.tell())):
             yield chunk
 
 
@@ -66,9 +65,49 @@ def _entry(path: str, status: os.stat_result) -> Entry:
     return Entry(path, status.st_size, status.st_mtime, f"{status.st_size}-{status.st_mtime_ns}-{status.st_ino}")
 
 
+@contextmanager
+def locked(path: str, flags: int, operation: int) -> Iterator[None]:
+    descriptor = os.open(path, flags, 0o666)
+    _lock_descriptors.add(descriptor)
+    try:
+        fcntl.flock(descriptor, operation)
+        yield
+    finally:
+        if descriptor in _lock_descriptors:
+            _lock_descriptors.remove(descriptor)
+            os.close(descriptor)
+
+
+class _FileReader(Reader):
+    def __init__(self, path: str, file: FileIO) -> None:
+        self._file = file
+        self.entry = _entry(path, os.fstat(file.fileno()))
+
+    def is_intact(self) -> bool:
+        with disk_errors("look at", self.entry.path), suppress(FileNotFoundError):
+            return _entry(self.entry.path, os.stat(self.entry.path)) == self.entry
+        return False
+
+    def readall(self) -> bytes:
+        with disk_errors("read", self.entry.path):
+            return self._file.readall()
+
+    def readinto(self, buffer: Any) -> int:
+        with disk_errors("read", self.entry.path):
+            return self._file.readinto(buffer)
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
 class LocalStore:
     def __init__(self) -> None:
         self._changed_folders: set[str] = set()
+
+    def check(self, folder: str) -> None:
+        if os.path.isfile(folder):
+            raise ConfigurationError(f"{folder} is a file. Name a folder.")
 
     def list_folder(self, folder: str, prefix: str = "") -> Listing:
         listing = Listing([], [])
@@ -85,24 +124,27 @@ class LocalStore:
                         listing.files.append(_entry(path, status))
         return listing
 
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(path)
+
     def stat(self, path: str) -> Entry | None:
         with disk_errors("look at", path), suppress(FileNotFoundError):
             return _entry(path, os.stat(path))
         return None
 
-    def open(self, path: str) -> io.RawIOBase:
+    def open(self, path: str) -> Reader:
         with disk_errors("open", path):
-            return io.FileIO(path)
+            return _FileReader(path, FileIO(path))
 
-    def read(self, path: str) -> bytes:
+    def read(self, path: str, part: slice | None = None) -> bytes:
         with disk_errors("read", path), open(path, "rb") as file:
-            return file.read()
+            return os.pread(file.fileno(), part.stop - part.start, part.start) if part else file.read()
 
-    def map(self, path: str) -> mmap.mmap:
+    def map(self, path: str, scratch: str | None) -> mmap.mmap:
         with disk_errors("read", path), open(path, "rb") as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
-    def write(self, path: str, chunks: Iterable[Chunk]) -> None:
+    def write(self, path: str, chunks: Iterable[Chunk], batch_id: str = "") -> None:
         draft = os.path.join(_folder_of(path), f".{os.urandom(8).hex()}.tmp")
         with disk_errors("write", path):
             self._prepare_folder(path)
@@ -111,11 +153,12 @@ class LocalStore:
                     file.writelines(chunks)
                 _flush_to_disk(draft)
                 os.replace(draft, path)
+                self._changed_folders.add(_folder_of(path))
             finally:
                 with suppress(FileNotFoundError):
                     os.unlink(draft)
 
-    def adopt(self, local_path: str, path: str) -> None:
+    def adopt(self, local_path: str, path: str, batch_id: str = "") -> None:
         with disk_errors("write", path):
             self._prepare_folder(path)
             try:
@@ -125,6 +168,7 @@ class LocalStore:
                 self.write(path, read_chunks(local_path))
             else:
                 _flush_to_disk(path)
+                self._changed_folders.add(_folder_of(path))
 
     def swap(self, path: str, content: bytes, expected: bytes | None) -> bool:
         # The caller holds the folder's lock, so nothing comes between the look and the write.
@@ -133,11 +177,19 @@ class LocalStore:
         self.write(path, [content])
         return True
 
+    def check_swaps(self, path: str, content: bytes) -> None:
+        pass
+
+    def copy(self, source: str, destination: str) -> None:
+        with disk_errors(f"copy {source} to", destination):
+            self.write(destination, read_chunks(source))
+
     def move(self, source: str, destination: str) -> None:
         with disk_errors(f"move {source} to", destination):
             self._prepare_folder(destination)
             # Rename overwrites, so stages that share a folder take turns to look and rename.
-            with self._locked(_folder_of(destination), os.O_RDONLY, fcntl.LOCK_EX):
+            with locked(_folder_of(destination), os.O_RDONLY, fcntl.LOCK_EX):
+                os.lstat(source)
                 if os.path.lexists(destination):
                     raise NameTakenError(f"{destination} exists, and is not overwritten. Choose another name.")
                 try:
@@ -145,10 +197,10 @@ class LocalStore:
                 except OSError as error:
                     if error.errno != errno.EXDEV:
                         raise
-                    self.write(destination, read_chunks(source))
+                    self.copy(source, destination)
                     self.sync()
                     os.unlink(source)
-            self._changed_folders.add(_folder_of(source))
+            self._changed_folders.update(map(_folder_of, (source, destination)))
 
     def delete(self, path: str) -> None:
         with disk_errors("delete", path), suppress(FileNotFoundError):
@@ -157,9 +209,14 @@ class LocalStore:
 
     def sync(self) -> None:
         for folder in sorted(self._changed_folders):
-            with disk_errors("sync", folder), suppress(FileNotFoundError):
-                _flush_to_disk(folder)
+            # First, so that what another thread changes meanwhile is left for the next sync.
             self._changed_folders.discard(folder)
+            try:
+                with disk_errors("sync", folder), suppress(FileNotFoundError):
+                    _flush_to_disk(folder)
+            except StorageError:
+                self._changed_folders.add(folder)
+                raise
 
     @contextmanager
     def lock(self, folder: str) -> Iterator[bool]:
@@ -168,7 +225,7 @@ class LocalStore:
             with disk_errors("lock", folder):
                 self._prepare_folder(path)
                 try:
-                    held.enter_context(self._locked(path, os.O_RDWR | os.O_CREAT, fcntl.LOCK_EX | fcntl.LOCK_NB))
+                    held.enter_context(locked(path, os.O_RDWR | os.O_CREAT, fcntl.LOCK_EX | fcntl.LOCK_NB))
                     acquired = True
                 except BlockingIOError:
                     acquired = False
@@ -192,16 +249,4 @@ class LocalStore:
         if not os.path.isdir(folder):
             self._prepare_folder(folder)
             os.makedirs(folder, exist_ok=True)
-        self._changed_folders.add(folder)
-
-    @contextmanager
-    def _locked(self, path: str, flags: int, operation: int) -> Iterator[None]:
-        descriptor = os.open(path, flags, 0o666)
-        _lock_descriptors.add(descriptor)
-        try:
-            fcntl.flock(descriptor, operation)
-            yield
-        finally:
-            if descriptor in _lock_descriptors:
-                _lock_descriptors.remove(descriptor)
-                os.close(descriptor)
+            self._changed_folders.add(_folder_of(folder))

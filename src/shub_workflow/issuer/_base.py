@@ -63,6 +63,7 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
 
     def __init__(self, argv: Sequence[str] | None = None) -> None:
         self._stage_options: list[str] = []
+        self._stage_flags: set[str] = set()
         self._stage_driver = Driver(self)
         self._record_flow = self._stage_driver.records
         self._batch_namer = BatchNamer()
@@ -215,7 +216,7 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         The stage's own history is always there. Each other file is read once, when the run starts.
         """
         folders = [output_folders] if isinstance(output_folders, str | os.PathLike) else output_folders
-        self._stage_driver.history.request(
+        self._stage_driver.seen.request(
             Preload(
                 tuple(map(os.fspath, folders)),
                 prefix,
@@ -227,12 +228,12 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
     @property
     def seen(self) -> DupesFilterProtocol:
         """The remembered ids. A replacement is asked about every id, and told of new ones after their commit."""
-        return self._stage_driver.history.public_filter
+        return self._stage_driver.seen.public_filter
 
     @seen.setter
     def seen(self, replacement: DupesFilterProtocol) -> None:
         self._record_flow.settle()
-        self._stage_driver.history.public_filter = replacement
+        self._stage_driver.seen.public_filter = replacement
 
     # State that hooks may read
 
@@ -278,7 +279,7 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
 
     def on_start(self) -> None:
         """An override must call this."""
-        if self._stage_driver.history.lacks_request():
+        if self._stage_driver.seen.lacks_request():
             raise HistoryNotLoadedError(
                 f"{type(self).__name__} sets LOAD_DELIVERED_IDS_DAYS but never calls load_last_outputs. "
                 "Call self.load_last_outputs((self.output_folder,)) at the end of __init__."
@@ -316,9 +317,15 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
     def _add_yielding_options(self) -> None:
         self._add_stage_option("--input-slot", metavar="SLOT", help="read only this slot's inputs")
         self._add_stage_option("--output-folder", metavar="FOLDER", help="where the batch files go")
-        self._restart_is_ours = self.argparser.add_unless_taken(
-            "--restart", action="store_true", help="finish what is committed, then forget the remembered ids"
-        )
+        self._add_flag("--restart", "finish what is committed, then forget the remembered ids")
+
+    def _add_flag(self, option: str, help_text: str) -> None:
+        if self.argparser.add_unless_taken(option, action="store_true", help=help_text):
+            self._stage_flags.add(option.lstrip("-").replace("-", "_"))
+
+    def _flag(self, name: str) -> bool:
+        """Whether a flag is given, and is ours rather than the script's own."""
+        return name in self._stage_flags and getattr(self.args, name)
 
     def _add_stage_option(self, option: str, **kwargs: Any) -> None:
         if self.argparser.add_unless_taken(option, **kwargs):

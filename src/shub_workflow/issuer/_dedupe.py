@@ -10,7 +10,8 @@ from shub_workflow._engine.layout import REJECTED
 from shub_workflow._engine.ledger import Balance
 from shub_workflow._engine.names import is_batch_name
 from shub_workflow._signals import stop_request
-from shub_workflow._storage import Entry, store_for
+from shub_workflow._storage import Entry
+from shub_workflow._storage.paths import bucket_of, canonical, shown
 from shub_workflow.errors import ConfigurationError
 from shub_workflow.issuer._base import IssuerScript
 from shub_workflow.issuer._driver import Driver
@@ -46,6 +47,7 @@ class DedupeJob:
     stamp: bool
     mix_sources: bool
     restart: bool
+    replay: bool
     state_folder: str | None
     progress: Callable[[int], Callable[[int], object] | None] = field(default=lambda total: None)
     """Gets the bytes to be read, and returns what is to be told of each step."""
@@ -66,16 +68,24 @@ class _GivenFiles(FileInputs):
     def default_stage_name(self) -> str:
         return "dedupe"
 
+    def check_inputs(self) -> None:
+        self._store.check_all(filter(bucket_of, self._job.inputs))
+        for path in self._job.inputs:
+            if not self._store.stat(path) and not self._store.is_folder(path):
+                raise ConfigurationError(f"The input {path} does not exist. Check its spelling.")
+            if not bucket_of(path) and not os.path.isdir(path) and not os.path.isfile(path):
+                raise ConfigurationError(f"The input {path} is not a file or a folder. Save it as a file first.")
+
     def start(self, restart: bool) -> None:
         super().start(restart)
-        if restart:
+        if restart or self._job.replay:
             self.driver.inputs.receipts.clear()
 
     def listed(self) -> list[Entry]:
         entries = {}
         for entry in self._typed_files():
-            path = os.path.realpath(entry.path)
-            if os.path.dirname(path) == os.path.realpath(self._job.to) and is_batch_name(path):
+            path = canonical(entry.path)
+            if os.path.dirname(path) == canonical(self._job.to) and is_batch_name(path):
                 self.mention(os.path.dirname(entry.path) or ".", "batches in the output folder are never read")
             elif not path.startswith(self.driver.stage.layout.folder + os.sep) and path not in entries:
                 entries[path], self._as_typed[path] = entry._replace(path=path), entry.path
@@ -99,9 +109,9 @@ class _GivenFiles(FileInputs):
 
     def _typed_files(self) -> Iterable[Entry]:
         for path in self._job.inputs:
-            if os.path.isdir(path):
+            if self._store.is_folder(path):
                 yield from self.files_in(path)
-            elif entry := store_for(path).stat(path):
+            elif entry := self._store.stat(path):
                 yield entry
 
 
@@ -109,11 +119,6 @@ class DedupeStage(IssuerScript[Any, tuple[()]]):
     MAX_ITEMS = 1 << 62
 
     def __init__(self, job: DedupeJob) -> None:
-        for path in job.inputs:
-            if not store_for(path).stat(path):
-                raise ConfigurationError(f"The input {path} does not exist. Check its spelling.")
-            if not os.path.isdir(path) and not os.path.isfile(path):
-                raise ConfigurationError(f"The input {path} is not a file or a folder. Save it as a file first.")
         self._job = job
         self._batches = 0
         self._stop_signal: int | None = None
@@ -125,6 +130,7 @@ class DedupeStage(IssuerScript[Any, tuple[()]]):
         if job.days:
             self.LOAD_DELIVERED_IDS_DAYS = job.days
         super().__init__(["--restart"] if job.restart else [])
+        self._files.check_inputs()
 
     def report(self) -> DedupeReport:
         driver = self._stage_driver
@@ -141,7 +147,7 @@ class DedupeStage(IssuerScript[Any, tuple[()]]):
             unfinished=list(map(self._files.shown_as, sorted(self._files.unfinished))),
             batches=self._batches,
             resumed_records=resumed,
-            rejected_folder=driver.stage.layout.path(REJECTED),
+            rejected_folder=shown(driver.stage.layout.path(REJECTED)),
             stop_signal=self._stop_signal,
         )
 

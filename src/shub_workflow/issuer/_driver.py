@@ -17,14 +17,17 @@ from shub_workflow._engine.names import could_break_a_path, safe_part
 from shub_workflow._engine.stage import Stage
 from shub_workflow._engine.user_state import UserState
 from shub_workflow._signals import stop_request
+from shub_workflow._storage import Stores
+from shub_workflow._storage.paths import bucket_of
 from shub_workflow.errors import ConfigurationError, HookError, InputError, IssuaryError, NotReadyError, RecordError
-from shub_workflow.issuer._history import History
 from shub_workflow.issuer._input_kind import InputKind
 from shub_workflow.issuer._overrides import overridden
 from shub_workflow.issuer._records import RecordFlow, queue_key
 from shub_workflow.issuer._refusals import Refusals
+from shub_workflow.issuer._seen import Seen
 from shub_workflow.issuer._settings import history_days, routing_of, stage_settings
 from shub_workflow.issuer._stopped_sources import sources_to_flush
+from shub_workflow.utils.futils import FSHelper
 
 if TYPE_CHECKING:
     from shub_workflow.issuer._settings import AnyIssuer
@@ -52,10 +55,11 @@ class Driver:
         self.script = script
         self.ledger, self.inputs, self.user_state = Ledger(), Inputs(), UserState()
         self.records = RecordFlow(self)
-        self.history = History(self)
+        self.seen = Seen(self)
         self.refusals = Refusals(self.inputs)
         self.attempt: Attempt | None = None
         self.was_cut_short = False
+        self._stage: Stage | None = None
         self._running = False
         self._cycle_read_all = False
         self._usual_switch_interval = sys.getswitchinterval()
@@ -65,15 +69,23 @@ class Driver:
         return self.script._make_input_kind()
 
     @cached_property
+    def store(self) -> Stores:
+        helper = getattr(self.script, "fshelper", None)
+        return Stores(helper._store.access if isinstance(helper, FSHelper) else None)
+
+    @property
     def stage(self) -> Stage:
         """Claimed at first use, which is the start of `run` unless a test calls the hooks itself."""
-        settings = stage_settings(self.script, self.input_kind.default_stage_name())
+        return self._stage or self._claim()
+
+    def _claim(self) -> Stage:
+        settings = stage_settings(self)
         self.inputs.prefix = self.input_kind.name_prefix()
         with stop_request.shield():
-            self.stage = stage = Stage(settings, self, self.ledger, self.inputs, self.user_state)
+            self._stage = stage = Stage(settings, self, self.ledger, self.inputs, self.user_state)
             self._restarting = settings.restart
             self.input_kind.start(settings.restart)
-        self.history.start(stage, settings.restart)
+        self.seen.start(stage, settings.restart)
         return stage
 
     @cached_property
@@ -82,7 +94,7 @@ class Driver:
 
     @property
     def is_claimed(self) -> bool:
-        return "stage" in vars(self)
+        return self._stage is not None
 
     def policy(self) -> Policy:
         script = self.script
@@ -97,11 +109,11 @@ class Driver:
         sys.setswitchinterval(_SWITCH_INTERVAL_SECS)
         # Once glibc has freed a block this large, it reuses smaller ones instead of faulting in fresh pages for each.
         bytes(_LARGEST_REUSED_BYTES)
-        stage = self.stage
+        self.stage  # noqa: B018  Claims it.
         on_start()
         if self._restarting:
             self.script.flush_files()
-        stage.commit()
+        self.commit()
 
     def cycle(self) -> bool:
         script, stage, kind = self.script, self.stage, self.input_kind
@@ -150,7 +162,13 @@ class Driver:
         """Take one input wholly or not at all."""
         stage, shown_as = self.stage, self.input_kind.shown_as(name)
         before = self.ledger.balance + Balance()
-        self.attempt = attempt = Attempt(name, self.input_kind.receipt(name))
+        receipt = self.input_kind.receipt(name)
+        if self.input_kind.is_repeat(receipt):
+            logger.warning("%s was read before, and is retired unread. --replay would read it again.", shown_as)
+            self.ledger.stats["inputs/repeated"] += 1
+            stage.finish_input(name, receipt)
+            return True
+        self.attempt = attempt = Attempt(name, receipt)
         try:
             stage.begin_input(name, shown_as)
             self.records.begin_input()
@@ -191,12 +209,13 @@ class Driver:
             destination = os.fspath(_call_batch_hook(script.compute_destination_filename, slot, named))
             writer = partial(_call_batch_hook, script.write_items_file)
             paths = stage.seal(key, destination, writer if overridden(script, "write_items_file") else None)
-            if not self.records.bypassed_seen:
-                self.history.note_own_batches(stage, paths)
+            self.seen.note_own_batches(stage, paths, hold_other_ids=self.records.bypassed_seen)
 
     def commit(self, retire: bool = True) -> None:
         if self.attempt is None:
-            self.records.settled_stage().commit(retire)
+            stage = self.records.settled_stage()
+            self.seen.review_lending(stage)
+            stage.commit(retire)
 
     def cut_short(self) -> None:
         self.was_cut_short = True
@@ -207,7 +226,7 @@ class Driver:
             return
         self.script.flush_files()
         if self._history_ends_here():
-            self.stage.ids.clear()
+            self.stage.history.clear()
         self.commit()
         if not self._running:
             self._release()
@@ -217,6 +236,8 @@ class Driver:
         try:
             yield
             if started and not self.stage.failed:
+                if not self.was_cut_short:
+                    self.stage.history.catch_up()
                 self.commit()
         finally:
             self._running = False
@@ -227,19 +248,22 @@ class Driver:
 
     def announce(self, path: str) -> None:
         output_folder = os.fspath(self.script.output_folder)
-        path = os.path.join(output_folder, os.path.relpath(path, os.path.realpath(output_folder)))
+        if not bucket_of(path):
+            path = os.path.join(output_folder, os.path.relpath(path, os.path.realpath(output_folder)))
         logger.info("Published %s", path)
         self.script.on_published(path)
 
     def accept_ids(self, path: str) -> None:
-        self.history.tell_replacement(self.stage, path)
-        if self.history.is_replaced:
+        self.seen.tell_replacement(self.stage, path)
+        if self.seen.is_replaced:
             self.stage.ids.clear()
 
     def retire(self, names: list[str]) -> None:
         self.input_kind.retire(names)
 
     def _judge(self, attempt: Attempt, before: Balance) -> None:
+        if self.input_kind.is_repeat(attempt.receipt):
+            raise NotReadyError("it was replaced just before it was read")
         after = self.ledger.balance
         read, filtered = after.read - before.read, after.filtered - before.filtered
         self.stage.rejects.judge(read + after.created - before.created, attempt.continues_earlier)
@@ -266,7 +290,7 @@ class Driver:
         if self.is_claimed:
             self.input_kind.stop_reading()
             self.stage.release()
-            self.history.stop()
+            self.seen.stop()
 
 
 def _call_batch_hook(hook: Callable[..., T], *args: Any) -> T:

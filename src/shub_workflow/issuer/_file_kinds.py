@@ -8,16 +8,18 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from shub_workflow._engine.block import Origin
+from shub_workflow._engine.feed import files_ahead
 from shub_workflow._engine.file_reader import Event, read_file
 from shub_workflow._engine.head import Receipt
 from shub_workflow._engine.layout import folder_label
-from shub_workflow._engine.listing import holds_records, is_finished
+from shub_workflow._engine.listing import files_under, holds_records, is_finished
 from shub_workflow._engine.names import numbered
-from shub_workflow._engine.workers import usable_cores
-from shub_workflow._storage import STATE_SUFFIX, Entry
+from shub_workflow._storage import Entry
+from shub_workflow._storage.paths import bucket_of, canonical
 from shub_workflow.errors import ConfigurationError, MissingFileError, NameTakenError
 from shub_workflow.issuer._input_kind import InputKind
 from shub_workflow.issuer._lines import LineInputs
+from shub_workflow.issuer._looks import Looks
 from shub_workflow.issuer._overrides import overridden
 from shub_workflow.issuer._settings import required_folder
 
@@ -30,36 +32,40 @@ logger = logging.getLogger("shub_workflow.issuer")
 class FileInputs(InputKind):
     """What a folder that is drained and the files given to the command have in common."""
 
-    def __init__(self, driver: "Driver", stamping: bool = True) -> None:
+    def __init__(self, driver: "Driver", stamps: bool = True) -> None:
         super().__init__(driver)
-        inputs_ahead = min(4, max(2, usable_cores() // 2))
-        self.lines = LineInputs(driver, self._read, lambda name: Origin(self.shown_as(name)), stamping, inputs_ahead)
+        self.stamps = stamps
+        self.lines = LineInputs(driver, self._read, lambda name: Origin(self.shown_as(name)), stamps)
         self.unfinished: set[str] = set()
+        self._store = driver.store
+        self._looks = Looks(driver.store)
+        self._in_hand: dict[str, Entry | None] = {}
         self._mentioned: set[str] = set()
+        self._not_inputs: set[Entry] = set()
 
     def start(self, restart: bool) -> None:
-        inputs, self._store = self.driver.inputs, self.driver.stage.layout.store
+        inputs = self.driver.inputs
         for known in (inputs.receipts, inputs.refused):
-            for name in [name for name in known if name not in inputs.pending and not self._store.stat(name)]:
-                del known[name]
+            names = [name for name in known if name not in inputs.pending]
+            for name, entry in zip(names, self._store.each(self._store.stat, names), strict=True):
+                if not entry:
+                    del known[name]
 
     def files_in(self, folder: str, prefix: str = "") -> list[Entry]:
-        files, folders = self.driver.stage.layout.store.list_folder(folder, prefix)
-        for path in folders:
-            if not path.endswith(STATE_SUFFIX) and not self.is_own_folder(path):
-                self.mention(path, "it is a folder, and only one level is read")
-        wanted = {entry: self.is_input(entry) for entry in files}
-        for entry in files:
-            if not wanted[entry]:
-                self.mention(entry.path, "it is not a finished .jl or .jl.gz file")
-        return [entry for entry in files if wanted[entry]]
+        listing = files_under(self._store, folder, prefix, self.is_own_folder)
+        for path in listing.folders:
+            self.mention(path, "it is a folder, and only one level is read")
+        self._not_inputs = {entry for entry in listing.files if entry in self._not_inputs or not self.is_input(entry)}
+        for entry in sorted(self._not_inputs):
+            self.mention(entry.path, "it is not a finished .jl or .jl.gz file")
+        return [entry for entry in listing.files if entry not in self._not_inputs]
 
     def is_input(self, entry: Entry) -> bool:
-        return holds_records(entry)
+        return holds_records(self._store, entry)
 
     def is_own_folder(self, path: str) -> bool:
         own = (self.script.output_folder, self.script.state_folder, getattr(self.script, "processed_folder", None))
-        return os.path.realpath(path) in [os.path.realpath(folder) for folder in own if folder]
+        return canonical(path) in [canonical(os.fspath(folder)) for folder in own if folder]
 
     def mention(self, path: str, reason: str) -> None:
         if path not in self._mentioned:
@@ -74,29 +80,34 @@ class FileInputs(InputKind):
             logger.warning("%s is still being written, and waits until it is closed.", self.shown_as(path))
         self.unfinished = unfinished
         ready = [entry for entry in new if entry.path not in unfinished]
-        self.lines.expect([entry.path for entry in ready], sum(entry.size for entry in ready))
+        paths = [entry.path for entry in ready]
+        self.lines.expect(paths, sum(entry.size for entry in ready), files_ahead(ready))
+        self._looks.expect(paths)
         return ready
 
     def is_settled(self, name: str) -> bool:
-        entry = self._store.stat(name)
-        return self._is_known(name, entry.version) if entry else name in self.driver.inputs.pending
+        entry = self._looks.at(name)
+        is_settled = self._is_known(name, entry.version) if entry else name in self.driver.inputs.pending
+        self._in_hand = {} if is_settled else {name: entry}
+        return is_settled
 
     def receipt(self, name: str) -> Receipt | None:
-        entry = self._store.stat(name)
-        return Receipt(entry.version) if entry else None
+        entry = self._in_hand.pop(name) if name in self._in_hand else self._store.stat(name)
+        return Receipt(entry.version, batch_id=entry.batch_id) if entry else None
 
     def some_are_unfinished(self) -> bool:
         return bool(self.unfinished)
 
     def stop_reading(self) -> None:
         self.lines.stop()
+        self._looks.close()
 
     def _is_known(self, name: str, version: str) -> bool:
         receipt = self.driver.inputs.receipts.get(name)
         return bool(receipt and receipt.version == version) or self.driver.refusals.covers(name, version)
 
     def _read(self, name: str) -> Iterator[Event]:
-        return read_file(name, self.driver.inputs.receipts.get(name))
+        return read_file(self._store, name, self.driver.inputs.receipts.get(name))
 
 
 class FolderInputs(FileInputs):
@@ -113,23 +124,33 @@ class FolderInputs(FileInputs):
     def default_stage_name(self) -> str:
         if overridden(self.script, "get_new_inputs") and not getattr(self.script, "input_folder", None):
             return super().default_stage_name()
-        folder, output = map(os.path.realpath, (self.folder, required_folder(self.script, "output_folder")))
+        folder, output = map(canonical, (self.folder, required_folder(self.script, "output_folder")))
         self._check_folders(folder, output)
         return self.with_slot(folder_label(folder, relative_to=output))
 
+    def drained_folder(self) -> str | None:
+        return self.folder if getattr(self.script, "input_folder", None) else None
+
+    def other_folders(self) -> list[str]:
+        return [os.fspath(f) for f in (self.drained_folder(), getattr(self.script, "processed_folder", None)) if f]
+
     def name_prefix(self) -> str:
-        return os.path.join(self.folder, "") if getattr(self.script, "input_folder", None) else ""
+        return os.path.join(self.folder, "") if self.drained_folder() else ""
+
+    def is_repeat(self, receipt: Receipt | None) -> bool:
+        is_known = bool(receipt and receipt.batch_id and receipt.batch_id in self.driver.stage.history.batch_ids)
+        return is_known and not self.script._flag("replay")
 
     def listed(self) -> list[Entry]:
         slot = self.script.input_slot
         files = self.files_in(self.folder, "" if slot is None else f"{slot}_")
-        if not files and not os.path.isdir(self.folder):
+        if not files and not bucket_of(self.folder) and not os.path.isdir(self.folder):
             self.mention(self.folder, "the input folder does not exist yet")
         return self.new_among(files)
 
     def is_input(self, entry: Entry) -> bool:
         """A script that reads files by itself may know other formats."""
-        return is_finished(entry) if overridden(self.script, "process_input") else holds_records(entry)
+        return is_finished(entry) if overridden(self.script, "process_input") else super().is_input(entry)
 
     def some_are_waiting(self, cycle_read_all: bool) -> bool:
         if overridden(self.script, "get_new_inputs"):
@@ -139,8 +160,8 @@ class FolderInputs(FileInputs):
     def retire(self, names: list[str]) -> None:
         """Only a file that is still the version that was read, and that nobody is writing to."""
         inputs, busy, ready = self.driver.inputs, self._store.being_written(names), []
-        for name in names:
-            entry, receipt = self._store.stat(name), inputs.receipts.get(name)
+        for name, entry in zip(names, self._store.each(self._store.stat, names), strict=True):
+            receipt = inputs.receipts.get(name)
             if receipt and not entry:
                 self.forget([name])
             elif receipt and entry and entry.version != receipt.version:
@@ -151,17 +172,22 @@ class FolderInputs(FileInputs):
             super().retire(ready)
 
     def remove(self, names: list[str], processed_folder: str | None) -> None:
-        store = self.driver.stage.layout.store
+        def move(name: str) -> None:
+            wanted = os.path.join(processed_folder or "", os.path.basename(name))
+            with suppress(MissingFileError):
+                for number in itertools.count(1):
+                    with suppress(NameTakenError):
+                        return self._store.move(name, numbered(wanted, number))
+            return None
+
+        # Files of one name, from several folders, take turns.
+        by_name: dict[str, list[str]] = {}
         for name in names:
-            if not processed_folder:
-                store.delete(name)
-            else:
-                with suppress(MissingFileError):
-                    for number in itertools.count(1):
-                        with suppress(NameTakenError):
-                            store.move(name, numbered(os.path.join(processed_folder, os.path.basename(name)), number))
-                            break
-            self.driver.ledger.stats["inputs/moved" if processed_folder else "inputs/removed"] += 1
+            by_name.setdefault(os.path.basename(name), []).append(name)
+        self._store.each(
+            lambda same: list(map(move if processed_folder else self._store.delete, same)), by_name.values()
+        )
+        self.driver.ledger.stats["inputs/moved" if processed_folder else "inputs/removed"] += len(names)
 
     def _check_folders(self, folder: str, output: str) -> None:
         script = self.script
@@ -171,7 +197,7 @@ class FolderInputs(FileInputs):
             raise ConfigurationError(
                 f"{self.folder} is both input and output, so the stage would eat its own batches. Use two folders."
             )
-        if processed and os.path.realpath(processed) in (folder, output):
+        if processed and canonical(os.fspath(processed)) in (folder, output):
             raise ConfigurationError(
                 f"processed_folder {processed} is also the input or the output. Give it its own folder."
             )

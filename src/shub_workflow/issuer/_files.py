@@ -38,3 +38,4 @@ class IssuerScriptWithFileSystemInput(IssuerScript[ITEMTYPE, tuple[()]]):
     def _add_yielding_options(self) -> None:
         self._add_stage_option("--input-folder", metavar="FOLDER", help="the folder to drain")
         super()._add_yielding_options()
+        self._add_flag("--replay", "read a batch in a bucket even if it was read in the last 7 days")

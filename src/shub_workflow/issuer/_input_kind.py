@@ -16,6 +16,8 @@ class InputKind:
 
     keeps_history = False
     """Whether ids outlive a clean close although no number of days is set."""
+    stamps = True
+    """Whether records gain `id` and `input_source`."""
     retires_in_mid_cycle = False
     """A script's own `get_new_inputs` may be walking the very collection that its `remove_inputs` changes."""
 
@@ -30,6 +32,13 @@ class InputKind:
 
     def with_slot(self, name: str) -> str:
         return name if self.script.input_slot is None else f"{name}.slot-{self.script.input_slot}"
+
+    def drained_folder(self) -> str | None:
+        return None
+
+    def other_folders(self) -> list[str]:
+        """Those, besides the output and the state, that must be within reach."""
+        return []
 
     def name_prefix(self) -> str:
         """What the inputs' names start with in this run, and may not in the next."""
@@ -49,6 +58,10 @@ class InputKind:
     def receipt(self, name: str) -> Receipt | None:
         """The version of an input that is about to be read."""
         return None
+
+    def is_repeat(self, receipt: Receipt | None) -> bool:
+        """Whether this is a batch that was read before, and then published a second time."""
+        return False
 
     def commits_after_each_input(self) -> bool:
         return False

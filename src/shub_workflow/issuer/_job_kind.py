@@ -45,7 +45,7 @@ class JobInputs(InputKind):
     def __init__(self, driver: "Driver") -> None:
         super().__init__(driver)
         self.retires_in_mid_cycle = not overridden(self.script, "get_new_inputs")
-        self._lines = LineInputs(driver, self._read, self._origin, stamping=True, inputs_ahead=_JOBS_AHEAD)
+        self._lines = LineInputs(driver, self._read, self._origin, stamping=True)
         self._listed_counts: dict[str, int | None] = {}
         self._versions: dict[str, str] = {}
         """When each job was scheduled, which tells it from a job of the same key in a cloud that was reset."""
@@ -85,11 +85,11 @@ class JobInputs(InputKind):
                     row.setdefault("tags", [])
                     jobs.append((row, name, canonical, spider_class))
         jobs.sort(key=lambda job: (job[0].get("ts", 0), *map(int, job[0]["key"].split("/"))))
-        self._lines.expect([], 0)
+        self._lines.expect([], 0, _JOBS_AHEAD)
         self._listed_counts = {row["key"]: row.get("items") for row, *_ in jobs}
         self._sources = {row["key"]: canonical if script.set_item_source else None for row, _, canonical, _ in jobs}
         items = sum(count or 0 for count in self._listed_counts.values())
-        self._lines.expect(list(self._sources), items * _TYPICAL_ITEM_BYTES)
+        self._lines.expect(list(self._sources), items * _TYPICAL_ITEM_BYTES, _JOBS_AHEAD)
         return jobs
 
     def process(self, key: str, source: str | None, after_items: Callable[[], None]) -> bool:

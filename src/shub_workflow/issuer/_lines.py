@@ -42,20 +42,19 @@ class LineInputs:
         read: Callable[[str], Iterator[Event]],
         origin_of: Callable[[str], Origin],
         stamping: bool,
-        inputs_ahead: int,
     ) -> None:
         self.on_progress: Callable[[int], object] | None = None
         self._driver = driver
         self._script = driver.script
         self._origin_of = origin_of
         self._stamping = stamping
-        self._feed = Feed(read, origin_of, inputs_ahead)
+        self._feed = Feed(read, origin_of)
         self._front_end: FrontEnd | None = None
         self._backlog_bytes = 0
 
-    def expect(self, names: list[str], stored_bytes: int) -> None:
+    def expect(self, names: list[str], stored_bytes: int, inputs_ahead: int) -> None:
         """Announce the inputs in the order in which they will probably be processed."""
-        self._feed.expect(names)
+        self._feed.expect(names, inputs_ahead)
         self._backlog_bytes = stored_bytes
 
     def stop(self) -> None:
@@ -148,7 +147,7 @@ class LineInputs:
 
     def _choose_front_end(self, origin: Origin) -> FrontEnd:
         script = self._script
-        if self._driver.history.is_replaced or overridden(script, *ROUTING_HOOKS):
+        if self._driver.seen.is_replaced or overridden(script, *ROUTING_HOOKS):
             return FrontEnd.HOOKS
         has_hooks = script.explode_input_items or overridden(script, *RECORD_HOOKS)
         # A source that replaces the record's own must be there before it can be part of the id.

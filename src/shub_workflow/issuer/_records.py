@@ -49,13 +49,14 @@ class RecordFlow:
         self._outcomes = 0
         """Goes up for each record that is queued or found to be a repeat. Tells what hooks dropped or added."""
         self._issuing = False
+        self._last_queued_id: str | None = None
         self._in_worker = False
         self._start_collection()
 
     # Collecting
 
     def can_collect(self) -> bool:
-        return not self._driver.history.is_replaced and not overridden(self._script, *ROUTING_HOOKS, *BATCH_HOOKS)
+        return not self._driver.seen.is_replaced and not overridden(self._script, *ROUTING_HOOKS, *BATCH_HOOKS)
 
     def begin_input(self) -> None:
         self.take = self._collect if self.can_collect() else self._issue_if_new
@@ -119,22 +120,24 @@ class RecordFlow:
     def _issue_if_new(self, item: Any, item_id: str) -> None:
         driver = self._driver
         stage, ledger, source = driver.stage, driver.ledger, source_text(item.get("source"))
-        is_repeat = driver.history.is_repeat(stage, item_id)
+        is_repeat = driver.seen.is_repeat(stage, item_id)
         if is_repeat and driver.intake.absorbs(item_id, keyword_texts(item.get(KEYWORDS)), self._script.dedupe):
             self._outcomes += 1
         else:
-            was_issuing, self._issuing = self._issuing, True
+            was_issuing, self._issuing, self._last_queued_id = self._issuing, True, None
             try:
                 self._script.issue_item(item)
             finally:
                 self._issuing = was_issuing
             ledger.issued_by_source[source] += 1
+            if self._last_queued_id != item_id:
+                stage.history.lends, self.bypassed_seen = False, True
         ledger.processed += 1
         ledger.processed_by_source[source] += 1
         if is_repeat:
             ledger.repeats_by_source[source] += 1
         else:
-            driver.history.remember(stage, item_id)
+            driver.seen.remember(stage, item_id)
 
     def enqueue(self, item: Any, slot: object, source: object) -> None:
         stage, key, line = self.settled_stage(), queue_key(slot, source), encode_line(item)
@@ -143,7 +146,7 @@ class RecordFlow:
             stage.ledger.balance.duplicates += 1
         else:
             stage.queues.append(key, line, 1, item_id)
-        self.bypassed_seen = self.bypassed_seen or not self._issuing
+        self.bypassed_seen, self._last_queued_id = self.bypassed_seen or not self._issuing, item_id
         if self.record_is_counted:
             self._outcomes += 1
         else:

@@ -4,15 +4,17 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from shub_workflow._engine.block import Routing
-from shub_workflow._engine.layout import Layout, folder_label
+from shub_workflow._engine.layout import Layout, folder_label, state_beside
 from shub_workflow._engine.names import safe_part
 from shub_workflow._engine.stage import StageSettings
 from shub_workflow._engine.workers import usable_cores
+from shub_workflow._storage.paths import bucket_of, canonical
 from shub_workflow.errors import ConfigurationError
 from shub_workflow.issuer._overrides import overridden
 
 if TYPE_CHECKING:
     from shub_workflow.issuer._base import IssuerScript
+    from shub_workflow.issuer._driver import Driver
 
     AnyIssuer = IssuerScript[Any, Any]
 
@@ -37,24 +39,32 @@ def history_days(script: "AnyIssuer") -> float | None:
     return days
 
 
-def layout_of(script: "AnyIssuer", default_stage_name: str) -> Layout:
-    output, state = required_folder(script, "output_folder"), script.state_folder and os.fspath(script.state_folder)
-    if state:
+def layout_of(driver: "Driver") -> Layout:
+    script, kind, store = driver.script, driver.input_kind, driver.store
+    name, output, drained = kind.default_stage_name(), required_folder(script, "output_folder"), kind.drained_folder()
+    root = script.state_folder and canonical(os.fspath(script.state_folder))
+    if not root and drained and bucket_of(output) not in ("", bucket_of(drained)):
+        root = state_beside(store, drained)  # The output's bucket may be a customer's.
+    if root:
         # Stages with other outputs may share that folder.
-        default_stage_name += f".to-{folder_label(output, relative_to=state)}"
-    return Layout(output, state, safe_part(script.stage_name or default_stage_name), script.persist_items_queue_dir)
+        name += f".to-{folder_label(output, relative_to=root)}"
+    root = root or state_beside(store, output)
+    store.check_all(filter(bucket_of, [output, root, *kind.other_folders()]))
+    scratch_root = script.persist_items_queue_dir and os.fspath(script.persist_items_queue_dir)
+    return Layout(store, os.path.join(root, safe_part(script.stage_name or name)), output, scratch_root)
 
 
-def stage_settings(script: "AnyIssuer", default_stage_name: str) -> StageSettings:
+def stage_settings(driver: "Driver") -> StageSettings:
+    script = driver.script
     _check_count(script, "parallel_outputs", MAX_SLOTS)
     _check_count(script, "default_filesize")
     if script.parallel_workers is not None:
         _check_count(script, "parallel_workers", MAX_WORKERS)
     return StageSettings(
-        layout_of(script, default_stage_name),
+        layout_of(driver),
         id_fields=None if overridden(script, "build_item_id") else script._id_fields.names,
         days=history_days(script),
-        restart=script._restart_is_ours and script.args.restart,
+        restart=script._flag("restart"),
         cores=min(usable_cores(), script.parallel_workers or MAX_WORKERS),
     )
 

@@ -1,9 +1,9 @@
 """When a partial batch stops waiting for more records."""
 
 import logging
-import time
 from typing import TYPE_CHECKING
 
+from shub_workflow import _clock
 from shub_workflow._cloud.retries import single_attempt
 from shub_workflow.errors import MissingKeyError
 from shub_workflow.issuer._types import Source
@@ -21,7 +21,7 @@ def sources_to_flush(script: "AnyIssuer", queued: set[str], cycle_read_all: bool
         queued = queued - {""}
     running = _running_sources(script, queued - {""})
     now, noticed, grace = (
-        time.time(),
+        _clock.now(),
         script.running_spiders_check_time,
         script.min_wait_time_secs_to_flush_stopped_spiders,
     )

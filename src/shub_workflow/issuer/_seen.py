@@ -3,17 +3,20 @@
 import io
 import json
 import logging
+import os
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from shub_workflow._engine.head import read_head
+from shub_workflow._engine.history import History
 from shub_workflow._engine.id_index import IdIndex
 from shub_workflow._engine.ids import id_text
 from shub_workflow._engine.layout import HEAD
-from shub_workflow._engine.preload import Preload, loaded_mark
+from shub_workflow._engine.preload import Preload, published_mark
 from shub_workflow._engine.stage import Stage
 from shub_workflow._formats.records import encode_line
 from shub_workflow.errors import ConfigurationError, RecordError
+from shub_workflow.issuer._overrides import overridden
 from shub_workflow.issuer._settings import history_days, layout_of
 from shub_workflow.utils.dupefilter import DupesFilterProtocol
 
@@ -23,7 +26,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("shub_workflow.issuer")
 
 
-class History:
+class Seen:
     def __init__(self, driver: "Driver") -> None:
         self._driver = driver
         self._stock_filter = _StockFilter(self)
@@ -74,11 +77,23 @@ class History:
             for line in lines:
                 self.public_filter.add(json.loads(line))
 
-    def note_own_batches(self, stage: Stage, paths: list[str]) -> None:
+    def note_own_batches(self, stage: Stage, paths: list[str], hold_other_ids: bool) -> None:
         """Their ids are in the index already, so no later start needs to read them."""
-        if self._requests and not self.is_replaced:
+        if any(os.path.dirname(path) != stage.layout.output for path in paths):
+            stage.history.lends = False
+        if self._is_lasting() and not hold_other_ids:
             for path in paths:
-                stage.loaded_files.add(loaded_mark(path))
+                stage.history.files.add(published_mark(path))
+
+    def review_lending(self, stage: Stage) -> None:
+        """Others may borrow the ids only while they are just what reading the stage's batches would give."""
+        script = self._driver.script
+        is_plain = self._driver.input_kind.stamps and script.dedupe and not overridden(script, "write_items_file")
+        stage.history.lends = bool(stage.history.lends and is_plain and self._is_lasting())
+
+    def _is_lasting(self) -> bool:
+        has_window = history_days(self._driver.script) is not None
+        return (has_window or self._driver.input_kind.keeps_history) and not self.is_replaced
 
     def asked_by_user(self, item_id: str) -> bool:
         if self._stage:
@@ -88,51 +103,51 @@ class History:
     def add_by_user(self, item_id: str) -> None:
         if not self._stage:
             self._added_early[item_id] = None
-        elif item_id not in (ids := self._driver.records.settled_stage().ids):
-            ids.add(item_id)
+        elif item_id not in (stage := self._driver.records.settled_stage()).ids:
+            stage.ids.add(item_id)
+            stage.history.lends = False
 
     def _load(self, stage: Stage, preload: Preload) -> None:
         loaded: Counter[str] = Counter()
+        store, known = stage.layout.store, len(stage.ids)
         if self.is_replaced:
-            for entry, _ in preload.files(stage.ids.first_day):
-                for texts in preload.ids_in(entry, loaded):
+            for folder in preload.folders:
+                for _, texts in preload.ids_in(store, preload.files(store, folder, stage.ids.first_day), loaded):
                     for text in texts:
                         self.public_filter.add(text)
         elif self._restarting:
-            forgotten = sum(1 for _ in preload.unread_files(stage.loaded_files))
+            forgotten = preload.skip(store, stage.history)
             logger.info("Restarting, so the ids of %d earlier batch files are not loaded.", forgotten)
         else:
-            preload.load(stage.ids, stage.loaded_files, loaded)
+            preload.load(stage.layout, stage.history, loaded)
             logger.info("%d ids are remembered, %d of them just read from files.", len(stage.ids), loaded.total())
-        stage.ledger.stats["urls/seen"] += loaded.total()
+        stage.ledger.stats["urls/seen"] += max(loaded.total(), len(stage.ids) - known)
         stage.ledger.stats.update({f"urls/seen/{source}": count for source, count in loaded.items() if source})
 
     def _read_only_index(self) -> IdIndex:
         """For a constructor that asks `seen`, since only `run` may claim the stage."""
         if self._preview is None:
-            layout = layout_of(self._driver.script, self._driver.input_kind.default_stage_name())
-            head, days = read_head(layout.store, layout.path(HEAD))[0], history_days(self._driver.script)
-            ids, loaded_files = IdIndex(days, None), IdIndex(days, None)
-            ids.load(layout, head.ids)
-            loaded_files.load(layout, head.loaded_files)
+            layout = layout_of(self._driver)
+            history = History(layout, None, history_days(self._driver.script), None)
+            history.load(read_head(layout.store, layout.path(HEAD))[0])
             for preload in self._requests:
-                preload.load(ids, loaded_files, Counter())
-            self._preview = ids
+                preload.load(layout, history, Counter())
+            self._preview = history.ids
         return self._preview
 
 
 class _StockFilter:
-    def __init__(self, history: History) -> None:
-        self._history = history
+    def __init__(self, seen: Seen) -> None:
+        self._seen = seen
 
     def __contains__(self, element: Any) -> bool:
         try:
-            return self._history.asked_by_user(id_text(element))
+            return self._seen.asked_by_user(id_text(element))
         except RecordError:
             return False
 
     def add(self, element: Any) -> None:
-        self._history.add_by_user(id_text(element))
+        self._seen.add_by_user(id_text(element))
 
     def close(self) -> None:
         """The ids are part of the stage's state, which closes with the run."""

@@ -1,0 +1,108 @@
+"""What a long history costs."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import buckets
+import measure
+import reference
+
+from shub_workflow._formats.lines import compress
+
+STAGE = [sys.executable, Path(__file__).resolve().parent / "history_stage.py"]
+SIZES = (2_000_000, 20_000_000, 200_000_000)
+NEW_IDS = 10_000_000
+
+
+@contextmanager
+def memory_cap(size: int):
+    """A command prefix that caps memory and page cache together, or None without a control group of our own."""
+    group = None
+    with suppress(OSError, StopIteration):
+        lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+        _, kind, own = next(line for wanted in ("memory", "") for line in lines if line[1] == wanted)
+        folder = Path("/sys/fs/cgroup", kind, own.lstrip("/"), f"issuary-benchmark-{os.getpid()}")
+        folder.mkdir()
+        try:
+            with open(folder / ("memory.limit_in_bytes" if kind else "memory.max"), "r+") as limit:
+                limit.write(str(size))
+            group = folder
+        except OSError:
+            folder.rmdir()
+    try:
+        yield group and ["sh", "-c", 'echo $$ > "$0" && exec "$@"', group / "cgroup.procs"]
+    finally:
+        if group:
+            group.rmdir()
+
+
+def drop_from_page_cache(folder: Path) -> None:
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def new_ids(folder: Path, count: int) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    for start in range(0, count, 100_000):
+        lines = b"".join(b'{"url": "new/%d"}\n' % number for number in range(start, min(count, start + 100_000)))
+        (folder / f"{start:09}.jl.gz").write_bytes(compress(lines))
+    return folder
+
+
+def figures(work: Path, size: int, products: Path, facts: dict, many: Path, rounds: int) -> dict[str, str]:
+    one = new_ids(work / "one", 1)
+    longest = float(subprocess.check_output([*STAGE, "--invent", str(size)], cwd=measure.fresh_folder(work, one)))
+    shutil.rmtree(state := work / "state", ignore_errors=True)
+    (work / "run" / "out.state").rename(state)
+
+    def with_history(corpus: Path) -> Path:
+        folder = measure.fresh_folder(work, corpus)
+        shutil.copytree(state, folder / "out.state", copy_function=os.link)
+        return folder
+
+    def timed(folder: Path, prefix=()) -> float:
+        seconds = measure.seconds([*prefix, *STAGE], folder)
+        if reference.line_count(folder / "out") != facts["unique"]:
+            raise SystemExit(f"The stage wrote the wrong number of records in {folder}")
+        return seconds
+
+    def timed_cold(prefix: list) -> float:
+        drop_from_page_cache(folder := with_history(products))
+        return timed(folder, prefix)
+
+    found = {"Stored bytes per id": f"{sum(path.stat().st_size for path in state.glob('*/ids/*')) / size:.2f}"}
+    found["Longest step of 250,000 ids and a commit, s"] = f"{longest:.2f}"
+    measure.seconds(STAGE, folder := with_history(many))
+    found["False duplicates among the new ids"] = str(reference.line_count(many) - reference.line_count(folder / "out"))
+    found["Memory that cannot be reclaimed, MB"] = f"{measure.peak_megabytes(STAGE, with_history(products), False):.0f}"
+    restarts = [measure.seconds(STAGE, with_history(one)) for _ in range(rounds)]
+    found["Restart from local disk, s"] = f"{statistics.median(restarts):.2f}"
+    with buckets.bucket_holding(state, "out.state"):
+        found["Restart from a bucket, s"] = f"{measure.seconds([*STAGE, *buckets.FOLDERS], work):.2f}"
+    pairs = [(timed(measure.fresh_folder(work, products)), timed(with_history(products))) for _ in range(rounds)]
+    empty, full = zip(*pairs, strict=True)
+    found["Speed on products, against an empty history"] = f"{measure.ratio(empty, full):.0%}"
+    with memory_cap(10**9) as prefix:
+        capped = prefix and f"{measure.ratio(empty, [timed_cold(prefix) for _ in range(rounds)]):.0%}"
+    found["The same within 1 GB, from a cold page cache"] = capped or "no cap here"
+    shutil.rmtree(state)
+    return found
+
+
+def compare(work: Path, products: tuple[Path, dict], links: tuple[Path, dict], scale: float, rounds: int) -> None:
+    many, sizes = new_ids(work / "many", int(NEW_IDS * scale)), [int(size * scale) for size in SIZES]
+    columns = [figures(work, size, *products, many, rounds) for size in sizes]
+    print("\n| Remembered ids |", *(f"{size:,} |" for size in sizes), "\n|---|--:|--:|--:|")
+    for name in columns[0]:
+        print(f"| {name} |", *(f"{column[name]} |" for column in columns))
+    loads = [
+        measure.seconds([*STAGE, "--load", links[0]], measure.fresh_folder(work, work / "one")) for _ in range(rounds)
+    ]
+    print(f"\nA first load from plain batch files: {links[1]['records'] / statistics.median(loads):,.0f} ids a second")

@@ -1,0 +1,111 @@
+"""All that a stage remembers as fingerprints, and how that is stored."""
+
+import weakref
+from collections import deque
+from collections.abc import Iterable
+
+from shub_workflow._engine.head import Head, SegmentRef
+from shub_workflow._engine.id_index import IdIndex
+from shub_workflow._engine.id_segments import Segment
+from shub_workflow._engine.id_tiers import FEW_SEGMENTS, Tiers
+from shub_workflow._engine.layout import IDS, Layout, ObjectNames
+from shub_workflow._storage import Stores
+from shub_workflow._storage.paths import follow
+from shub_workflow.errors import MissingFileError, StateError
+
+BATCH_ID_DAYS = 7
+_SMALL_CAPACITY = 1 << 12
+
+
+def open_segments(store: Stores, folder: str, refs: Iterable[SegmentRef], scratch: str | None) -> list[Segment]:
+    def open_one(ref: SegmentRef) -> Segment:
+        path = follow(folder, ref.name)
+        try:
+            return Segment(store.map(path, scratch), ref.count, ref.name)
+        except (ValueError, MissingFileError):
+            raise StateError(f"{path} is missing or cut short. Restore it, or forget the ids with --restart.") from None
+
+    return store.each(open_one, refs)
+
+
+class History:
+    def __init__(self, layout: Layout, names: ObjectNames | None, days: float | None, scratch: str | None) -> None:
+        """Without `names` nothing is stored."""
+        self.scratch = scratch
+        self.lends = True
+        """Whether `ids` holds nothing but the `id` values of the stage's output, so that others may borrow it."""
+        self._layout = layout
+        self._names = names
+        self._abandoned: deque[str] = deque()
+        keep = self._store_early if names else None
+        self.ids = IdIndex(days, scratch, keep)
+        self.loaded_ids = IdIndex(days, scratch, keep, _SMALL_CAPACITY)
+        self.forgotten_ids = IdIndex(days, scratch, keep, _SMALL_CAPACITY)
+        """Dated when they were forgotten. Files up to that day do not bring them back."""
+        self.files = IdIndex(days, scratch, keep, _SMALL_CAPACITY)
+        """Marks of the batch files whose ids need not be read."""
+        self.batch_ids = IdIndex(BATCH_ID_DAYS, scratch, keep, _SMALL_CAPACITY)
+        self._borrowed = Tiers(scratch)
+        self.ids.elsewhere = [*self.loaded_ids.searched, self._borrowed]
+        self._indexes = {
+            name: getattr(self, name) for name in ("ids", "loaded_ids", "forgotten_ids", "files", "batch_ids")
+        }
+
+    def load(self, head: Head, restart: bool = False) -> None:
+        for name in ["batch_ids"] if restart else self._indexes:
+            index = self._indexes[name]
+            live = [ref for ref in getattr(head, name) if ref.last_day >= index.first_day]
+            index.load(open_segments(self._layout.store, self._layout.folder, live, self.scratch))
+        self.lends = head.lends or not self.ids.searched[0].segments
+
+    def borrow(self, segments: list[Segment]) -> None:
+        """Another stage's ids count for this run. They are merged only if there are many, and never stored."""
+        self._borrowed.segments = [*self._borrowed.segments, *segments]
+
+    def clear(self) -> None:
+        for index in (self.ids, self.loaded_ids, self.forgotten_ids, self.files):
+            index.clear()
+
+    def savepoint(self) -> None:
+        for index in self._indexes.values():
+            index.savepoint()
+
+    def rollback(self) -> None:
+        for index in self._indexes.values():
+            index.rollback()
+
+    def catch_up(self) -> None:
+        for index in self._indexes.values():
+            index.catch_up()
+
+    def close(self) -> None:
+        for index in self._indexes.values():
+            index.close()
+        self._borrowed.take_all()
+
+    def prepare(self) -> list[Segment]:
+        """The segments that `store` has yet to be called for."""
+        if len(self._borrowed.segments) > FEW_SEGMENTS:
+            self._borrowed.compact(self.ids.first_day)
+        self._prepared = {name: index.prepare() for name, index in self._indexes.items()}
+        return [segment for segments in self._prepared.values() for segment in segments if not segment.name]
+
+    def store(self, segment: Segment) -> None:
+        assert self._names
+        name = f"{IDS}/{self._names.next()}"
+        self._layout.store.adopt(segment.local_path, self._layout.path(name))
+        segment.name = name
+
+    def list_in(self, head: Head) -> None:
+        head.lends = self.lends
+        while self._prepared:
+            name, segments = self._prepared.popitem()
+            setattr(head, name, [SegmentRef(s.name or "", s.count, s.last_day) for s in segments])
+
+    def abandoned(self) -> set[str]:
+        """Stored segments that have been let go of. A head may never have listed them."""
+        return {self._abandoned.popleft() for _ in range(len(self._abandoned))}
+
+    def _store_early(self, segment: Segment) -> None:
+        self.store(segment)
+        weakref.finalize(segment, self._abandoned.append, segment.name or "")
