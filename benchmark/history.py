@@ -1,5 +1,6 @@
 """What a long history costs."""
 
+import json
 import os
 import shutil
 import statistics
@@ -12,7 +13,7 @@ import buckets
 import measure
 import reference
 
-from shub_workflow._formats.lines import compress
+from shub_workflow._formats.compression import compress
 
 STAGE = [sys.executable, Path(__file__).resolve().parent / "history_stage.py"]
 SIZES = (2_000_000, 20_000_000, 200_000_000)
@@ -51,7 +52,9 @@ def new_ids(folder: Path, count: int) -> Path:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     for start in range(0, count, 100_000):
-        lines = b"".join(b'{"url": "new/%d"}\n' % number for number in range(start, min(count, start + 100_000)))
+        lines = b"".join(
+            b'{"url": "%d/%d"}\n' % (count, number) for number in range(start, min(count, start + 100_000))
+        )
         (folder / f"{start:09}.jl.gz").write_bytes(compress(lines))
     return folder
 
@@ -102,7 +105,19 @@ def compare(work: Path, products: tuple[Path, dict], links: tuple[Path, dict], s
     print("\n| Remembered ids |", *(f"{size:,} |" for size in sizes), "\n|---|--:|--:|--:|")
     for name in columns[0]:
         print(f"| {name} |", *(f"{column[name]} |" for column in columns))
-    loads = [
-        measure.seconds([*STAGE, "--load", links[0]], measure.fresh_folder(work, work / "one")) for _ in range(rounds)
-    ]
-    print(f"\nA first load from plain batch files: {links[1]['records'] / statistics.median(loads):,.0f} ids a second")
+    print(f"\nA first load from plain batch files: {ids_loaded_a_second(work, *links, rounds):,.0f} ids a second")
+
+
+def ids_loaded_a_second(work: Path, corpus: Path, facts: dict, rounds: int) -> float:
+    def timed() -> float:
+        folder = measure.fresh_folder(work, work / "one")
+        (folder / "earlier").mkdir()
+        for number, path in enumerate(corpus.iterdir()):
+            shutil.copyfile(path, folder / "earlier" / f"{number}.jl.gz")  # As of today, whatever its name said.
+        seconds = measure.seconds([*STAGE, "--load", "earlier"], folder)
+        (head,) = folder.glob("out.state/*/head.json")
+        if sum(segment["count"] for segment in json.loads(head.read_text())["loaded_ids"]) < facts["unique"]:
+            raise SystemExit(f"The stage in {folder} did not load all the ids")
+        return seconds
+
+    return facts["records"] / statistics.median(timed() for _ in range(rounds))

@@ -13,6 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import buckets
+import formats
 import history
 import jobs
 import measure
@@ -20,7 +21,7 @@ import reference
 
 HERE = Path(__file__).resolve().parent
 CORPORA = {"links": 2_000_000, "products": 500_000, "articles": 50_000}
-PARTS = [*CORPORA, "jobs", "buckets", "history"]
+PARTS = [*CORPORA, "jobs", "formats", "buckets", "history"]
 PEER = "Polars"
 
 _STAGE = [sys.executable, HERE / "stage.py"]
@@ -106,6 +107,8 @@ def main() -> None:
         compare(work, *corpus(shape), contenders, args.rounds)
     if "jobs" in args.parts:
         jobs.compare(work, *corpus("products"), CONTENDERS["issuer with `id_field`"], args.rounds, incumbent)
+    if "formats" in args.parts:
+        formats.compare(work, *corpus("products"), [*_COMMAND, "--stamp"], args.rounds)
     if "buckets" in args.parts:
         buckets.compare(work, *corpus("products"), [*_STAGE, "declared"], args.rounds)
     if "history" in args.parts:

@@ -13,7 +13,7 @@ from cloud_support import Wrapper, make_project, serving
 from hypothesis import HealthCheck, settings
 
 from shub_workflow._engine import batch, id_index, id_segments, id_tiers, queues
-from shub_workflow._formats import lines
+from shub_workflow._formats import arrays, compression, lines
 from shub_workflow._storage import bucket
 from shub_workflow.issuer import _lines
 
@@ -55,7 +55,8 @@ def tiny_limits(monkeypatch):
     """A few dozen records then take the paths of millions: many blocks, workers, spools, and spilled ids."""
     for module, name, value in [
         (lines, "MAX_BLOCK_BYTES", 300),
-        (lines, "SMALL_FILE_BYTES", 600),
+        (compression, "SMALL_FILE_BYTES", 600),
+        (arrays, "CHUNK_BYTES", 7),
         (queues, "MEMBER_BYTES", 400),
         (queues, "_MAX_BUFFERED_BYTES", 900),
         (batch, "_SMALL_MEMBER_BYTES", 300),

@@ -111,8 +111,8 @@ PACKED = gzip.compress(MANY)
         (PACKED + b"followed by plain text", "damaged"),
         (b"", "empty"),
         (CLEAN.decode().encode("utf-16"), "UTF-16"),
-        (b'[\n{"url": "1"},\n{"url": "2"}\n]', "JSON array"),
-        (b'{\n  "url": "1"\n}\n', "indented JSON"),
+        (b'[\n{"url": "1"},\n{"url": "2"}\n', "cut short"),
+        (b'[\n{"url": "1"}\n]]', "do not match"),
         (b"x\n", "1 of its 1 records were rejected"),
         (as_lines(urls(*range(99))) + b"x\n" * 100, "100 of its 199 records were rejected"),
     ],
@@ -132,14 +132,6 @@ def test_an_unusable_file_is_named_and_left_and_contributes_nothing(front_end, c
 def test_fewer_rejects_do_not_condemn_a_file(good, bad):
     put("in/a.jl", urls(*range(good)) + [b"x\n"] * bad)
     assert counts(run(Declared)) == {"read": good + bad, "written": good, "rejected": bad}
-
-
-def test_a_line_past_the_limit_is_refused(log):
-    put("in/a.jl", urls(1))
-    Path("in/b.jl.gz").write_bytes(gzip.compress(b"a" * (70 << 20), 1))
-    run(Declared)
-    assert names("in") == ["b.jl.gz"]
-    assert "longer than 64 MB" in log.text
 
 
 @each_front_end

@@ -5,7 +5,7 @@ import sys
 import pytest
 from support import put, script
 
-from shub_workflow._formats.lines import compress
+from shub_workflow._formats.compression import compress
 
 STAGE = """
     import re, support

@@ -63,3 +63,11 @@ class CloudError(IssuaryError):
 
 class MissingKeyError(CloudError, RuntimeError):
     """A call needs an API key, and there is none."""
+
+
+class MissingExtraError(IssuaryError, ImportError):
+    """A feature needs packages that are not installed."""
+
+    def __init__(self, feature: str, extra: str = "") -> None:
+        remedy = f" needs more packages. In Issuary's checkout, run: pip install '.[{extra}]'"
+        super().__init__(feature + remedy if extra else feature)

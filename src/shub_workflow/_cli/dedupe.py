@@ -7,7 +7,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from shub_workflow._cli.arguments import AddParser, number_up_to
 from shub_workflow._cli.statuses import CLEAN, FINISHED_WITH_FAULTS, stopped_by
@@ -22,42 +23,61 @@ def add_command(add_parser: AddParser) -> None:
     parser = add_parser(
         "dedupe",
         help="write the first record of each id to batch files",
-        description="Write the first record of each id to gzipped batch files. The inputs are never changed. "
+        description="Write the first record of each id to batch files. The inputs are never changed. "
         "Ids and inputs are remembered beside the output, so a later run adds only what is new.",
         epilog="Exit status: 0 clean, 3 finished but with rejected records or damaged inputs, 2 usage, 1 failure.",
     )
-    add = parser.add_argument
-    add("inputs", nargs="+", metavar="INPUT", help="a file of JSON lines, plain or gzipped, or a folder of them")
-    add(
-        "--to",
-        required=True,
-        type=lambda folder: folder or parser.error("--to is empty"),
-        metavar="FOLDER",
-        help="where the batch files go",
+    attributes: list[str] = []
+
+    def section(title: str) -> Callable[..., None]:
+        """Adds options that set the issuer's attribute of the given name."""
+        group = parser.add_argument_group(title)
+
+        def add(option: str, attribute: str, metavar: str, purpose: str, **kwargs: Any) -> None:
+            named: dict[str, Any] = {"metavar": metavar} if metavar else {"action": "store_const", "const": True}
+            group.add_argument(option, dest=attribute, help=purpose, **named | kwargs)
+            attributes.append(attribute)
+
+        return add
+
+    def folder(text: str) -> str:
+        return text or parser.error("--to is empty")
+
+    parser.add_argument(
+        "inputs", nargs="+", metavar="INPUT", help="a file of JSON lines, JSON, CSV, TSV or Parquet, or a folder"
     )
-    add("--id", required=True, action="append", metavar="FIELD", help="a field or dotted path; repeat for several")
-    add("--slots", type=number_up_to(100_000), default=1, metavar="N", help="spread the records over N slots, by id")
-    add(
-        "--batch-size",
-        type=number_up_to(10**12),
-        default=10_000,
-        metavar="N",
-        help="records in a file (default: 10000)",
-    )
-    add("--days", type=number_up_to(36_500), metavar="N", help="forget ids after N days (default: never)")
-    add(
-        "--workers",
-        type=number_up_to(256),
-        metavar="N",
-        help="processes that read records (default: one for each core)",
-    )
-    add("--stamp", action="store_true", help="add id and input_source and merge search_keywords, as an issuer does")
-    add("--mix-sources", action="store_true", help="do not give each value of the source field its own batches")
-    add("--state-folder", metavar="FOLDER", help="where to remember things (default: FOLDER.state, beside --to)")
-    add("--restart", action="store_true", help="finish what is committed, then forget the ids and inputs")
-    add("--replay", action="store_true", help="read the inputs again, and keep the ids")
-    add("--json", action="store_true", help="print the counts as one JSON object")
-    parser.set_defaults(run=run)
+    add = section("the job")
+    add("--to", "output_folder", "FOLDER", "where the batch files go", required=True, type=folder)
+    add("--id", "id_field", "FIELD", "a field or dotted path; repeat for several", required=True, action="append")
+    add("--require", "required_fields", "FIELD", "reject records that lack it; may be repeated", action="append")
+    add("--days", "LOAD_DELIVERED_IDS_DAYS", "N", "forget ids after N days (default: never)", type=number_up_to(36_500))
+    add("--workers", "parallel_workers", "N", "processes (default: one for each core)", type=number_up_to(256))
+    add("--state-folder", "state_folder", "FOLDER", "where to remember things (default: FOLDER.state, beside --to)")
+    add = section("reading")
+    add("--encoding", "input_encoding", "NAME", "of the inputs (default: UTF-8)")
+    add("--delimiter", "input_delimiter", "CHARACTER", "between the cells of CSV (default: as the file shows)")
+    add("--header-row", "input_header_row", "N", "which row names the columns", type=number_up_to(1000))
+    add = section("writing")
+    add("--format", "output_format", "FORMAT", "jl.gz (the default), jl, jl.zst, json, csv, tsv or parquet")
+    add("--field", "output_fields", "FIELD", "write only this field; may be repeated", action="append")
+    add("--drop", "drop_fields", "FIELD", "leave this field out; may be repeated", action="append")
+    add("--name", "output_name", "PATTERN", "the path of a batch, such as '{source}/{date}_{slot}'")
+    add("--slots", "parallel_outputs", "N", "spread the records over N slots, by id", type=number_up_to(100_000))
+    add("--batch-size", "default_filesize", "N", "records in a file (default: 10000)", type=number_up_to(10**12))
+    add("--batch-bytes", "max_batch_bytes", "N", "most bytes in a file, as plain JSON lines", type=number_up_to(10**15))
+    add("--batch-age", "max_batch_age_secs", "SECONDS", "longest wait for a file to fill", type=number_up_to(10**9, 0))
+    add("--mix-sources", "separate_output_by_source", "", "let all values of source share batches", const=False)
+    add("--manifest", "write_manifest", "", "end with a manifest of the files, for `issuary verify`")
+
+    flag = partial(parser.add_argument, action="store_true")
+    flag("--stamp", help="add id and input_source and merge search_keywords, as an issuer does")
+    flag("--restart", help="finish what is committed, then forget the ids and inputs")
+    flag("--replay", help="read the inputs again, and keep the ids")
+    flag("--retry-rejects", help="first feed the rejected records through again")
+    purpose = "print what all, or the first N, records would become, and change nothing"
+    parser.add_argument("--dry-run", nargs="?", type=number_up_to(10**15), const=10**15, metavar="N", help=purpose)
+    flag("--json", help="print the counts as one JSON object")
+    parser.set_defaults(run=run, attributes=attributes)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -66,29 +86,29 @@ def run(args: argparse.Namespace) -> int:
     from shub_workflow.issuer._dedupe import DedupeJob, DedupeStage
 
     began = time.monotonic()
+    passed_on = {
+        "--restart": args.restart,
+        "--retry-rejects": args.retry_rejects,
+        f"--dry-run={args.dry_run}": args.dry_run,
+    }
+    shows_progress = sys.stderr.isatty() and not args.dry_run
     with ExitStack() as display:
         job = DedupeJob(
             inputs=args.inputs,
-            to=args.to,
-            id_fields=args.id,
-            slots=args.slots,
-            batch_size=args.batch_size,
-            days=args.days,
-            workers=args.workers,
+            attributes={name: value for name in args.attributes if (value := getattr(args, name)) is not None},
+            argv=[option for option, is_given in passed_on.items() if is_given],
             stamp=args.stamp,
-            mix_sources=args.mix_sources,
-            restart=args.restart,
             replay=args.replay,
-            state_folder=args.state_folder,
-            progress=lambda total: _progress_bar(total, display) if total and sys.stderr.isatty() else None,
+            progress=lambda total: _progress_bar(total, display) if total and shows_progress else None,
         )
         stage = DedupeStage(job)
         stage.run()
     report = stage.report()
     if args.json:
         print(json.dumps({name: getattr(report.balance, name) for name in _COUNTS}))
-    summary = "\n".join(_summary(report, args, time.monotonic() - began))
-    print(summary.encode(errors="backslashreplace").decode(), file=sys.stderr if args.json else sys.stdout)
+    if not args.dry_run:
+        summary = "\n".join(_summary(report, args, time.monotonic() - began))
+        print(summary.encode(errors="backslashreplace").decode(), file=sys.stderr if args.json else sys.stdout)
     if report.stop_signal:
         return stopped_by(report.stop_signal)
     return FINISHED_WITH_FAULTS if report.balance.rejected or report.refused else CLEAN
@@ -104,12 +124,12 @@ def _progress_bar(total: int, display: ExitStack) -> Callable[[int], object]:
 
 def _summary(report: "DedupeReport", args: argparse.Namespace, seconds: float) -> Iterator[str]:
     counts = report.balance
-    if report.inputs_read or not report.inputs_known:
+    if counts.read or report.inputs_read or not report.inputs_known:
         yield (
             f"Read {_some(counts.read, 'record')} from {_some(report.inputs_read, 'file')} "
             f"in {seconds:.2f} s ({counts.read / seconds:,.0f} a second)."
         )
-        yield f"  {counts.written:>11,} written to {args.to} ({_some(report.batches, 'batch file')})"
+        yield f"  {counts.written:>11,} written to {args.output_folder} ({_some(report.batches, 'batch file')})"
         yield f"  {counts.duplicates:>11,} duplicate{'s' * (counts.duplicates != 1)}"
     else:
         yield "Nothing new."

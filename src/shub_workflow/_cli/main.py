@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from shub_workflow._cli import cloud, dedupe, history, jobs
+from shub_workflow._cli import cloud, dedupe, history, inspection, jobs
 from shub_workflow._cli.statuses import FAILURE, USAGE, stopped_by
 from shub_workflow.errors import ConfigurationError, IssuaryError
 
@@ -27,6 +27,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     dedupe.add_command(commands.add_parser)
     history.add_commands(commands.add_parser)
+    inspection.add_commands(commands.add_parser)
     cloud.add_commands(commands.add_parser)
     jobs.add_commands(commands.add_parser)
     return parser

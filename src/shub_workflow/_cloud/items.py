@@ -8,8 +8,9 @@ import numpy as np
 
 from shub_workflow._cloud.client import open_storage
 from shub_workflow._cloud.retries import Backoff, retrying, status_of
-from shub_workflow._formats.lines import MAX_LINE_BYTES, block_bytes
+from shub_workflow._formats.lines import block_bytes
 from shub_workflow._formats.records import decode_record
+from shub_workflow._formats.unreadable import MAX_RECORD_BYTES
 from shub_workflow.errors import InputError, NotReadyError, RecordError
 
 if TYPE_CHECKING:
@@ -60,8 +61,8 @@ def _whole_lines(response: "Response") -> Iterator[memoryview]:
             pending += chunk
             if len(pending) >= _READ_BYTES and len(pending) >= block_bytes(pending):
                 yield from take_lines()
-            if len(pending) > MAX_LINE_BYTES + _READ_BYTES:
-                raise InputError(f"an item is longer than {MAX_LINE_BYTES >> 20} MB")
+            if len(pending) > MAX_RECORD_BYTES + _READ_BYTES:
+                raise InputError(f"an item is longer than {MAX_RECORD_BYTES >> 20} MB")
     except OSError:
         yield from take_lines()
         raise

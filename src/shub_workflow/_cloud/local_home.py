@@ -11,9 +11,9 @@ LOCAL_PROJECT_ID = 1
 
 
 class LocalHome:
-    def __init__(self) -> None:
-        """That of the project around the working directory."""
-        here = Path.cwd()
+    def __init__(self, here: Path | None = None) -> None:
+        """That of the project around the folder, by default the working directory."""
+        here = here or Path.cwd()
         root = next((folder for folder in (here, *here.parents) if (folder / "scrapy.cfg").is_file()), None)
         if root is None:
             raise ConfigurationError(

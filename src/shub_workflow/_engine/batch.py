@@ -7,8 +7,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from shub_workflow import _clock
 from shub_workflow._engine.keywords import KeywordMerger, Merge
-from shub_workflow._formats.lines import read_blocks, split_lines, write_compressed
+from shub_workflow._formats.compression import plain_content
+from shub_workflow._formats.kinds import GZIPPED_LINES, Format
+from shub_workflow._formats.lines import blocks_of_lines, split_lines
+from shub_workflow._formats.shape import Shape
+from shub_workflow._formats.writing import write_batch
 from shub_workflow._storage.local import disk_errors
 from shub_workflow.errors import StorageError
 
@@ -16,6 +21,12 @@ QueueKey = tuple[str | None, str]
 """The output slot and the source."""
 
 _SMALL_MEMBER_BYTES = 32 << 10
+
+
+class Output(NamedTuple):
+    format: Format = GZIPPED_LINES
+    shape: Shape = Shape()
+    has_manifest: bool = False
 
 
 class Mark(NamedTuple):
@@ -36,10 +47,12 @@ class Batch:
         "buffered_bytes",
         "id",
         "inputs",
+        "is_restored",
         "key",
         "member_ends",
         "members",
         "merges",
+        "opened_at",
         "path",
         "records",
         "spooled_bytes",
@@ -49,6 +62,8 @@ class Batch:
         self.id = batch_id
         self.key = key
         self.path = os.path.join(scratch, batch_id)
+        self.opened_at = _clock.now()
+        self.is_restored = False
         self.records = 0
         self.buffer: list[bytes] = []
         self.buffered_bytes = 0
@@ -87,16 +102,24 @@ class Batch:
         buffered = b"".join(self.buffer)
         if self.members:
             with disk_errors("read", self.path), io.FileIO(self.path) as file:
-                for block in read_blocks(file, self.member_ends[-1], max_line_bytes=None):
+                for block in blocks_of_lines(plain_content(file, self.member_ends[-1]), has_limit=False):
                     yield merger.apply(split_lines(block))
         yield merger.apply(split_lines(buffered))
 
-    def finished_file(self) -> str:
-        """A file of the whole batch: the spool itself, unless keywords must go in or its members pack badly."""
-        if not self.merges and (self.members == 1 or self.spooled_bytes >= self.members * _SMALL_MEMBER_BYTES):
+    def final_blocks(self, shape: Shape) -> Iterator[list[bytes]]:
+        """As they go into the file."""
+        for lines in self.line_blocks():
+            yield shape.for_file(lines, self.is_restored) if shape.uses_aliases or self.is_restored else lines
+
+    def finished_file(self, output: Output) -> str:
+        """A file of the whole batch: the spool itself, if that is as it should be and its members pack well."""
+        is_final = output.format[1:] == GZIPPED_LINES[1:] and not (
+            self.merges or self.is_restored or output.shape.uses_aliases
+        )
+        if is_final and (self.members == 1 or self.spooled_bytes >= self.members * _SMALL_MEMBER_BYTES):
             return self.path
         with disk_errors("write", self.path), open(self.path + ".packed", "wb") as file:
-            write_compressed(map(b"".join, self.line_blocks()), file)
+            write_batch(lambda: self.final_blocks(output.shape), output.format, output.shape.columns, file)
         return file.name
 
     def discard_finished_file(self) -> None:

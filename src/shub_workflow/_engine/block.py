@@ -4,7 +4,7 @@ The stage's owner sees only a `Survey`, decides on its fingerprints, and then as
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import compress, count, pairwise
@@ -19,6 +19,7 @@ from shub_workflow._engine.ids import Fingerprints, Mask, all_to_utf8, fingerpri
 from shub_workflow._engine.ledger import Balance
 from shub_workflow._engine.rejects import Rejection
 from shub_workflow._formats.records import encode_line, need_escapes, with_fields
+from shub_workflow._formats.shape import Shape
 from shub_workflow._storage.store import Chunk
 
 _UNCLOSED = slice(-len(b"}\n"))
@@ -34,6 +35,7 @@ class Routing(NamedTuple):
     slots: int
     pinned_slot: str | None
     by_source: bool
+    shape: Shape
 
 
 class Origin(NamedTuple):
@@ -116,7 +118,7 @@ class Block:
         # A stable sort of 16-bit numbers is a radix sort.
         order = np.argsort(queues.astype(np.uint16) if queues.max() < 1 << 16 else queues, kind="stable")
         queues = queues[order]
-        parts, per_record = self._line_parts(positions[order])
+        parts, per_record = self._shaped_parts(positions[order], routing.shape)
         bounds = [0, *(np.flatnonzero(np.diff(queues)) + 1).tolist(), len(queues)]
         return [
             Piece(
@@ -130,8 +132,8 @@ class Block:
     def rows(self, keep: Mask, routing: Routing) -> list[Row]:
         """The records one by one, for when their order across queues matters."""
         positions, queues = self._queue_numbers(keep, routing)
-        parts, per_record = self._line_parts(positions)
-        lines = map(b"".join, zip(*[iter(parts)] * per_record, strict=True))
+        parts, per_record = self._shaped_parts(positions, routing.shape)
+        lines = _joined(parts, per_record)
         keys = {queue: self._key(queue, routing) for queue in np.unique(queues).tolist()}
         return [
             Row(position, keys[queue], from_utf8(self._ids[position]), line, self._keywords.get(position))
@@ -151,6 +153,12 @@ class Block:
         hashed = routing.pinned_slot is None and routing.slots > 1
         return str(slot) if hashed else routing.pinned_slot, self._sources[source] if routing.by_source else ""
 
+    def _shaped_parts(self, positions: NDArray[np.intp], shape: Shape) -> tuple[Sequence[bytes], int]:
+        parts = self._line_parts(positions)
+        if not shape.changes_records:
+            return parts
+        return shape.for_queue(_joined(*parts), map(from_utf8, _pick(self._ids, positions.tolist()))), 1
+
     def _line_parts(self, positions: NDArray[np.intp]) -> tuple[Sequence[bytes], int]:
         """Parts that join into the finished lines, and how many of them make one line."""
         chosen = positions.tolist()
@@ -167,6 +175,10 @@ class Block:
                 stamped = with_fields(lines[n], {**fields, "id": from_utf8(ids[n])})
                 parts[4 * n : 4 * n + 4] = stamped, b"", b"", b""
         return parts, 4
+
+
+def _joined(parts: Sequence[bytes], per_record: int) -> Iterator[bytes]:
+    return map(b"".join, zip(*[iter(parts)] * per_record, strict=True))
 
 
 def _pick(values: list[bytes], positions: list[int]) -> Sequence[bytes]:

@@ -49,6 +49,8 @@ class Carry:
     def load(self, head: Head) -> list[Batch]:
         """Rebuild the open batches and their spool files."""
         batches = {b.id: Batch(b.id, (b.slot, b.source), self._scratch) for b in head.open_batches}
+        for stored in head.open_batches:
+            batches[stored.id].opened_at, batches[stored.id].is_restored = stored.opened_at, True
         for name in head.carry:
             try:
                 self._objects.append(self._load_object(name, batches))

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from xxhash import xxh3_128
 
 from shub_workflow._engine.head import Receipt
-from shub_workflow._formats.lines import MAX_BLOCK_BYTES, check_opening, read_blocks
+from shub_workflow._formats.lines import MAX_BLOCK_BYTES
+from shub_workflow._formats.options import ReadOptions
+from shub_workflow._formats.reading import is_table, read_blocks
 from shub_workflow._storage import Entry, Stores
 from shub_workflow.errors import InputError, MissingFileError, NotReadyError, StorageError
 
@@ -24,6 +26,8 @@ class End(NamedTuple):
     """Its `lines` is left for the reader's consumer, which counts them anyway."""
     open_line_bytes: int = 0
     """The length of a last line that has no newline."""
+    open_line_may_change: bool = False
+    """If that line grows, it is another record rather than a longer one."""
 
 
 class Lines(NamedTuple):
@@ -57,20 +61,18 @@ class _Digesting(io.RawIOBase):
         return count
 
 
-def read_file(store: Stores, path: str, earlier: Receipt | None = None) -> Iterator[Event]:
+def read_file(
+    store: Stores, path: str, earlier: Receipt | None = None, options: ReadOptions | None = None
+) -> Iterator[Event]:
     """If the file merely continues the version that `earlier` describes, the lines read then are skipped."""
     try:
         with store.open(path) as raw:
             entry = raw.entry
-            if not entry.size and path.lower().endswith(".gz"):
-                raise InputError("it is empty, which no gzip file is. Put the whole file in its place")
             done = earlier if earlier and _continues(store, entry, earlier) else Receipt("")
             yield Start(done.lines, bool(done.plain_bytes))
             stored, reported, position, block = _Digesting(raw), 0, 0, memoryview(b"")
             try:
-                for block in read_blocks(stored, entry.size):
-                    if not position:
-                        check_opening(block)
+                for block in read_blocks(stored, entry.size, path, options or ReadOptions()):
                     yield Lines(block[max(0, done.plain_bytes - position) :], stored.size - reported)
                     reported, position = stored.size, position + len(block)
             except (InputError, StorageError):
@@ -86,7 +88,7 @@ def read_file(store: Stores, path: str, earlier: Receipt | None = None) -> Itera
         raise
     open_line = b"" if bytes(block[-1:]) == b"\n" or position == done.plain_bytes else bytes(block).rpartition(b"\n")[2]
     receipt = Receipt(entry.version, stored.size, stored.digest.hexdigest(), position, batch_id=entry.batch_id)
-    yield End(receipt, min(len(open_line), position - done.plain_bytes))
+    yield End(receipt, min(len(open_line), position - done.plain_bytes), is_table(path))
 
 
 def _continues(store: Stores, entry: Entry, earlier: Receipt) -> bool:

@@ -23,14 +23,25 @@ class OpenBatch(Struct):
     id: str
     slot: str | None
     source: str
+    opened_at: float
+
+
+class Listed(Struct):
+    """A file as a manifest lists it."""
+
+    name: str = ""
+    records: int = 0
+    bytes: int = 0
+    sha256: str = ""
 
 
 class Delivery(Struct):
     """A staged file that is due at its destination. It has arrived once the staged file is gone."""
 
-    kind: Literal["batch", "rejected", "ids"]
+    kind: Literal["batch", "manifest", "rejected", "ids", "retried"]
     staged: str
     destination: str
+    listed: Listed | None = None
 
 
 class Receipt(Struct):
@@ -55,6 +66,7 @@ class Head(Struct, kw_only=True):
     balance: Balance = msgspec.field(default_factory=Balance)
     outbox: list[Delivery] = []
     open_batches: list[OpenBatch] = []
+    unlisted: list[Listed] = []
     carry: list[str] = []
     ids: list[SegmentRef] = []
     loaded_ids: list[SegmentRef] = []

@@ -51,11 +51,11 @@ class History:
             name: getattr(self, name) for name in ("ids", "loaded_ids", "forgotten_ids", "files", "batch_ids")
         }
 
-    def load(self, head: Head, restart: bool = False) -> None:
+    def load(self, head: Head, restart: bool = False, folder: str | None = None) -> None:
         for name in ["batch_ids"] if restart else self._indexes:
             index = self._indexes[name]
             live = [ref for ref in getattr(head, name) if ref.last_day >= index.first_day]
-            index.load(open_segments(self._layout.store, self._layout.folder, live, self.scratch))
+            index.load(open_segments(self._layout.store, folder or self._layout.folder, live, self.scratch))
         self.lends = head.lends or not self.ids.searched[0].segments
 
     def borrow(self, segments: list[Segment]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest, xxh3_128_intdigest
 
-from shub_workflow._formats.fields import ABSENT
+from shub_workflow._formats.fields import ABSENT, top_level_keys, value_at
 from shub_workflow._formats.records import Record, Verbatim, describe_type, encode_line
 from shub_workflow.errors import ConfigurationError, RecordError
 
@@ -48,19 +48,11 @@ class IdFields:
         self.names = [declared] if isinstance(declared, str) else list(declared)
         if not self.names or not all(isinstance(name, str) and name for name in self.names):
             raise ConfigurationError(f"The id field {declared!r} is no field name. Give a name, or a tuple of names.")
-        self._paths = [(name, name.split("."), f"the id field {name!r}") for name in self.names]
-        self.keys = list(dict.fromkeys(key for name, path, _ in self._paths for key in (name, path[0])))
-        """The top-level keys that `of` looks at."""
+        self._described = [(name, f"the id field {name!r}") for name in self.names]
+        self.keys = top_level_keys(self.names)
 
     def of(self, record: Record) -> str:
-        texts = []
-        for name, path, what in self._paths:
-            value = record.get(name, ABSENT)
-            if value is ABSENT:
-                value = record
-                for key in path:
-                    value = value.get(key, ABSENT) if isinstance(value, dict) else ABSENT
-            texts.append(id_text(value, what))
+        texts = [id_text(value_at(record, name), what) for name, what in self._described]
         return texts[0] if len(texts) == 1 else id_text(tuple(texts))
 
 

@@ -1,11 +1,13 @@
 """The owner's side of a block: decide which records are new, count them, and queue those that stay."""
 
+from bisect import bisect_right
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from shub_workflow._engine.batch import QueueKey
 from shub_workflow._engine.block import Findings, Piece, Routing, Row, Survey
 from shub_workflow._engine.id_index import Reservation
 from shub_workflow._engine.ids import Mask
@@ -17,6 +19,7 @@ class Policy(NamedTuple):
     dedupe: bool
     routing: Routing
     batch_size: int
+    batch_bytes: float
     seal: Callable[[str | None, str], None]
 
 
@@ -103,24 +106,36 @@ class Intake:
 
     def _queue_piece(self, piece: Piece, policy: Policy) -> None:
         queues = self._stage.queues
-        if queues.size(piece.key) + piece.records < policy.batch_size:
-            queues.append(piece.key, piece.lines, piece.records)
+        key, lines = piece.key, memoryview(piece.lines)
+        if (
+            queues.size(key) + piece.records < policy.batch_size
+            and queues.plain_bytes(key) + len(lines) <= policy.batch_bytes
+        ):
+            queues.append(key, piece.lines, piece.records)
             return
-        lines = memoryview(piece.lines)
         starts = [0, *(np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n")) + 1).tolist()]
         done = 0
         while done < piece.records:
-            count = min(piece.records - done, max(1, policy.batch_size - queues.size(piece.key)))
-            if queues.append(piece.key, lines[starts[done] : starts[done + count]], count) >= policy.batch_size:
-                policy.seal(*piece.key)
+            self.make_room(key, starts[done + 1] - starts[done], policy.batch_bytes, policy.seal)
+            fitting = bisect_right(starts, starts[done] + policy.batch_bytes - queues.plain_bytes(key)) - 1 - done
+            count = max(1, min(fitting, policy.batch_size - queues.size(key)))
+            if queues.append(key, lines[starts[done] : starts[done + count]], count) >= policy.batch_size:
+                policy.seal(*key)
             done += count
+
+    def make_room(self, key: QueueKey, size: int, batch_bytes: float, seal: Callable[[Any, Any], None]) -> None:
+        """Seal the queue if a record of this size would take it past the limit."""
+        if self._stage.queues.plain_bytes(key) + size > batch_bytes:
+            seal(*key)
 
     def _queue_rows(self, rows: list[Row], policy: Policy, survey: Survey, is_new: Mask) -> None:
         queues, new = self._stage.queues, is_new.tobytes()
         for position, key, item_id, line, keywords in rows:
             if not new[position] and self.absorbs(item_id, keywords, policy.dedupe):
                 self._stage.ledger.issued_by_source[survey.sources[survey.source_numbers[position]]] -= 1
-            elif queues.append(key, line, 1, item_id) >= policy.batch_size:
+                continue
+            self.make_room(key, len(line), policy.batch_bytes, policy.seal)
+            if queues.append(key, line, 1, item_id) >= policy.batch_size:
                 policy.seal(*key)
 
 

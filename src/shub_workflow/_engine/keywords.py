@@ -6,8 +6,7 @@ from typing import Any
 
 from shub_workflow._formats.fields import ABSENT, FieldReader
 from shub_workflow._formats.records import encode_line, with_fields
-
-KEYWORDS = "search_keywords"
+from shub_workflow._formats.shape import KEYWORDS
 
 Merge = tuple[str, str]
 """An id, and one keyword for it as JSON text."""

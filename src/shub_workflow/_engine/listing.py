@@ -4,13 +4,13 @@ import os
 import re
 from collections.abc import Callable
 
-from shub_workflow._formats.lines import GZIP_MAGIC
+from shub_workflow._formats.compression import GZIP_MAGIC
+from shub_workflow._formats.kinds import format_of
 from shub_workflow._storage import Entry, Listing, Stores
 from shub_workflow._storage.paths import STATE_SUFFIX, bucket_of
 from shub_workflow.errors import MissingFileError, StorageError
 
-_JSON_LINES = re.compile(r"\.(jl|jsonl|jsonlines|ndjson)(\.gz)?$", re.IGNORECASE)
-_UNFINISHED = re.compile(r"^\.|^_SUCCESS$|(\.(tmp|temp|part|partial|crdownload)|~)$", re.IGNORECASE)
+_UNFINISHED = re.compile(r"^\.|^~\$|^_SUCCESS$|^_manifest_|(\.(tmp|temp|part|partial|crdownload)|~)$", re.IGNORECASE)
 
 
 def files_under(store: Stores, folder: str, prefix: str, is_excluded: Callable[[str], bool]) -> Listing:
@@ -30,10 +30,10 @@ def is_finished(entry: Entry) -> bool:
 
 
 def holds_records(store: Stores, entry: Entry) -> bool:
-    """A finished file with a name of JSON lines, or with gzip data under any name."""
+    """A finished file with the name of a known format, or with gzip data under any name."""
     if not is_finished(entry):
         return False
-    if _JSON_LINES.search(entry.path):
+    if format_of(entry.path):
         return True
     try:
         with store.open(entry.path) as file:

@@ -12,7 +12,7 @@ from shub_workflow._engine.ids import to_utf8
 _UNSAFE = re.compile(r'^\.|\.\.|[/\\<>:"|?*\x00-\x1f\x7f\ud800-\udfff]')
 _MAX_PART_BYTES = 70
 _TIMESTAMP = re.compile(r"(?:^|_)(\d{8}T\d{6})")
-_BATCH_NAME = re.compile(r"(?:^|_)\d{8}T\d{6}\.\d{6}(-\d+)?\.jl\.gz$")
+_BATCH_NAME = re.compile(r"(?:^|_)\d{8}T\d{6}\.\d{6}(-\d+)?\.[a-z.]+$")
 _EXTENSIONS = re.compile(r"(\.[A-Za-z]\w*)*$")
 
 
@@ -34,10 +34,13 @@ class BatchNamer:
     def __init__(self) -> None:
         self._latest = datetime.min.replace(tzinfo=UTC)
 
-    def name(self, slot: str | None, source: str, input_slot: str | None) -> str:
+    def next_time(self) -> datetime:
         self._latest = max(datetime.fromtimestamp(_clock.now(), UTC), self._latest + timedelta(microseconds=1))
-        parts = (slot, source, f"{self._latest:%Y%m%dT%H%M%S.%f}", input_slot)
-        return "_".join(safe_part(str(part)) for part in parts if part not in (None, "")) + ".jl.gz"
+        return self._latest
+
+    def name(self, before: tuple[str | None, ...], input_slot: str | None, extension: str) -> str:
+        parts = (*before, f"{self.next_time():%Y%m%dT%H%M%S.%f}", input_slot)
+        return "_".join(safe_part(str(part)) for part in parts if part not in (None, "")) + f".{extension}"
 
 
 def is_batch_name(path: str) -> bool:

@@ -7,13 +7,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from shub_workflow._engine.batch import Batch
-from shub_workflow._engine.head import Delivery
+from shub_workflow._engine.batch import Batch, Output
+from shub_workflow._engine.head import Delivery, Listed
 from shub_workflow._engine.layout import Layout, ObjectNames
-from shub_workflow._engine.names import numbered
+from shub_workflow._engine.manifest import PREFIX, manifest_of, size_and_checksum
+from shub_workflow._engine.names import BatchNamer, numbered
 from shub_workflow._engine.spooler import Spooler
 from shub_workflow._formats.records import Record, decode_record
-from shub_workflow._storage.local import disk_errors
+from shub_workflow._storage.local import disk_errors, read_chunks
 from shub_workflow._storage.paths import bucket_of
 from shub_workflow.errors import ConfigurationError
 
@@ -27,7 +28,11 @@ BatchWriter = Callable[[Iterator[Record], str], int | None]
 
 
 class Outbox:
-    def __init__(self, layout: Layout, names: ObjectNames, spooler: Spooler, due: list[Delivery]) -> None:
+    def __init__(
+        self, layout: Layout, names: ObjectNames, spooler: Spooler, output: Output, due: list[Delivery]
+    ) -> None:
+        self._output = output
+        self._manifest_namer = BatchNamer()
         self.deliveries = list(due)
         self.waiting_since: float | None = None
         self._layout = layout
@@ -55,8 +60,8 @@ class Outbox:
         if writer:
             count = self._stage_through(writer, batch, destination)
         else:
-            count, staged = batch.records, self._add(destination)
-            self._spooler.after_appends(lambda: self._stage(batch.finished_file(), staged))
+            count, delivery = batch.records, self._add(destination, batch.records)
+            self._spooler.after_appends(lambda: self._stage(batch.finished_file(self._output), delivery))
         return count, [delivery.destination for delivery in self.deliveries[first:]]
 
     def free_name(self, destination: str, look: bool = True) -> str:
@@ -77,7 +82,9 @@ class Outbox:
         """The spooler must be idle."""
         deliveries, sealed = self._saved
         store, undone = self._layout.store, self.deliveries[deliveries:]
-        store.each(store.delete, [self._layout.path(delivery.staged) for delivery in undone])
+        store.each(
+            store.delete, [self._layout.path(delivery.staged) for delivery in undone if delivery.kind != "retried"]
+        )
         self._taken -= {delivery.destination for delivery in undone}
         for batch in self._sealed[sealed:]:
             batch.discard_finished_file()
@@ -94,15 +101,25 @@ class Outbox:
         self.savepoint()
         return deliveries
 
-    def _add(self, destination: str) -> str:
+    def add_manifest(self, files: list[Listed]) -> None:
+        name = self._manifest_namer.name((PREFIX.removesuffix("_"),), None, "json")
+        delivery = self._add(os.path.join(self._layout.output, name), 0)
+        delivery.kind, delivery.listed = "manifest", None
+        self._layout.store.write(self._layout.path(delivery.staged), [manifest_of(files)], os.urandom(16).hex())
+
+    def _add(self, destination: str, records: int) -> Delivery:
         staged = os.path.join(self._layout.batch_staging, self._names.next())
         # A look into a bucket takes long, and publishing looks anyway.
         name = self.free_name(destination, look=not bucket_of(destination))
-        self.deliveries.append(Delivery("batch", self._layout.name(staged), name))
-        return staged
+        listed = Listed(records=records) if self._output.has_manifest else None
+        self.deliveries.append(Delivery("batch", self._layout.name(staged), name, listed))
+        return self.deliveries[-1]
 
-    def _stage(self, local_path: str, staged: str) -> None:
-        self._layout.store.adopt(local_path, staged, batch_id=os.urandom(16).hex())
+    def _stage(self, local_path: str, delivery: Delivery) -> None:
+        if listed := delivery.listed:
+            with disk_errors("read", local_path):
+                listed.bytes, listed.sha256 = size_and_checksum(read_chunks(local_path))
+        self._layout.store.adopt(local_path, self._layout.path(delivery.staged), batch_id=os.urandom(16).hex())
 
     def _stage_through(self, writer: BatchWriter, batch: Batch, destination: str) -> int:
         """Whatever the writer leaves beside the path that it was given is published beside the destination."""
@@ -112,13 +129,17 @@ class Outbox:
         with disk_errors("write", workplace):
             os.mkdir(workplace)
         try:
-            records = (decode_record(line) for lines in batch.line_blocks() for line in lines)
+            records = (decode_record(line) for lines in batch.final_blocks(self._output.shape) for line in lines)
             count = writer(records, os.path.join(workplace, name))
             written = sorted(os.path.join(parent, file) for parent, _, files in os.walk(workplace) for file in files)
             if not written:
                 logger.warning("write_items_file left no file at the path that it got, so %s will not appear.", name)
-            for path in written:
-                self._stage(path, self._add(os.path.join(folder, os.path.relpath(path, workplace))))
+            count = batch.records if count is None else count
+            # Of several files, the one with the batch's name is taken to hold the records.
+            for position, path in enumerate(sorted(written, key=lambda path: os.path.basename(path) != name)):
+                self._stage(
+                    path, self._add(os.path.join(folder, os.path.relpath(path, workplace)), 0 if position else count)
+                )
         finally:
             shutil.rmtree(workplace, ignore_errors=True)
-        return batch.records if count is None else count
+        return count

@@ -7,7 +7,8 @@ from shub_workflow._engine.batch import Batch, Mark, QueueKey
 from shub_workflow._engine.keywords import ids_of
 from shub_workflow._engine.layout import ObjectNames
 from shub_workflow._engine.spooler import Spooler
-from shub_workflow._formats.lines import MEMBER_BYTES
+from shub_workflow._formats.compression import MEMBER_BYTES
+from shub_workflow._formats.shape import KEYWORDS, Shape
 from shub_workflow._signals import stop_request
 from shub_workflow._storage.store import Chunk
 from shub_workflow.errors import ConfigurationError
@@ -22,7 +23,8 @@ class _Saved(NamedTuple):
 
 
 class Queues:
-    def __init__(self, spooler: Spooler, names: ObjectNames, scratch: str) -> None:
+    def __init__(self, spooler: Spooler, names: ObjectNames, scratch: str, shape: Shape) -> None:
+        self.shape = shape
         self.open: dict[QueueKey, Batch] = {}
         self.current_input: str | None = None
         self._spooler = spooler
@@ -43,6 +45,9 @@ class Queues:
     def size(self, key: QueueKey) -> int:
         return batch.records if (batch := self.open.get(key)) else 0
 
+    def plain_bytes(self, key: QueueKey) -> int:
+        return batch.spooled_bytes + batch.buffered_bytes if (batch := self.open.get(key)) else 0
+
     def append(self, key: QueueKey, lines: Chunk, count: int = 1, item_id: str = "") -> int:
         """Add whole lines, and return how many records the queue now has."""
         batch = self.open.get(key) or self._start(key)
@@ -54,7 +59,7 @@ class Queues:
         batch.records += count
         self._buffered += len(lines)
         if self._holders is not None:
-            self._note_holder(batch, [item_id])
+            self._note_holder(batch, [self.shape.id_in_queue(item_id)])
         if batch.buffered_bytes >= MEMBER_BYTES:
             self.spool([batch])
         elif self._buffered > _MAX_BUFFERED_BYTES:
@@ -68,14 +73,16 @@ class Queues:
             for batch in self.open.values():
                 for lines in self.line_blocks(batch):
                     self._note_holder(batch, ids_of(lines))
-        return self._holders.get(item_id, ())
+        return self._holders.get(self.shape.id_in_queue(item_id), ())
 
     def merge_keywords(self, item_id: str, keywords: list[str], only_in: QueueKey | None = None) -> bool:
         """Give the keywords to the queued records of this id, and say whether there are any."""
+        if not self.shape.keeps(KEYWORDS):
+            return False
         batches = [batch for batch in self.holders(item_id) if only_in in (None, batch.key)]
         for batch in batches:
             self._remember(batch)
-            batch.merges.update(((item_id, keyword), None) for keyword in keywords)
+            batch.merges.update(((self.shape.id_in_queue(item_id), keyword), None) for keyword in keywords)
         return bool(batches)
 
     def line_blocks(self, batch: Batch) -> Iterator[list[bytes]]:

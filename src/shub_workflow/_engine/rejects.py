@@ -1,20 +1,23 @@
 """Records that were turned away, and the verdict on an input that has too many of them."""
 
-import base64
 import logging
 import traceback
 from contextlib import suppress
 from typing import NamedTuple
 
 from shub_workflow._engine.journal import Journal
-from shub_workflow._formats.records import decode_record, encode_line
+from shub_workflow._engine.rejected_files import Rejected
+from shub_workflow._formats.records import decode_record
+from shub_workflow._formats.unreadable import unreadable_in
 from shub_workflow.errors import InputError, RecordError
 
 logger = logging.getLogger("shub_workflow.issuer")
 
 MANY_REJECTED = 100
+MANY_HOOK_FAILURES = 5
 _LOGGED_PER_INPUT = 5
 _SAMPLED_PER_INPUT = 50
+_HOOK_RAISED = "a hook raised"
 
 
 class Rejection(NamedTuple):
@@ -24,13 +27,15 @@ class Rejection(NamedTuple):
     piece: int | None = None
     """For a part of an exploded record: its position, from 1. `original` is then that part alone."""
     trace: str | None = None
+    is_about_id: bool = False
 
 
 class MostlyRejectedError(InputError):
-    def __init__(self, message: str, fields: list[str]) -> None:
+    def __init__(self, message: str, fields: list[str], by_hooks: bool) -> None:
         super().__init__(message)
         self.fields = fields
         """The top-level fields of some of the rejected records."""
+        self.by_hooks = by_hooks
 
 
 class Blame:
@@ -42,47 +47,68 @@ class Blame:
     def rejection(self, error: Exception, line: int | None, original: bytes, piece: int | None = None) -> Rejection:
         if isinstance(error, RecordError):
             return Rejection(line, str(error), original, piece)
-        kind = type(error), *((frame.f_code, number) for frame, number in traceback.walk_tb(error.__traceback__))
+        frames = [(frame.f_code, number) for frame, number in traceback.walk_tb(error.__traceback__)]
+        kind = type(error), *frames
         trace = None if kind in self._kinds else "".join(traceback.format_exception(error))
         self._kinds.add(kind)
-        return Rejection(line, f"a hook raised {type(error).__name__}: {error}", original, piece, trace)
+        is_about_id = any(code.co_name == "build_item_id" for code, _ in frames)
+        return Rejection(line, f"{_HOOK_RAISED} {type(error).__name__}: {error}", original, piece, trace, is_about_id)
 
 
 class Rejects:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, keeps_content: bool) -> None:
+        """Without `keeps_content`, only a record's place is stored, and nothing that could quote it."""
         self.journal = journal
+        self.source: str | None = None
+        """That which replaces the source of the input's records."""
+        self.retried: list[Rejected] = []
+        """While earlier rejects are fed through again: the one that each line stands for."""
+        self._keeps_content = keeps_content
         self._traces_logged: set[str] = set()
         self.begin(None)
 
     def begin(self, input_name: str | None) -> None:
-        self._input = input_name
-        self._count = 0
+        self._input, self.source, self.retried = input_name, None, []
+        self._count = self._by_hooks = self._by_id_hook = 0
         self._samples: list[Rejection] = []
 
     def add(self, rejection: Rejection) -> None:
-        original = rejection.original.removesuffix(b"\n")
-        entry = {"input": self._input, "line": rejection.line, "reason": rejection.reason}
-        if rejection.piece:
-            entry["piece"] = rejection.piece
-        try:
-            entry["original"] = original.decode()
-        except UnicodeDecodeError:
-            entry["original_base64"] = base64.b64encode(original).decode()
-        self.journal.append(encode_line(entry))
+        if unreadable := unreadable_in(rejection.original):
+            rejection = rejection._replace(reason=unreadable.reason, original=unreadable.original.encode())
+        if self.retried:
+            earlier = self.retried[(rejection.line or 1) - 1]
+            rejection = rejection._replace(line=earlier.line, piece=rejection.piece or earlier.piece)
+        line, reason, original, piece, trace, is_about_id = rejection
+        entry = Rejected(self._input, line, reason, piece, self.source, unreadable=bool(unreadable))
+        if self._keeps_content:
+            stored = entry.lines_with(original, unreadable.original_file if unreadable else "")
+        else:
+            entry.reason = reason.partition(":")[0]
+            stored = entry.lines_without(original)
+        for stored_line in stored:
+            self.journal.append(stored_line)
+
         self._count += 1
+        self._by_hooks += reason.startswith(_HOOK_RAISED)
+        self._by_id_hook += is_about_id
         if self._count <= _SAMPLED_PER_INPUT:
             self._samples.append(rejection._replace(original=original if len(original) < 1 << 20 else b""))
         if self._input is None:
-            logger.warning("Rejected a record: %s", rejection.reason)
+            logger.warning("Rejected a record: %s", reason)
         # Each worker reports the first of a kind that it meets, and the last line holds the record's own values.
-        if rejection.trace and (place := rejection.trace.rstrip().rpartition("\n")[0]) not in self._traces_logged:
+        if trace and (place := trace.rstrip().rpartition("\n")[0]) not in self._traces_logged:
             self._traces_logged.add(place)
-            logger.error("A hook failed on a record of %s:\n%s", self._input, rejection.trace.rstrip())
+            logger.error("A hook failed on a record of %s:\n%s", self._input, trace.rstrip())
 
     def judge(self, records: int, continues_earlier: bool) -> None:
         """Refuse the input if its rejects look like a fault of the whole, and log them otherwise."""
-        all_rejected = self._count >= records and not continues_earlier
-        if self._count and (all_rejected or (self._count >= MANY_REJECTED and 2 * self._count > records)):
+        # A record that has no id is bad data, whether a hook or `id_field` finds that out.
+        hook_failures = self._by_hooks - self._by_id_hook
+        if self._count and (
+            (self._count >= records and not continues_earlier)
+            or (self._count >= MANY_REJECTED and 2 * self._count > records)
+            or (hook_failures >= MANY_HOOK_FAILURES and 2 * hook_failures > records)
+        ):
             fields: dict[str, object] = {}
             for sample in self._samples:
                 with suppress(RecordError):
@@ -90,7 +116,11 @@ class Rejects:
             raise MostlyRejectedError(
                 f"{self._count:,} of its {records:,} records were rejected ({_describe(self._samples[0])})",
                 list(fields),
+                by_hooks=2 * self._by_hooks > records,
             )
+        self.log()
+
+    def log(self) -> None:
         for sample in self._samples[:_LOGGED_PER_INPUT]:
             logger.warning("Rejected in %s, %s", self._input, _describe(sample))
         if self._count > _LOGGED_PER_INPUT:

@@ -10,11 +10,12 @@ import numpy as np
 
 from shub_workflow._engine.block import Block, Findings, Origin, Stamps
 from shub_workflow._engine.ids import IdFields, Mask
-from shub_workflow._engine.keywords import KEYWORDS, keyword_texts
+from shub_workflow._engine.keywords import keyword_texts
 from shub_workflow._engine.rejects import Rejection
-from shub_workflow._formats.fields import ABSENT, FieldReader
+from shub_workflow._formats.fields import ABSENT, FieldReader, top_level_keys
 from shub_workflow._formats.lines import is_utf8, split_lines
 from shub_workflow._formats.records import DECODE_ERRORS
+from shub_workflow._formats.shape import KEYWORDS, check_required
 from shub_workflow.errors import RecordError
 
 _STAMPS = ("id", "input_source")
@@ -32,13 +33,14 @@ def _plain_decoder(id_key: str, absent: tuple[str, ...]) -> Callable[[bytes], An
 
 
 class FieldScanner:
-    def __init__(self, id_fields: IdFields, stamping: bool) -> None:
+    def __init__(self, id_fields: IdFields, stamping: bool, required: Sequence[str]) -> None:
+        self._required = [name for name in required if not (stamping and name in _STAMPS)]
         self._id_fields = id_fields
         self._stamping = stamping
         special = (KEYWORDS, *_STAMPS) if stamping else ()
-        self._reader = FieldReader([*id_fields.keys, "source", *special])
+        self._reader = FieldReader([*id_fields.keys, "source", *special, *top_level_keys(self._required)])
         is_simple = len(id_fields.names) == len(id_fields.keys) == 1 and id_fields.keys[0] not in ("source", *special)
-        self._decode_plain = _plain_decoder(id_fields.keys[0], special) if is_simple else None
+        self._decode_plain = _plain_decoder(id_fields.keys[0], special) if is_simple and not self._required else None
 
     def __call__(self, data: bytes, origin: Origin) -> Block:
         is_ascii = data.isascii()
@@ -53,6 +55,7 @@ class FieldScanner:
 
         rows, errors = self._reader.read(lines, known_utf8)
         ids = self._ids(rows, errors)
+        self._check_required(rows, origin, errors)
         if errors:
             findings.rejections = [
                 Rejection(position + 1, errors[position], lines[position])
@@ -90,6 +93,16 @@ class FieldScanner:
                 to_replace = has_source if to_replace is None else has_source | to_replace
             sources = [origin.source] * len(sources)
         return Block(ids, lines, sources, keywords, findings, Stamps(fields, to_replace) if self._stamping else None)
+
+    def _check_required(self, rows: list[Any], origin: Origin, errors: dict[int, str]) -> None:
+        for name in self._required:
+            if name != "source" or origin.source is None:
+                values, outer = (self._reader.column(rows, key) for key in (name, name.partition(".")[0]))
+                for position in [position for position, value in enumerate(values) if not value]:
+                    try:
+                        check_required({name.partition(".")[0]: outer[position], name: values[position]}, [name])
+                    except RecordError as error:
+                        errors.setdefault(position, str(error))
 
     def _column_if_used(self, rows: list[Any], name: str) -> list[Any] | None:
         values = self._reader.column(rows, name)

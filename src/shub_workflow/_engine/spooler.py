@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from shub_workflow._engine.batch import Batch
-from shub_workflow._formats.lines import compress
+from shub_workflow._formats.compression import compress
 
 _MAX_BYTES_ON_THEIR_WAY = 24 << 20
 _MAX_TASKS_ON_THEIR_WAY = 256

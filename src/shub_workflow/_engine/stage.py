@@ -14,8 +14,10 @@ from functools import partial
 from itertools import compress
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from shub_workflow._engine import claim
-from shub_workflow._engine.batch import QueueKey
+from shub_workflow._engine.batch import Output, QueueKey
 from shub_workflow._engine.carry import Carry
 from shub_workflow._engine.head import Delivery, Head, OpenBatch, Receipt
 from shub_workflow._engine.history import History
@@ -29,13 +31,19 @@ from shub_workflow._engine.rejects import Rejects
 from shub_workflow._engine.spooler import Spooler
 from shub_workflow._engine.user_state import UserState
 from shub_workflow._signals import Stopped, stop_request
+from shub_workflow._storage.paths import relative
 from shub_workflow.errors import MissingFileError, NameTakenError, StateError
 
 logger = logging.getLogger("shub_workflow.issuer")
 
+_MOST_FILES_IN_A_MANIFEST = 1000
+
 
 class StageOwner(Protocol):
     """What follows a commit outside the stage's own state. After a crash each call can come a second time."""
+
+    def reach(self, step: str) -> None:
+        """A step of a commit is done. A test may crash here."""
 
     def announce(self, path: str) -> None: ...
 
@@ -53,6 +61,8 @@ class StageSettings:
     days: float | None
     restart: bool
     cores: int
+    output: Output
+    keeps_rejected_content: bool
 
 
 class Stage:
@@ -77,14 +87,15 @@ class Stage:
             self.history = History(layout, self._names, settings.days, scratch)
             resources.callback(self.history.close)
             self.history.load(head, settings.restart)
-            self.ids = self.history.ids
+            self.ids, self.scratch = self.history.ids, scratch
             self._spooler = Spooler(settings.cores)
             resources.callback(self._spooler.close)
             self._carry = Carry(layout, self._names, scratch)
-            self._outbox = Outbox(layout, self._names, self._spooler, head.outbox)
-            self.queues = Queues(self._spooler, self._names, scratch)
+            self._outbox = Outbox(layout, self._names, self._spooler, settings.output, head.outbox)
+            self._unlisted = list(head.unlisted)
+            self.queues = Queues(self._spooler, self._names, scratch, settings.output.shape)
             self.queues.open = {batch.key: batch for batch in self._carry.load(head)}
-            self.rejects = Rejects(Journal(os.path.join(scratch, "rejected")))
+            self.rejects = Rejects(Journal(os.path.join(scratch, "rejected")), settings.keeps_rejected_content)
             self.new_ids = Journal(os.path.join(scratch, "ids"))
             """Ids for a user's own filter, which is told only of committed ones."""
             resources.callback(self.rejects.journal.close)
@@ -125,6 +136,10 @@ class Stage:
             self.ledger.balance.created += max(0, written - batch.records)
         return list(map(self.layout.path, names))
 
+    def drop_rejected(self, path: str) -> None:
+        """Delete a file of rejected records once the next commit is through."""
+        self._outbox.deliveries.append(Delivery("retried", self.layout.name(path), ""))
+
     def savepoint(self) -> None:
         with self.changing():
             self.user_state.savepoint()
@@ -153,24 +168,39 @@ class Stage:
             return True
         return now - self._committed_at >= 10 * interval
 
-    def commit(self, retire: bool = True) -> None:
-        """Call it only between inputs."""
+    @property
+    def has_sealed_batches(self) -> bool:
+        return self._outbox.waiting_since is not None
+
+    def commit(self, retire: bool = True, at_rest: bool = False) -> None:
+        """Call it only between inputs. `at_rest` says that the files so far make a whole, for a manifest."""
         with self.changing(may_stop=False):
             has_consequences = True
             # The second round commits that the outbox is empty and the inputs are gone, with whatever their hooks did.
             while has_consequences:
+                if self._manifest_is_due(at_rest) and not self._outbox.deliveries:
+                    self._outbox.add_manifest(self._unlisted)
+                    self._unlisted = []
                 self.savepoint()
                 previous = self._head_file.head
+                self._owner.reach("processed")
                 head = self._prepare()
+                self._owner.reach("prepared")
                 self._head_file.swap(head)
+                self._owner.reach("committed")
                 superseded = (previous.objects() | self.history.abandoned()) - head.objects()
                 self._store.at_once(
                     *(partial(self._store.delete, self.layout.path(name)) for name in superseded),
                     partial(self._publish, head),
                 )
-                self._announce(head)
+                self._owner.reach("published")
+                self._follow_up(head)
                 has_consequences = (retire and self._retire()) or bool(head.outbox)
+                self._owner.reach("retired")
             self._committed_at = time.monotonic()
+
+    def _manifest_is_due(self, at_rest: bool) -> bool:
+        return len(self._unlisted) >= (1 if at_rest else _MOST_FILES_IN_A_MANIFEST)
 
     # 2. Prepare: store all that the new head will refer to.
 
@@ -183,7 +213,8 @@ class Stage:
             id_fields=self._settings.id_fields or self._head_file.head.id_fields,
             days=self._settings.days,
             balance=self.head_at_start.balance + self.ledger.balance,
-            open_batches=[OpenBatch(batch.id, *batch.key) for batch in batches],
+            open_batches=[OpenBatch(batch.id, *batch.key, batch.opened_at) for batch in batches],
+            unlisted=list(self._unlisted),
             committed_state=self.user_state.saved_values(),
         )
 
@@ -224,21 +255,26 @@ class Stage:
                     raise
             return False
 
-        due = [delivery for delivery in head.outbox if delivery.kind != "ids"]
+        due = [delivery for delivery in head.outbox if delivery.destination]
         while due := list(compress(due, self._store.each(is_in_the_way, due))):
             for delivery in due:
                 delivery.destination = self._outbox.free_name(self.layout.path(delivery.destination))
             self._head_file.swap(head)
         self._store.sync()
 
-    def _announce(self, head: Head) -> None:
+    def _follow_up(self, head: Head) -> None:
         for delivery in head.outbox:
-            if delivery.kind == "ids" and self._store.stat(staged := self.layout.path(delivery.staged)):
+            staged = self.layout.path(delivery.staged)
+            if delivery.kind == "ids" and self._store.stat(staged):
                 self._owner.accept_ids(staged)
+            if not delivery.destination:
                 self._store.delete(staged)
+        self._store.sync()
         for delivery in head.outbox:
-            if delivery.kind == "batch":
-                self._owner.announce(self.layout.path(delivery.destination))
+            if delivery.kind in ("batch", "manifest"):
+                self._owner.announce(path := self.layout.path(delivery.destination))
+                if delivery.listed:
+                    self._unlisted.append(replace(delivery.listed, name=relative(path, self.layout.output)))
 
     # 5. Retire
 

@@ -6,10 +6,24 @@ from typing import Any
 
 import msgspec
 
-from shub_workflow._formats.records import DECODE_ERRORS, Verbatim, decode_leniently
+from shub_workflow._formats.records import DECODE_ERRORS, Verbatim, decode_exactly
 from shub_workflow.errors import ConfigurationError, RecordError
 
 ABSENT = msgspec.UNSET
+
+
+def value_at(record: dict[str, Any], name: str) -> Any:
+    """The value of the key of that name or, failing that, at the end of that dotted path."""
+    if (value := record.get(name, ABSENT)) is ABSENT:
+        value = record
+        for key in name.split("."):
+            value = value.get(key, ABSENT) if isinstance(value, dict) else ABSENT
+    return value
+
+
+def top_level_keys(names: Iterable[str]) -> list[str]:
+    """Those that `value_at` looks at."""
+    return list(dict.fromkeys(key for name in names for key in (name, name.partition(".")[0])))
 
 
 class FieldReader:
@@ -43,7 +57,7 @@ class FieldReader:
                 rows.extend(map(decode, remaining))
             except DECODE_ERRORS:
                 try:
-                    record = decode_leniently(lines[len(rows)])
+                    record = decode_exactly(lines[len(rows)])
                 except RecordError as error:
                     errors[len(rows)], record = str(error), {}
                 rows.append(self._row_type(*[record.get(name, ABSENT) for name in self._attributes]))

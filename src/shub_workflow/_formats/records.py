@@ -41,7 +41,13 @@ def _encodable(value: Any) -> Any:
 
 _encode = msgspec.json.Encoder(enc_hook=_encodable).encode
 _decode_object = msgspec.json.Decoder(dict).decode
-_decode_raw_values = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+decode_raw_values = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def _as_builtin(value: Any) -> Any:
+    return (
+        json.loads(bytes(value)) if isinstance(value, msgspec.Raw) else msgspec.to_builtins(value, enc_hook=_encodable)
+    )
 
 
 def describe_type(value: Any) -> str:
@@ -54,14 +60,15 @@ def decode_record(line: bytes) -> Record:
     try:
         return _decode_object(line)
     except DECODE_ERRORS:
-        return decode_leniently(line)
+        return decode_exactly(line)
 
 
-def decode_leniently(line: bytes) -> Record:
+def decode_exactly(line: bytes) -> Record:
+    """Slower, but it reads all that Python writes, and every number keeps its text."""
     try:
         value = json.loads(line.decode(), parse_constant=Verbatim, parse_float=Verbatim)
     except UnicodeDecodeError as error:
-        raise RecordError(f"not UTF-8 text (byte {error.start + 1})") from None
+        raise RecordError(f"not UTF-8 text (byte {error.start + 1}), so perhaps it needs --encoding") from None
     except json.JSONDecodeError as error:
         raise RecordError(f"not JSON ({error.msg}: character {error.pos + 1})") from None
     except RecursionError:
@@ -80,7 +87,7 @@ def encode_line(value: Any) -> bytes:
     except (TypeError, ValueError, RecursionError):
         pass
     try:
-        text = json.dumps(value, separators=(",", ":"), default=lambda v: msgspec.to_builtins(v, enc_hook=_encodable))
+        text = json.dumps(value, separators=(",", ":"), default=_as_builtin)
     except (TypeError, ValueError, RecursionError) as error:
         raise RecordError(f"cannot be written: {error}") from None
     return text.encode() + b"\n"
@@ -97,6 +104,6 @@ def need_escapes(texts: Sequence[bytes]) -> bool:
 def with_fields(line: bytes, fields: Record) -> bytes:
     """The record with these fields replaced in place or appended. The other values keep their bytes."""
     try:
-        return _encode(_decode_raw_values(line) | fields) + b"\n"
+        return _encode(decode_raw_values(line) | fields) + b"\n"
     except (*DECODE_ERRORS, UnicodeEncodeError):
-        return encode_line(decode_leniently(line) | fields)
+        return encode_line(decode_exactly(line) | fields)

@@ -6,8 +6,8 @@ import time
 from collections.abc import AsyncIterator
 from typing import Any
 
-from shub_workflow._formats.lines import MAX_LINE_BYTES
 from shub_workflow._formats.records import decode_record, encode_line
+from shub_workflow._formats.unreadable import MAX_RECORD_BYTES
 from shub_workflow._local.database import Database
 from shub_workflow.errors import RecordError
 
@@ -64,7 +64,7 @@ class JobOutput:
             try:
                 line = await reader.readline()
             except ValueError:
-                self.log(logging.ERROR, f"A line of over {MAX_LINE_BYTES >> 20} MB was dropped.")
+                self.log(logging.ERROR, f"A line of over {MAX_RECORD_BYTES >> 20} MB was dropped.")
             else:
                 if line:
                     yield line if line.endswith(b"\n") else line + b"\n"

@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from shub_workflow._cloud.local_home import client_variables
-from shub_workflow._formats.lines import MAX_LINE_BYTES
+from shub_workflow._formats.unreadable import MAX_RECORD_BYTES
 from shub_workflow._local.database import Database, Job
 from shub_workflow._local.job_output import JobOutput
 from shub_workflow._local.keys import Keys
@@ -135,7 +135,7 @@ def _distribution_with(script: Path, workplace: Path) -> Path:
 
 
 async def _reader(descriptor: int, resources: ExitStack) -> asyncio.StreamReader:
-    reader = asyncio.StreamReader(MAX_LINE_BYTES)
+    reader = asyncio.StreamReader(MAX_RECORD_BYTES)
     transport, _ = await asyncio.get_running_loop().connect_read_pipe(
         lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(descriptor, "rb", buffering=0)
     )

@@ -11,12 +11,12 @@ from typing import IO
 
 from shub_workflow._cloud.local_home import LocalHome
 from shub_workflow._local.database import ACTIVE, Database, JobFilter
-from shub_workflow.errors import CloudError
+from shub_workflow.errors import CloudError, MissingExtraError
 
 
 def require_extra() -> None:
     if not all(map(find_spec, ("psutil", "starlette", "uvicorn", "sh_scrapy"))):
-        raise CloudError("The local cloud needs more packages. In Issuary's checkout, run: pip install '.[local]'")
+        raise MissingExtraError("The local cloud", "local")
 
 
 def try_lock(file: IO[str]) -> bool:

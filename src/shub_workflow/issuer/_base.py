@@ -3,21 +3,25 @@
 import abc
 import os
 import re
+import tempfile
+from argparse import ArgumentTypeError
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, cast
 
 from shub_workflow._engine.block import source_text
 from shub_workflow._engine.ids import IdFields, hash_mod, id_text
-from shub_workflow._engine.names import BatchNamer
 from shub_workflow._engine.preload import Preload
-from shub_workflow._formats.lines import write_compressed
+from shub_workflow._formats.lines import MAX_BLOCK_BYTES
 from shub_workflow._formats.records import encode_line
+from shub_workflow._formats.writing import write_batch
 from shub_workflow.errors import ConfigurationError, HistoryNotLoadedError
 from shub_workflow.issuer._driver import Driver
+from shub_workflow.issuer._dry_run import DryRun
 from shub_workflow.issuer._input_kind import InputKind
 from shub_workflow.issuer._overrides import stock
+from shub_workflow.issuer._settings import output_format_of
 from shub_workflow.issuer._types import ITEMTYPE, PROCESS_INPUT_ARGS_TYPE, InputSource, ItemId, Slot, Source
 from shub_workflow.issuer._views import PendingView, QueuesView
 from shub_workflow.script import BaseLoopScript
@@ -43,6 +47,15 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
     default_filesize = 10_000
     separate_output_by_source = True
 
+    output_format: str | None = None
+    output_name: str | None = None
+    output_fields: Sequence[str] = ()
+    drop_fields: Sequence[str] = ()
+    required_fields: Sequence[str] = ()
+    max_batch_bytes: int | None = None
+    max_batch_age_secs: float | None = None
+    write_manifest = False
+
     id_field: str | tuple[str, ...] | None = None
     dedupe = True
     MAX_ITEMS = 200_000_000
@@ -62,11 +75,10 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
     items_queue_read_chunk_size = 100
 
     def __init__(self, argv: Sequence[str] | None = None) -> None:
-        self._stage_options: list[str] = []
+        self._stage_options: dict[str, str] = {}
         self._stage_flags: set[str] = set()
         self._stage_driver = Driver(self)
         self._record_flow = self._stage_driver.records
-        self._batch_namer = BatchNamer()
         self.running_spiders_check_time: dict[Source, float] = {}
         super().__init__(argv)
         self._apply_stage_options()
@@ -173,7 +185,7 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
     def send_file(self, output_slot: Slot | None, source: Source) -> None:
         """Seal one queue as a batch. Its file appears with the next commit."""
         self._record_flow.settle()
-        self._stage_driver.seal(output_slot, source)
+        self._stage_driver.sealing.seal(output_slot, source)
 
     def flush_files(self) -> None:
         """Seal every queue that has records."""
@@ -183,20 +195,21 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
     @stock
     def compute_destination_filename(self, output_slot: Slot | None, source: Source) -> str:
         """The full path of a batch. Called once for each; a name that is taken gets a number."""
-        return os.path.join(self.output_folder, self._batch_namer.name(output_slot, source, self.input_slot))
+        return os.path.join(self.output_folder, self._stage_driver.sealing.stock_name(output_slot, source))
 
     @stock
     def write_items_file(self, items: Iterator[ITEMTYPE], destfile: str) -> int:
         """Write one batch and return its count. `destfile` is a local staging path with the final base name."""
-        count = 0
+        count, lines = 0, tempfile.TemporaryFile()  # noqa: SIM115  A table is gone through more than once.
 
-        def lines() -> Iterator[bytes]:
-            nonlocal count
+        def blocks() -> Iterator[list[bytes]]:
+            lines.seek(0)
+            return iter(partial(lines.readlines, MAX_BLOCK_BYTES), [])
+
+        with lines, open(destfile, "wb") as file:
             for count, item in enumerate(items, 1):  # noqa: B007
-                yield encode_line(item)
-
-        with open(destfile, "wb") as file:
-            write_compressed(lines(), file)
+                lines.write(encode_line(item))
+            write_batch(blocks, output_format_of(self), (), file)
         return count
 
     def on_published(self, path: str) -> None:
@@ -245,6 +258,11 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
     @committed_state.setter
     def committed_state(self, values: dict[str, Any]) -> None:
         self._stage_driver.user_state.values = values
+
+    @property
+    def is_dry_run(self) -> bool:
+        """Whether `--dry-run` is given. Hooks with effects of their own should then hold them back."""
+        return self._flag("dry_run")
 
     @property
     def items_queue(self) -> QueuesView:
@@ -301,6 +319,9 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         self._stage_driver.end_cycle()
         return super()._loop_goes_on(wanted)
 
+    def _pause(self, seconds: float) -> None:
+        self._stage_driver.pause(seconds)
+
     def _loop_cut_short(self, error: BaseException) -> None:
         self._stage_driver.cut_short()
 
@@ -318,22 +339,28 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         self._add_stage_option("--input-slot", metavar="SLOT", help="read only this slot's inputs")
         self._add_stage_option("--output-folder", metavar="FOLDER", help="where the batch files go")
         self._add_flag("--restart", "finish what is committed, then forget the remembered ids")
+        self._add_flag("--retry-rejects", "first feed the rejected records through again")
+        purpose = "print what all, or the first N, records would become, and change nothing"
+        self._add_flag("--dry-run", purpose, action="store", nargs="?", type=_record_count, const=True, metavar="N")
 
-    def _add_flag(self, option: str, help_text: str) -> None:
-        if self.argparser.add_unless_taken(option, action="store_true", help=help_text):
+    def _add_flag(self, option: str, help_text: str, action: str = "store_true", **kwargs: Any) -> None:
+        if self.argparser.add_unless_taken(option, action=action, help=help_text, **kwargs):
             self._stage_flags.add(option.lstrip("-").replace("-", "_"))
 
     def _flag(self, name: str) -> bool:
         """Whether a flag is given, and is ours rather than the script's own."""
-        return name in self._stage_flags and getattr(self.args, name)
+        return name in self._stage_flags and bool(getattr(self.args, name))
 
-    def _add_stage_option(self, option: str, **kwargs: Any) -> None:
+    def _add_stage_option(self, option: str, attribute: str = "", **kwargs: Any) -> None:
         if self.argparser.add_unless_taken(option, **kwargs):
-            self._stage_options.append(option.lstrip("-").replace("-", "_"))
+            name = option.lstrip("-").replace("-", "_")
+            self._stage_options[name] = attribute or name
 
     def _apply_stage_options(self) -> None:
-        for attribute in self._stage_options:
-            if (value := getattr(self.args, attribute)) is not None:
+        if self._flag("dry_run"):
+            self._stage_driver.dry_run = DryRun(None if self.args.dry_run is True else self.args.dry_run)
+        for name, attribute in self._stage_options.items():
+            if (value := getattr(self.args, name)) is not None:
                 try:
                     setattr(self, attribute, value)
                 except AttributeError:
@@ -346,3 +373,9 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         if self.id_field is None:
             raise ConfigurationError(f"{type(self).__name__} has no id. Set id_field, or define build_item_id.")
         return IdFields(self.id_field)
+
+
+def _record_count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ArgumentTypeError(f"{text!r} is no number of records. Give one, or put this option last")
+    return int(text)

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+from shub_workflow._engine import manifest
 from shub_workflow._engine.layout import REJECTED
 from shub_workflow._engine.ledger import Balance
 from shub_workflow._engine.names import is_batch_name
+from shub_workflow._engine.preload import published_mark
 from shub_workflow._signals import stop_request
 from shub_workflow._storage import Entry
 from shub_workflow._storage.paths import bucket_of, canonical, shown
@@ -38,17 +40,12 @@ class DedupeReport:
 @dataclass
 class DedupeJob:
     inputs: list[str]
-    to: str
-    id_fields: list[str]
-    slots: int
-    batch_size: int
-    days: int | None
-    workers: int | None
+    attributes: dict[str, Any]
+    """Those of an issuer."""
+    argv: list[str]
+    """An issuer's options."""
     stamp: bool
-    mix_sources: bool
-    restart: bool
     replay: bool
-    state_folder: str | None
     progress: Callable[[int], Callable[[int], object] | None] = field(default=lambda total: None)
     """Gets the bytes to be read, and returns what is to be told of each step."""
 
@@ -85,20 +82,26 @@ class _GivenFiles(FileInputs):
         entries = {}
         for entry in self._typed_files():
             path = canonical(entry.path)
-            if os.path.dirname(path) == canonical(self._job.to) and is_batch_name(path):
+            if os.path.dirname(path) == canonical(self.script.output_folder) and self._is_batch(path):
                 self.mention(os.path.dirname(entry.path) or ".", "batches in the output folder are never read")
             elif not path.startswith(self.driver.stage.layout.folder + os.sep) and path not in entries:
                 entries[path], self._as_typed[path] = entry._replace(path=path), entry.path
-        if not entries and not self.driver.stage.head_at_start.balance.read:
+        if not entries and not self.driver.inputs.receipts and not self.driver.stage.head_at_start.balance.read:
             raise ConfigurationError(
                 f"There is nothing to read in {', '.join(self._job.inputs)}. "
-                "Name .jl or .jl.gz files, or folders that have some, outside the output folder."
+                "Name files of JSON lines, JSON, CSV or Parquet, or folders that have some, outside the output folder."
             )
         new = self.new_among(list(entries.values()))
         self.known = len(entries) - len(new) - len(self.unfinished)
         self.driver.refusals.some_input_was_usable = self.known > 0
         self.lines.on_progress = self._job.progress(sum(entry.size for entry in new))
         return new
+
+    def _is_batch(self, path: str) -> bool:
+        return is_batch_name(path) or published_mark(path) in self.driver.stage.history.files
+
+    def outlasts_reading(self, bucket: str) -> bool:
+        return any(bucket_of(path) != bucket for path in self._job.inputs)
 
     def shown_as(self, name: str) -> str:
         return self._as_typed.get(name, name)
@@ -122,14 +125,8 @@ class DedupeStage(IssuerScript[Any, tuple[()]]):
         self._job = job
         self._batches = 0
         self._stop_signal: int | None = None
-        self.output_folder, self.state_folder = job.to, job.state_folder
-        self.id_field = tuple(job.id_fields)
-        self.parallel_outputs, self.default_filesize = job.slots, job.batch_size
-        self.separate_output_by_source = not job.mix_sources
-        self.parallel_workers = job.workers
-        if job.days:
-            self.LOAD_DELIVERED_IDS_DAYS = job.days
-        super().__init__(["--restart"] if job.restart else [])
+        vars(self).update(job.attributes)
+        super().__init__(job.argv)
         self._files.check_inputs()
 
     def report(self) -> DedupeReport:
@@ -171,7 +168,7 @@ class DedupeStage(IssuerScript[Any, tuple[()]]):
         """There are no earlier outputs to load: the stage's own history is all that the command knows."""
 
     def on_published(self, path: str) -> None:
-        self._batches += 1
+        self._batches += not os.path.basename(path).startswith(manifest.PREFIX)
 
     def print_stats(self) -> None:
         """The command prints a summary of its own."""

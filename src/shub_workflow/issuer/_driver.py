@@ -3,38 +3,38 @@
 import logging
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 from shub_workflow._engine.head import Receipt
 from shub_workflow._engine.inputs import Inputs
 from shub_workflow._engine.intake import Intake, Policy
 from shub_workflow._engine.ledger import Balance, Ledger
-from shub_workflow._engine.names import could_break_a_path, safe_part
 from shub_workflow._engine.stage import Stage
 from shub_workflow._engine.user_state import UserState
 from shub_workflow._signals import stop_request
 from shub_workflow._storage import Stores
 from shub_workflow._storage.paths import bucket_of
-from shub_workflow.errors import ConfigurationError, HookError, InputError, IssuaryError, NotReadyError, RecordError
+from shub_workflow.errors import ConfigurationError, InputError, NotReadyError
+from shub_workflow.issuer._dry_run import DryRun
 from shub_workflow.issuer._input_kind import InputKind
 from shub_workflow.issuer._overrides import overridden
-from shub_workflow.issuer._records import RecordFlow, queue_key
+from shub_workflow.issuer._records import RecordFlow
 from shub_workflow.issuer._refusals import Refusals
+from shub_workflow.issuer._retry import Retry
+from shub_workflow.issuer._sealing import Sealing
 from shub_workflow.issuer._seen import Seen
 from shub_workflow.issuer._settings import history_days, routing_of, stage_settings
-from shub_workflow.issuer._stopped_sources import sources_to_flush
 from shub_workflow.utils.futils import FSHelper
 
 if TYPE_CHECKING:
     from shub_workflow.issuer._settings import AnyIssuer
 
 logger = logging.getLogger("shub_workflow.issuer")
-
-T = TypeVar("T")
 
 _SWITCH_INTERVAL_SECS = 0.0005
 _LARGEST_REUSED_BYTES = 20 << 20
@@ -56,12 +56,15 @@ class Driver:
         self.ledger, self.inputs, self.user_state = Ledger(), Inputs(), UserState()
         self.records = RecordFlow(self)
         self.seen = Seen(self)
+        self.sealing = Sealing(self)
+        self.dry_run: DryRun | None = None
+        self.on_step: Callable[[str], None] = lambda step: None
         self.refusals = Refusals(self.inputs)
         self.attempt: Attempt | None = None
         self.was_cut_short = False
         self._stage: Stage | None = None
         self._running = False
-        self._cycle_read_all = False
+        self._cycle_read_all = self._has_retried = False
         self._usual_switch_interval = sys.getswitchinterval()
 
     @cached_property
@@ -79,11 +82,19 @@ class Driver:
         return self._stage or self._claim()
 
     def _claim(self) -> Stage:
+        self.sealing.pattern  # noqa: B018  A faulty one must not leave a stage behind.
         settings = stage_settings(self)
+        self.real_layout = settings.layout
+        # What a script's own writer leaves out is not known, so its records must not wait in a customer's bucket.
+        self._may_carry = settings.keeps_rejected_content or not overridden(self.script, "write_items_file")
+        if self.dry_run:
+            settings = self.dry_run.redirect(settings)
         self.inputs.prefix = self.input_kind.name_prefix()
         with stop_request.shield():
             self._stage = stage = Stage(settings, self, self.ledger, self.inputs, self.user_state)
             self._restarting = settings.restart
+            if self.dry_run:
+                self.dry_run.take_over(stage, settings.restart)
             self.input_kind.start(settings.restart)
         self.seen.start(stage, settings.restart)
         return stage
@@ -98,7 +109,8 @@ class Driver:
 
     def policy(self) -> Policy:
         script = self.script
-        return Policy(script.dedupe, routing_of(script), int(script.default_filesize), self.seal)
+        routing, most_bytes = routing_of(script, self.stage.queues.shape), script.max_batch_bytes or float("inf")
+        return Policy(script.dedupe, routing, int(script.default_filesize), most_bytes, self.sealing.seal)
 
     # The run
 
@@ -118,6 +130,9 @@ class Driver:
     def cycle(self) -> bool:
         script, stage, kind = self.script, self.stage, self.input_kind
         processed, declined, self._cycle_read_all = 0, False, False
+        if script._flag("retry_rejects") and not self._has_retried:
+            self._has_retried = True
+            Retry(self).run(self.real_layout)
         for name, args in script.get_new_inputs():
             stop_request.check()
             if not isinstance(name, str):
@@ -128,6 +143,7 @@ class Driver:
                 processed += 1
             elif name not in self.refusals.of_this_run:
                 declined = True
+            self.sealing.seal_old_ones()
             if kind.commits_after_each_input():
                 self.commit()
             elif stage.commit_is_due(script.commit_interval_secs):
@@ -138,17 +154,15 @@ class Driver:
         else:
             self._cycle_read_all = True
 
-        queued = self.records.open_queues()
-        due = sources_to_flush(script, {source for _, source in queued}, self._cycle_read_all)
-        for slot, source in queued:
-            if source in due:
-                script.send_file(slot, source)  # type: ignore[arg-type]
-        self.commit()
+        self.sealing.seal_those_of_stopped_sources(self._cycle_read_all)
+        self._rest()
         if processed:
             script.upload_stats()
 
         self._cycle_read_all = self._cycle_read_all and not declined
-        goes_on = not self._is_full() and bool(processed or not script.close_on_no_inputs or kind.some_are_unfinished())
+        goes_on = not (self._is_full() or self.dry_run) and bool(
+            processed or not script.close_on_no_inputs or kind.some_are_unfinished()
+        )
         self.refusals.fail_if_nothing_was_usable(
             run_ends=not (goes_on and script.args.loop_mode), stage_has_worked=stage.head_at_start.balance.read > 0
         )
@@ -157,6 +171,20 @@ class Driver:
     def end_cycle(self) -> None:
         """Commit what an override of `workflow_loop` did besides, before the pause."""
         self.commit()
+
+    def pause(self, seconds: float) -> None:
+        """Between cycles. Batches come of age meanwhile."""
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, self._rest()))
+
+    def _rest(self) -> float:
+        """Commit, and return the seconds for which there is nothing to do without new input."""
+        wait = self.sealing.seal_old_ones()
+        if not self._may_carry and self.stage.has_sealed_batches:
+            self.script.flush_files()
+        self.commit(at_rest=not self.stage.queues.open)
+        return wait
 
     def read_input(self, name: str, process: Callable[[], bool | None]) -> bool:
         """Take one input wholly or not at all."""
@@ -199,23 +227,12 @@ class Driver:
             self.ledger.stats["inputs/refused"] += 1
         return False
 
-    def seal(self, slot: Any, source: Any) -> None:
-        script, stage, key = self.script, self.stage, queue_key(slot, source)
-        if not stage.queues.size(key):
-            return
-        with stage.changing():
-            # A script's own naming cannot be trusted to keep a record's text inside the folder.
-            named = safe_part(key[1]) if could_break_a_path(key[1]) else key[1]
-            destination = os.fspath(_call_batch_hook(script.compute_destination_filename, slot, named))
-            writer = partial(_call_batch_hook, script.write_items_file)
-            paths = stage.seal(key, destination, writer if overridden(script, "write_items_file") else None)
-            self.seen.note_own_batches(stage, paths, hold_other_ids=self.records.bypassed_seen)
-
-    def commit(self, retire: bool = True) -> None:
+    def commit(self, retire: bool = True, at_rest: bool = False) -> None:
         if self.attempt is None:
             stage = self.records.settled_stage()
-            self.seen.review_lending(stage)
-            stage.commit(retire)
+            if self._may_carry or not stage.queues.open:
+                self.seen.review_lending(stage)
+                stage.commit(retire and not self.dry_run, at_rest and not self.was_cut_short)
 
     def cut_short(self) -> None:
         self.was_cut_short = True
@@ -227,7 +244,7 @@ class Driver:
         self.script.flush_files()
         if self._history_ends_here():
             self.stage.history.clear()
-        self.commit()
+        self.commit(at_rest=True)
         if not self._running:
             self._release()
 
@@ -236,7 +253,7 @@ class Driver:
         try:
             yield
             if started and not self.stage.failed:
-                if not self.was_cut_short:
+                if not self.was_cut_short and not self.dry_run:
                     self.stage.history.catch_up()
                 self.commit()
         finally:
@@ -246,7 +263,12 @@ class Driver:
 
     # What the engine calls after a commit
 
+    def reach(self, step: str) -> None:
+        self.on_step(step)
+
     def announce(self, path: str) -> None:
+        if self.dry_run:
+            return
         output_folder = os.fspath(self.script.output_folder)
         if not bucket_of(path):
             path = os.path.join(output_folder, os.path.relpath(path, os.path.realpath(output_folder)))
@@ -254,6 +276,8 @@ class Driver:
         self.script.on_published(path)
 
     def accept_ids(self, path: str) -> None:
+        if self.dry_run:
+            return
         self.seen.tell_replacement(self.stage, path)
         if self.seen.is_replaced:
             self.stage.ids.clear()
@@ -274,10 +298,10 @@ class Driver:
             )
 
     def _is_full(self) -> bool:
-        return self.ledger.processed >= self.script.MAX_ITEMS
+        return self.ledger.processed >= self.script.MAX_ITEMS or bool(self.dry_run and self.dry_run.records_left <= 0)
 
     def _history_ends_here(self) -> bool:
-        if self.was_cut_short or self.input_kind.keeps_history or history_days(self.script) is not None:
+        if self.was_cut_short or self.dry_run or self.input_kind.keeps_history or history_days(self.script) is not None:
             return False
         return self._is_full() or not self.input_kind.some_are_waiting(self._cycle_read_all)
 
@@ -291,15 +315,5 @@ class Driver:
             self.input_kind.stop_reading()
             self.stage.release()
             self.seen.stop()
-
-
-def _call_batch_hook(hook: Callable[..., T], *args: Any) -> T:
-    try:
-        return hook(*args)
-    except Exception as error:
-        if isinstance(error, IssuaryError) and not isinstance(error, RecordError | InputError):
-            raise
-        raise HookError(
-            f"{getattr(hook, '__name__', hook)} raised {type(error).__name__}: {error}. "
-            "Nothing is lost: correct it and start again."
-        ) from error
+            if self.dry_run:
+                self.dry_run.close(self.ledger.balance)

@@ -21,7 +21,7 @@ from shub_workflow.issuer._input_kind import InputKind
 from shub_workflow.issuer._lines import LineInputs
 from shub_workflow.issuer._looks import Looks
 from shub_workflow.issuer._overrides import overridden
-from shub_workflow.issuer._settings import required_folder
+from shub_workflow.issuer._settings import read_options, required_folder
 
 if TYPE_CHECKING:
     from shub_workflow.issuer._driver import Driver
@@ -31,6 +31,8 @@ logger = logging.getLogger("shub_workflow.issuer")
 
 class FileInputs(InputKind):
     """What a folder that is drained and the files given to the command have in common."""
+
+    lines: LineInputs
 
     def __init__(self, driver: "Driver", stamps: bool = True) -> None:
         super().__init__(driver)
@@ -45,6 +47,7 @@ class FileInputs(InputKind):
 
     def start(self, restart: bool) -> None:
         inputs = self.driver.inputs
+        self._options = read_options(self.script, self.driver.stage.scratch)
         for known in (inputs.receipts, inputs.refused):
             names = [name for name in known if name not in inputs.pending]
             for name, entry in zip(names, self._store.each(self._store.stat, names), strict=True):
@@ -57,7 +60,7 @@ class FileInputs(InputKind):
             self.mention(path, "it is a folder, and only one level is read")
         self._not_inputs = {entry for entry in listing.files if entry in self._not_inputs or not self.is_input(entry)}
         for entry in sorted(self._not_inputs):
-            self.mention(entry.path, "it is not a finished .jl or .jl.gz file")
+            self.mention(entry.path, "it is no finished file of JSON lines, JSON, CSV, TSV or Parquet")
         return [entry for entry in listing.files if entry not in self._not_inputs]
 
     def is_input(self, entry: Entry) -> bool:
@@ -107,7 +110,10 @@ class FileInputs(InputKind):
         return bool(receipt and receipt.version == version) or self.driver.refusals.covers(name, version)
 
     def _read(self, name: str) -> Iterator[Event]:
-        return read_file(self._store, name, self.driver.inputs.receipts.get(name))
+        return read_file(self._store, name, self.driver.inputs.receipts.get(name), self._options)
+
+    def read_again(self, shown_as: str) -> Iterator[Event]:
+        return read_file(self._store, shown_as, None, self._options)
 
 
 class FolderInputs(FileInputs):

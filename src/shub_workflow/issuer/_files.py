@@ -8,10 +8,13 @@ from shub_workflow.issuer._types import ITEMTYPE, InputSource
 
 
 class IssuerScriptWithFileSystemInput(IssuerScript[ITEMTYPE, tuple[()]]):
-    """An issuer that drains a folder of JSON lines files, plain or gzipped."""
+    """An issuer that drains a folder of files: JSON lines, JSON, CSV, TSV or Parquet."""
 
     input_folder: str
     processed_folder: str | None = None
+    input_encoding: str | None = None
+    input_delimiter: str | None = None
+    input_header_row: int | None = None
 
     @stock
     def get_new_inputs(self) -> Iterable[tuple[InputSource, tuple[()]]]:
@@ -37,5 +40,12 @@ class IssuerScriptWithFileSystemInput(IssuerScript[ITEMTYPE, tuple[()]]):
 
     def _add_yielding_options(self) -> None:
         self._add_stage_option("--input-folder", metavar="FOLDER", help="the folder to drain")
+        self._add_stage_option(
+            "--encoding", "input_encoding", metavar="NAME", help="of the input files (default: UTF-8)"
+        )
+        self._add_stage_option("--delimiter", "input_delimiter", metavar="CHARACTER", help="between the cells of CSV")
+        self._add_stage_option(
+            "--header-row", "input_header_row", type=int, metavar="N", help="which row names the columns"
+        )
         super()._add_yielding_options()
         self._add_flag("--replay", "read a batch in a bucket even if it was read in the last 7 days")

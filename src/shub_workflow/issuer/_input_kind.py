@@ -1,14 +1,18 @@
 """What the driver needs to know about a kind of input, beyond the public hooks."""
 
 import sys
+from collections.abc import Iterator
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
+from shub_workflow._engine.file_reader import Event
 from shub_workflow._engine.head import Receipt
+from shub_workflow.errors import InputError
 from shub_workflow.issuer._types import InputSource
 
 if TYPE_CHECKING:
     from shub_workflow.issuer._driver import Driver
+    from shub_workflow.issuer._lines import LineInputs
 
 
 class InputKind:
@@ -16,6 +20,8 @@ class InputKind:
 
     keeps_history = False
     """Whether ids outlive a clean close although no number of days is set."""
+    has_jobs = False
+    lines: "LineInputs | None" = None
     stamps = True
     """Whether records gain `id` and `input_source`."""
     retires_in_mid_cycle = False
@@ -62,6 +68,20 @@ class InputKind:
     def is_repeat(self, receipt: Receipt | None) -> bool:
         """Whether this is a batch that was read before, and then published a second time."""
         return False
+
+    def outlasts_reading(self, bucket: str) -> bool:
+        """Whether the inputs lie outside this bucket and stay there, so that a rejected record needs no copy in it."""
+        return False
+
+    def read_again(self, shown_as: str) -> Iterator[Event]:
+        raise InputError("the stage no longer reads that kind of input")
+
+    def before_retrying(self, shown_as: str, /) -> None:
+        """Rejected records of this input come next."""
+
+    def name_values(self) -> dict[str, object]:
+        """What the input in hand gives to a name pattern."""
+        return {}
 
     def commits_after_each_input(self) -> bool:
         return False

@@ -4,7 +4,7 @@ import logging
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ from shub_workflow.errors import ConfigurationError
 from shub_workflow.issuer._input_kind import InputKind
 from shub_workflow.issuer._lines import LineInputs
 from shub_workflow.issuer._overrides import overridden
-from shub_workflow.script import SpiderName
+from shub_workflow.script import JobKey, SpiderName
 from shub_workflow.script._jobs import FLOW_TAG
 
 if TYPE_CHECKING:
@@ -41,15 +41,18 @@ def parse_target(target: str) -> str:
 
 class JobInputs(InputKind):
     script: "IssuerScriptWithSCJobInput[Any]"
+    lines: LineInputs
+    has_jobs = True
 
     def __init__(self, driver: "Driver") -> None:
         super().__init__(driver)
         self.retires_in_mid_cycle = not overridden(self.script, "get_new_inputs")
-        self._lines = LineInputs(driver, self._read, self._origin, stamping=True)
+        self.lines = LineInputs(driver, self._read, self._origin, stamping=True)
         self._listed_counts: dict[str, int | None] = {}
         self._versions: dict[str, str] = {}
         """When each job was scheduled, which tells it from a job of the same key in a cloud that was reset."""
         self._sources: dict[str, str | None] = {}
+        self._in_hand: dict[str, object] = {}
 
     def default_stage_name(self) -> str:
         script = self.script
@@ -85,18 +88,18 @@ class JobInputs(InputKind):
                     row.setdefault("tags", [])
                     jobs.append((row, name, canonical, spider_class))
         jobs.sort(key=lambda job: (job[0].get("ts", 0), *map(int, job[0]["key"].split("/"))))
-        self._lines.expect([], 0, _JOBS_AHEAD)
+        self.lines.expect([], 0, _JOBS_AHEAD)
         self._listed_counts = {row["key"]: row.get("items") for row, *_ in jobs}
         self._sources = {row["key"]: canonical if script.set_item_source else None for row, _, canonical, _ in jobs}
         items = sum(count or 0 for count in self._listed_counts.values())
-        self._lines.expect(list(self._sources), items * _TYPICAL_ITEM_BYTES, _JOBS_AHEAD)
+        self.lines.expect(list(self._sources), items * _TYPICAL_ITEM_BYTES, _JOBS_AHEAD)
         return jobs
 
     def process(self, key: str, source: str | None, after_items: Callable[[], None]) -> bool:
         if self._sources.get(key) != source:
-            self._lines.drop_read_ahead()
+            self.lines.drop_read_ahead()
             self._sources[key] = source
-        return self._lines.process(key, after_items)
+        return self.lines.process(key, after_items)
 
     def tag(self, keys: list[str]) -> None:
         def tag_one(key: str) -> None:
@@ -112,7 +115,26 @@ class JobInputs(InputKind):
         self.driver.ledger.stats["inputs/tagged"] += len(keys)
 
     def commits_after_each_input(self) -> bool:
-        return self.script.flush_on_each_input
+        pattern = self.driver.sealing.pattern
+        return self.script.flush_on_each_input or bool(pattern and pattern.uses_job)
+
+    def outlasts_reading(self, bucket: str) -> bool:
+        return True
+
+    def read_again(self, shown_as: str) -> Iterator[Event]:
+        return self._read(shown_as)
+
+    def name_values(self) -> dict[str, object]:
+        return self._in_hand
+
+    def take_in_hand(self, key: str, spider: str, arguments: dict[str, Any]) -> None:
+        self._in_hand = {"job": key, "spider": spider} | {f"args[{name}]": value for name, value in arguments.items()}
+
+    def before_retrying(self, key: str) -> None:
+        if self.commits_after_each_input() and key != self._in_hand.get("job"):
+            self.script.flush_files()
+            get = partial(self.script.get_metadata_key, self.script.get_job_metadata(JobKey(key)))
+            self.take_in_hand(key, get("spider"), get("spider_args") or {})
 
     def is_settled(self, name: str) -> bool:
         return super().is_settled(name) or self.driver.refusals.covers(name, self.receipt(name).version)
@@ -121,7 +143,7 @@ class JobInputs(InputKind):
         return Receipt(self._versions.get(name, _UNKNOWN_VERSION))
 
     def stop_reading(self) -> None:
-        self._lines.stop()
+        self.lines.stop()
 
     @cached_property
     def _flow_tag(self) -> str | None:

@@ -41,9 +41,10 @@ class IssuerScriptWithSCJobInput(IssuerScript[ITEMTYPE, JobArgs]):
 
         def after_items() -> None:
             self.post_process_input_items(self.get_job(inputsrc), args)
-            if self.flush_on_each_input:
+            if self._job_inputs.commits_after_each_input():
                 self.flush_files()
 
+        self._job_inputs.take_in_hand(inputsrc, args[1], args[0].get("spider_args", {}))
         return self._job_inputs.process(inputsrc, args[2] if self.set_item_source else None, after_items)
 
     def post_process_input_items(self, spider_job: Any, args: JobArgs, /) -> None:

@@ -11,13 +11,14 @@ from msgspec.structs import replace
 
 from shub_workflow._engine.block import Findings, Origin
 from shub_workflow._engine.feed import Arrival, Feed
-from shub_workflow._engine.file_reader import End, Event, Start
+from shub_workflow._engine.file_reader import End, Event, Lines, Start
 from shub_workflow._engine.head import Receipt
 from shub_workflow._engine.scan import FieldScanner
 from shub_workflow._engine.workers import MAX_DEFAULT_WORKERS, LocalJob, Workers, usable_cores
 from shub_workflow._signals import stop_request
 from shub_workflow.errors import InputError
 from shub_workflow.issuer._overrides import RECORD_HOOKS, ROUTING_HOOKS, overridden
+from shub_workflow.issuer._settings import field_names
 
 if TYPE_CHECKING:
     from shub_workflow.issuer._driver import Driver
@@ -83,6 +84,7 @@ class LineInputs:
     def _read(self, name: str) -> tuple[Receipt, bool]:
         """Return the input's receipt, and whether it continued an earlier version of itself."""
         self._prepare(self._origin_of(name))
+        self._driver.stage.rejects.source, dry_run = self._origin_of(name).source, self._driver.dry_run
         lines_read, last_rejected, continues_earlier = 0, 0, False
         events = self._feed.events(name)
         try:
@@ -90,7 +92,12 @@ class LineInputs:
                 if isinstance(event, Start):
                     lines_read, continues_earlier = event
                     continue
-                findings = self._take(event, name, lines_read + 1)
+                if dry_run:
+                    if dry_run.records_left <= 0:
+                        self.drop_read_ahead()
+                        return Receipt(""), continues_earlier
+                    event = Arrival(Lines(dry_run.allowed(event.lines.data)), None)
+                findings = self._take(event, self._origin_of(name), lines_read + 1)
                 if findings.rejections:
                     last_rejected = lines_read + (findings.rejections[-1].line or 0)
                 lines_read += findings.lines
@@ -105,7 +112,7 @@ class LineInputs:
             self.stop()
             raise
         receipt = replace(event.receipt, lines=lines_read - bool(event.open_line_bytes))
-        if last_rejected == lines_read:
+        if last_rejected == lines_read or event.open_line_may_change:
             # Half a line may yet be completed, and must be read again then.
             receipt.plain_bytes -= event.open_line_bytes
         return receipt, continues_earlier
@@ -115,16 +122,21 @@ class LineInputs:
         with stop_request.shield():
             return next(events)
 
-    def _take(self, arrival: Arrival, name: str, first_line: int) -> Findings:
+    def take_block(self, data: bytes, origin: Origin) -> None:
+        """Lines that come from no input."""
+        self._prepare(origin)
+        self._take(Arrival(Lines(memoryview(data)), None), origin, 1)
+
+    def _take(self, arrival: Arrival, origin: Origin, first_line: int) -> Findings:
         intake, policy, job = self._driver.intake, self._driver.policy(), arrival.job
         if job:
             for upcoming in [job, *islice(self._feed.jobs_ahead(), len(self._feed.workers or ()) + 1)]:
                 if not intake.plan(upcoming, policy):
                     break
         elif self._front_end is FrontEnd.DECLARED:
-            job = LocalJob(partial(self._scanner, bytes(arrival.lines.data), self._origin_of(name)))
+            job = LocalJob(partial(self._scanner, bytes(arrival.lines.data), origin))
         else:
-            return self._driver.records.process_block(bytes(arrival.lines.data), self._origin_of(name), first_line)
+            return self._driver.records.process_block(bytes(arrival.lines.data), origin, first_line)
         return intake.admit(job, policy, first_line)
 
     def _prepare(self, origin: Origin) -> None:
@@ -133,11 +145,14 @@ class LineInputs:
             self.stop()
             self._front_end = front_end
             if front_end is FrontEnd.DECLARED:
-                self._scanner = FieldScanner(script._id_fields, self._stamping)
+                self._scanner = FieldScanner(script._id_fields, self._stamping, field_names(script, "required_fields"))
             elif front_end is FrontEnd.HOOKS and (script.parallel_workers or 1) > 1:
                 logger.warning("parallel_workers has no effect, as routing or seen is the script's own.")
         if front_end is FrontEnd.DECLARED:
             self._driver.records.settle()
+        if self._driver.dry_run:
+            return
+        if front_end is FrontEnd.DECLARED:
             count = script.parallel_workers or min(usable_cores(), MAX_DEFAULT_WORKERS)
             if count > 1 and self._backlog_bytes >= _SMALLEST_BACKLOG_FOR_WORKERS:
                 self._feed.start_workers(partial(Workers, count, self._scanner), _SMALLEST_BLOCK_FOR_WORKER)

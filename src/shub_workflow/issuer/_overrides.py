@@ -30,3 +30,10 @@ def overridden(script: object, *names: str) -> list[str]:
     """Those that are replaced, in a subclass or on the instance."""
     hooks = {name: getattr(script, name) for name in names}
     return [name for name, hook in hooks.items() if getattr(hook, "__func__", hook) not in _stock_hooks]
+
+
+def stock_hook(kind: type, name: str) -> Callable[..., object]:
+    hook: Callable[..., object] = next(
+        vars(base)[name] for base in kind.__mro__ if vars(base).get(name) in _stock_hooks
+    )
+    return hook

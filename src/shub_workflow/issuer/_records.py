@@ -4,22 +4,23 @@ While no hook decides where a record goes, stamped items are only encoded and co
 then deduplicated and routed at once. Whatever could tell the difference settles the collected ones first.
 """
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shub_workflow._cloud.retries import is_cloud_error
 from shub_workflow._engine.batch import QueueKey
 from shub_workflow._engine.block import Block, Findings, Origin, source_text
-from shub_workflow._engine.keywords import KEYWORDS, keyword_texts
+from shub_workflow._engine.keywords import keyword_texts
 from shub_workflow._engine.ledger import Balance, Ledger
 from shub_workflow._engine.rejects import Blame
 from shub_workflow._engine.stage import Stage
 from shub_workflow._engine.workers import LocalJob
 from shub_workflow._formats.lines import MAX_BLOCK_BYTES, split_lines
 from shub_workflow._formats.records import decode_record, describe_type, encode_line
+from shub_workflow._formats.shape import KEYWORDS, check_required
 from shub_workflow.errors import ConfigurationError, HookError, IssuaryError, RecordError
-from shub_workflow.issuer._overrides import BATCH_HOOKS, ROUTING_HOOKS, overridden
+from shub_workflow.issuer._overrides import BATCH_HOOKS, ROUTING_HOOKS, overridden, stock_hook
+from shub_workflow.issuer._settings import field_names
 
 if TYPE_CHECKING:
     from shub_workflow.issuer._driver import Driver
@@ -51,6 +52,7 @@ class RecordFlow:
         self._issuing = False
         self._last_queued_id: str | None = None
         self._in_worker = False
+        self._required: Sequence[str] = ()
         self._start_collection()
 
     # Collecting
@@ -59,6 +61,7 @@ class RecordFlow:
         return not self._driver.seen.is_replaced and not overridden(self._script, *ROUTING_HOOKS, *BATCH_HOOKS)
 
     def begin_input(self) -> None:
+        self._required = field_names(self._script, "required_fields")
         self.take = self._collect if self.can_collect() else self._issue_if_new
 
     def abandon_input(self) -> None:
@@ -98,6 +101,8 @@ class RecordFlow:
     def _collect(self, item: Any, item_id: str) -> None:
         if self._collected_bytes > MAX_BLOCK_BYTES and not self._in_worker:
             self._admit_collected()
+        if self._required:
+            check_required(item, self._required)
         line = encode_line(item)
         if KEYWORDS in item and (keywords := keyword_texts(item[KEYWORDS])):
             self._keywords[len(self._ids)] = keywords
@@ -120,6 +125,8 @@ class RecordFlow:
     def _issue_if_new(self, item: Any, item_id: str) -> None:
         driver = self._driver
         stage, ledger, source = driver.stage, driver.ledger, source_text(item.get("source"))
+        if self._required and not overridden(self._script, "issue_item"):
+            check_required(item, self._required)
         is_repeat = driver.seen.is_repeat(stage, item_id)
         if is_repeat and driver.intake.absorbs(item_id, keyword_texts(item.get(KEYWORDS)), self._script.dedupe):
             self._outcomes += 1
@@ -141,10 +148,15 @@ class RecordFlow:
 
     def enqueue(self, item: Any, slot: object, source: object) -> None:
         stage, key, line = self.settled_stage(), queue_key(slot, source), encode_line(item)
+        check_required(item, self._required)
         item_id, keywords = str(item.get("id")), not self._issuing and keyword_texts(item.get(KEYWORDS))
         if keywords and stage.queues.merge_keywords(item_id, keywords, only_in=key):
             stage.ledger.balance.duplicates += 1
         else:
+            if stage.queues.shape.changes_records:
+                (line,) = stage.queues.shape.for_queue([line], [item_id])
+            if limit := self._script.max_batch_bytes:
+                self._driver.intake.make_room(key, len(line), limit, self._script.send_file)
             stage.queues.append(key, line, 1, item_id)
         self.bypassed_seen, self._last_queued_id = self.bypassed_seen or not self._issuing, item_id
         if self.record_is_counted:
@@ -180,6 +192,10 @@ class RecordFlow:
     def count_and_process(self, process: Callable[[], None], item: Any) -> None:
         """For an item that a script's own `process_input` has read."""
         stage, before, rejected = self._driver.stage, self._outcomes, 0
+        if dry_run := self._driver.dry_run:
+            if dry_run.records_left <= 0:
+                return
+            dry_run.records_left -= 1
         self.record_is_counted = True
         try:
             process()
@@ -194,8 +210,12 @@ class RecordFlow:
         balance.rejected += rejected
         _count_surplus(balance, self._outcomes - before + rejected - 1)
 
-    def process_block(self, data: bytes, origin: Origin, first_line: int) -> Findings:
-        findings = self._run_hooks(data, origin)
+    def retry_item(self, item: Any, input_name: str) -> None:
+        """It was stored as it reached the base `process_item`, so overrides have had their turn."""
+        stock_hook(type(self._script), "process_item")(self._script, item, input_name)
+
+    def process_block(self, data: bytes, origin: Origin, first_line: int, are_pieces: bool = False) -> Findings:
+        findings = self._run_hooks(data, origin, are_pieces)
         if self._ids:
             self._admit_collected()
         self._driver.intake.note(findings, first_line)
@@ -210,11 +230,11 @@ class RecordFlow:
         findings.stats = self._script._current_stats()
         return self._collected_block(findings)
 
-    def _run_hooks(self, data: bytes, origin: Origin) -> Findings:
+    def _run_hooks(self, data: bytes, origin: Origin, are_pieces: bool = False) -> Findings:
         script, lines = self._script, split_lines(data)
         findings = Findings(lines=len(lines))
         balance, blank = findings.balance, 0
-        explodes = script.explode_input_items or overridden(script, "explode_input_record")
+        explodes = not are_pieces and (script.explode_input_items or overridden(script, "explode_input_record"))
         input_name, adapt = origin.input_source, self._adapter(origin.source)
         process_item: Callable[[Any, Any], None] = script.process_item
 
@@ -225,11 +245,11 @@ class RecordFlow:
 
         def process_pieces(record: Any) -> None:
             for position, piece in enumerate(list(script.explode_input_record(record)), 1):
-                before = self._outcomes
+                before, original = self._outcomes, _as_original(piece)
                 try:
                     process_item(adapt(piece) if adapt else piece, input_name)
                 except Exception as error:
-                    reject(error, before, _as_original(piece), position)
+                    reject(error, before, original, position)
                 if self._outcomes == before:
                     balance.filtered += 1
                     self._outcomes += 1
@@ -286,6 +306,7 @@ def _count_surplus(balance: Balance, surplus: int) -> None:
 
 
 def _as_original(item: Any) -> bytes:
-    with suppress(RecordError):
+    try:
         return encode_line(item)
-    return repr(item).encode(errors="backslashreplace")
+    except RecordError:
+        return repr(item).encode(errors="backslashreplace")

@@ -17,7 +17,7 @@ from shub_workflow._engine.stage import Stage
 from shub_workflow._formats.records import encode_line
 from shub_workflow.errors import ConfigurationError, RecordError
 from shub_workflow.issuer._overrides import overridden
-from shub_workflow.issuer._settings import history_days, layout_of
+from shub_workflow.issuer._settings import history_days, layout_of, output_format_of
 from shub_workflow.utils.dupefilter import DupesFilterProtocol
 
 if TYPE_CHECKING:
@@ -89,6 +89,7 @@ class Seen:
         """Others may borrow the ids only while they are just what reading the stage's batches would give."""
         script = self._driver.script
         is_plain = self._driver.input_kind.stamps and script.dedupe and not overridden(script, "write_items_file")
+        is_plain = is_plain and stage.queues.shape.keeps("id") and output_format_of(script).syntax == "jl"
         stage.history.lends = bool(stage.history.lends and is_plain and self._is_lasting())
 
     def _is_lasting(self) -> bool:
@@ -110,7 +111,7 @@ class Seen:
     def _load(self, stage: Stage, preload: Preload) -> None:
         loaded: Counter[str] = Counter()
         store, known = stage.layout.store, len(stage.ids)
-        if self.is_replaced:
+        if self.is_replaced and not self._driver.dry_run:
             for folder in preload.folders:
                 for _, texts in preload.ids_in(store, preload.files(store, folder, stage.ids.first_day), loaded):
                     for text in texts:
@@ -119,7 +120,7 @@ class Seen:
             forgotten = preload.skip(store, stage.history)
             logger.info("Restarting, so the ids of %d earlier batch files are not loaded.", forgotten)
         else:
-            preload.load(stage.layout, stage.history, loaded)
+            preload.load(self._driver.real_layout, stage.history, loaded)
             logger.info("%d ids are remembered, %d of them just read from files.", len(stage.ids), loaded.total())
         stage.ledger.stats["urls/seen"] += max(loaded.total(), len(stage.ids) - known)
         stage.ledger.stats.update({f"urls/seen/{source}": count for source, count in loaded.items() if source})

@@ -3,11 +3,16 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+from shub_workflow._engine.batch import Output
 from shub_workflow._engine.block import Routing
 from shub_workflow._engine.layout import Layout, folder_label, state_beside
 from shub_workflow._engine.names import safe_part
 from shub_workflow._engine.stage import StageSettings
 from shub_workflow._engine.workers import usable_cores
+from shub_workflow._formats.kinds import GZIPPED_LINES, Format, format_of
+from shub_workflow._formats.options import ReadOptions
+from shub_workflow._formats.shape import Shape
+from shub_workflow._formats.writing import output_format_named
 from shub_workflow._storage.paths import bucket_of, canonical
 from shub_workflow.errors import ConfigurationError
 from shub_workflow.issuer._overrides import overridden
@@ -60,8 +65,21 @@ def stage_settings(driver: "Driver") -> StageSettings:
     _check_count(script, "default_filesize")
     if script.parallel_workers is not None:
         _check_count(script, "parallel_workers", MAX_WORKERS)
+    if script.max_batch_bytes is not None:
+        _check_count(script, "max_batch_bytes")
+    if not (
+        script.max_batch_age_secs is None
+        or (isinstance(script.max_batch_age_secs, int | float) and script.max_batch_age_secs >= 0)
+    ):
+        raise ConfigurationError(f"max_batch_age_secs is {script.max_batch_age_secs!r}. Give a number of seconds.")
+    shape = Shape(field_names(script, "output_fields"), field_names(script, "drop_fields"))
+    output = Output(output_format_of(script), shape, bool(script.write_manifest))
+    read_options(script, None)
+    layout = layout_of(driver)
     return StageSettings(
-        layout_of(driver),
+        layout,
+        output=output,
+        keeps_rejected_content=not may_be_a_customers(driver, layout),
         id_fields=None if overridden(script, "build_item_id") else script._id_fields.names,
         days=history_days(script),
         restart=script._flag("restart"),
@@ -69,9 +87,46 @@ def stage_settings(driver: "Driver") -> StageSettings:
     )
 
 
-def routing_of(script: "AnyIssuer") -> Routing:
+def may_be_a_customers(driver: "Driver", layout: Layout) -> bool:
+    """Whether the state lies in the output's bucket only because the input has no side to put it at."""
+    bucket = bucket_of(layout.output)
+    is_there = bool(bucket) and bucket_of(layout.folder) == bucket and not driver.script.state_folder
+    return is_there and driver.input_kind.outlasts_reading(bucket)
+
+
+def field_names(script: "AnyIssuer", attribute: str) -> tuple[str, ...]:
+    value = getattr(script, attribute) or ()
+    names = (value,) if isinstance(value, str) else tuple(value)
+    if not all(isinstance(name, str) and name for name in names):
+        raise ConfigurationError(f"{attribute} is {value!r}. Give a tuple of field names.")
+    return names
+
+
+def output_format_of(script: "AnyIssuer") -> Format:
+    named = format_of(script.output_name or "") or GZIPPED_LINES
+    return output_format_named(script.output_format or named.extension)
+
+
+def read_options(script: "AnyIssuer", scratch: str | None) -> ReadOptions:
+    encoding, delimiter, row = (
+        getattr(script, f"input_{name}", None) for name in ("encoding", "delimiter", "header_row")
+    )
+    delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
+    try:
+        "".encode(encoding or "utf-8")
+    except LookupError:
+        raise ConfigurationError(f"{encoding!r} is no encoding. Give one such as cp1252 or utf-16.") from None
+    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+        raise ConfigurationError(f"The delimiter {delimiter!r} cannot be used. Give one character, or tab.")
+    if row is not None:
+        _check_count(script, "input_header_row", 1000)
+    keys = () if overridden(script, "build_item_id") else tuple(script._id_fields.keys)
+    return ReadOptions(encoding, delimiter, row or 0, keys, scratch)
+
+
+def routing_of(script: "AnyIssuer", shape: Shape) -> Routing:
     pinned = None if script.output_slot is None else str(script.output_slot)
-    return Routing(script.parallel_outputs, pinned, script.separate_output_by_source)
+    return Routing(script.parallel_outputs, pinned, script.separate_output_by_source, shape)
 
 
 def _check_count(script: "AnyIssuer", attribute: str, most: float = float("inf")) -> None:

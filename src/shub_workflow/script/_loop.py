@@ -76,7 +76,7 @@ class BaseLoopScript(BaseScript, BaseLoopScriptProtocol):
         with self._loop_lifetime():
             self._on_start()
             while self._loop_begins_cycle() and self._loop_goes_on(self.workflow_loop()):
-                time.sleep(self.args.loop_mode)
+                self._pause(self.args.loop_mode)
                 self._upload_stats_if_due()
 
     @contextmanager
@@ -113,6 +113,9 @@ class BaseLoopScript(BaseScript, BaseLoopScriptProtocol):
     def _loop_goes_on(self, wanted: bool) -> bool:
         stop_request.check()
         return bool(wanted and self.args.loop_mode and self.workflow_loop_enabled)
+
+    def _pause(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def _loop_cut_short(self, error: BaseException) -> None:
         """An exception or a signal ended the loop, and `on_close` is next."""

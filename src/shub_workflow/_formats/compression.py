@@ -1,0 +1,95 @@
+"""gzip, zstd, bz2 and xz. The content, not the name, tells which a file has."""
+
+import bz2
+import io
+import lzma
+import re
+import struct
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import deflate
+from zlib_ng import gzip_ng, zlib_ng
+
+from shub_workflow.errors import InputError, IssuaryError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+MEMBER_BYTES = 512 << 10
+"""How much plain text a gzip member gathers before it is compressed."""
+SMALL_FILE_BYTES = 16 << 20
+GZIP_MAGIC = b"\x1f\x8b"
+
+_BUFFER_BYTES = 256 << 10
+_OPENERS: dict[bytes, Callable[[BinaryIO], Any]] = {
+    GZIP_MAGIC: gzip_ng.open,
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": zstd.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+
+
+def compress(data: bytes | bytearray) -> bytearray:
+    """One gzip member. Level 1 of libdeflate packs as well as level 2 of zlib, in less time."""
+    member: bytearray = deflate.gzip_compress(data, 1)
+    return member
+
+
+def write_compressed(chunks: Iterable[bytes], file: BinaryIO, suffix: str = "gz") -> None:
+    """The suffix is `gz`, `zst`, or empty for no compression."""
+    if suffix == "gz":
+        pending = bytearray()
+        for chunk in chunks:
+            if len(pending) >= MEMBER_BYTES:
+                file.write(compress(pending))
+                pending.clear()
+            pending += chunk
+        file.write(compress(pending))
+    elif suffix == "zst":
+        with zstd.open(file, "wb", options={zstd.CompressionParameter.checksum_flag: True}) as packed:
+            packed.writelines(chunks)
+    else:
+        file.writelines(chunks)
+
+
+def plain_content(file: io.RawIOBase, size: int) -> bytes | bytearray | io.BufferedReader:
+    """Whole if that is small, else as a stream."""
+    stream: Any = io.BufferedReader(file, _BUFFER_BYTES)
+    content = stream.read() if size <= SMALL_FILE_BYTES else None
+    opening = stream.peek(16) if content is None else content
+    if content and content.startswith(GZIP_MAGIC) and (plain := _inflate_at_once(content)):
+        return plain
+    for magic, open_packed in _OPENERS.items():
+        if re.match(magic, opening):
+            return io.BufferedReader(open_packed(stream if content is None else io.BytesIO(content)), _BUFFER_BYTES)
+    return stream if content is None else content  # type: ignore[no-any-return]
+
+
+def _inflate_at_once(content: bytes) -> bytearray | None:
+    """libdeflate is the fastest, but it does not stream, and silently stops after the first member."""
+    if int.from_bytes(content[-4:], "little") > SMALL_FILE_BYTES:
+        return None
+    try:
+        plain: bytearray = deflate.gzip_decompress(content)
+    except (deflate.DeflateError, ValueError):
+        return None
+    # A member ends in its checksum and size, so the first is the only one if they occur nowhere but at the end.
+    trailer = struct.pack("<II", zlib_ng.crc32(plain), len(plain))
+    return plain if plain and content.find(trailer) == len(content) - len(trailer) else None
+
+
+@contextmanager
+def damage_named() -> Iterator[None]:
+    try:
+        yield
+    except IssuaryError:
+        raise
+    except EOFError:
+        raise InputError("the compressed data is cut short. Put the whole file in its place") from None
+    except (OSError, zlib_ng.error, zstd.ZstdError, lzma.LZMAError) as error:  # type: ignore[misc]
+        raise InputError(f"the compressed data is damaged ({error}). Put a sound copy in its place") from None

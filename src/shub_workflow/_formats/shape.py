@@ -1,0 +1,94 @@
+"""Which fields a record must have, and which it keeps."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_128_hexdigest
+
+from shub_workflow._formats.fields import ABSENT, value_at
+from shub_workflow._formats.records import DECODE_ERRORS, Record, decode_exactly, decode_raw_values, encode_line
+from shub_workflow.errors import RecordError
+
+KEYWORDS = "search_keywords"
+
+_ALIAS_START = b'{"id":"~~'
+_ALIAS_BYTES = len(_ALIAS_START) + 32 + len(b'"')
+
+
+def check_required(record: Record, required: Sequence[str]) -> None:
+    for name in required:
+        if (value := value_at(record, name)) is ABSENT or value is None or value == "":
+            state = "missing" if value is ABSENT else "null" if value is None else "empty"
+            raise RecordError(f"the required field {name!r} is {state}")
+
+
+class Shape(NamedTuple):
+    """Fields go before a record is queued, so that no stored state ever holds them."""
+
+    chosen: tuple[str, ...] = ()
+    dropped: tuple[str, ...] = ()
+
+    @property
+    def changes_records(self) -> bool:
+        return bool(self.chosen or self.dropped)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(filter(self.keeps, self.chosen))
+
+    def keeps(self, name: str) -> bool:
+        return name not in self.dropped and (not self.chosen or name in self.chosen)
+
+    @property
+    def uses_aliases(self) -> bool:
+        """Keywords find their queued record by its id. If that is dropped, a hash of it stays in the queue."""
+        return self.changes_records and self.keeps(KEYWORDS) and not self.keeps("id")
+
+    def id_in_queue(self, item_id: str) -> str:
+        return f"~~{xxh3_128_hexdigest(item_id.encode(errors='surrogatepass'))}" if self.uses_aliases else item_id
+
+    def for_queue(self, lines: Iterable[bytes], ids: Iterable[str]) -> list[bytes]:
+        if not self.uses_aliases:
+            return [encode_line(self._applied(line)) for line in lines]
+        aliases = map(self.id_in_queue, ids)
+        return [encode_line({"id": alias} | self._applied(line)) for line, alias in zip(lines, aliases, strict=True)]
+
+    def for_file(self, lines: list[bytes], from_earlier_run: bool) -> list[bytes]:
+        """An earlier run may have queued the records with other fields in mind."""
+        lines = [
+            b"{" + line[_ALIAS_BYTES:].removeprefix(b",") if line.startswith(_ALIAS_START) else line for line in lines
+        ]
+        return (
+            [encode_line(self._applied(line)) for line in lines] if from_earlier_run and self.changes_records else lines
+        )
+
+    def _applied(self, line: bytes) -> Record:
+        try:
+            record: Record = decode_raw_values(line)
+        except DECODE_ERRORS:
+            record = decode_exactly(line)
+        for name in self.dropped:
+            if record.pop(name, ABSENT) is ABSENT and "." in name:
+                _drop(_opened(record, name), name.split("."))
+        if not self.chosen:
+            return record
+        values = (record[name] if name in record else value_at(_opened(record, name), name) for name in self.chosen)
+        return {name: value for name, value in zip(self.chosen, values, strict=True) if value is not ABSENT}
+
+
+def _opened(record: Record, path: str) -> Record:
+    """The record, with the value in which the path starts decoded."""
+    if (first := path.partition(".")[0]) in record and not isinstance(record[first], dict | list):
+        record[first] = decode_exactly(encode_line({"": record[first]}))[""]
+    return record
+
+
+def _drop(value: Any, path: list[str]) -> None:
+    if isinstance(value, list):
+        for element in value:
+            _drop(element, path)
+    elif isinstance(value, dict):
+        if len(path) == 1:
+            value.pop(path[0], None)
+        else:
+            _drop(value.get(path[0]), path[1:])

@@ -1,0 +1,67 @@
+"""A record that a reader cannot turn into a JSON line travels as a stand-in, which is then rejected in its place."""
+
+import json
+import os
+import tempfile
+from typing import NamedTuple
+
+from shub_workflow._formats.compression import compress
+from shub_workflow.errors import InputError, StorageError
+
+MAX_RECORD_BYTES = 64 << 20
+MAX_KEPT_BYTES = 1 << 30
+
+# Random, so that no input can pass for a stand-in.
+_MARK = b"\0%b" % os.urandom(12).hex().encode()
+
+
+class Unreadable(NamedTuple):
+    reason: str
+    original: str = ""
+    original_file: str = ""
+    """A gzip file with a record that is too large for memory. Whoever rejects the record deletes it."""
+
+    def as_line(self) -> bytes:
+        return b"%b%b\n" % (_MARK, json.dumps(self).encode())
+
+
+def unreadable_in(line: bytes) -> Unreadable | None:
+    return Unreadable(*json.loads(line[len(_MARK) :])) if line.startswith(_MARK) else None
+
+
+class GrowingRecord:
+    """The parts of one record: in memory up to the limit, and past it on disk, or nowhere without a folder."""
+
+    def __init__(self, scratch: str | None) -> None:
+        self.size = 0
+        self._scratch = scratch
+        self._parts: list[bytes] = []
+        self._path = ""
+
+    def add(self, part: bytes) -> None:
+        self.size += len(part)
+        self._parts.append(part)
+        if self.size > MAX_KEPT_BYTES:
+            raise InputError(f"a record is longer than {MAX_KEPT_BYTES >> 30} GB. Write one record on each line")
+        if self.size > MAX_RECORD_BYTES + len(b"\r\n"):
+            parts, self._parts = self._parts, []
+            if self._scratch:
+                self._spill(parts)
+
+    def take(self) -> bytes:
+        """The record or its stand-in."""
+        parts, path, size = self._parts, self._path, self.size
+        self._parts, self._path, self.size = [], "", 0
+        if parts or not size:
+            return b"".join(parts)
+        return Unreadable(f"longer than {MAX_RECORD_BYTES >> 20} MB", original_file=path).as_line()
+
+    def _spill(self, parts: list[bytes]) -> None:
+        try:
+            if not self._path:
+                descriptor, self._path = tempfile.mkstemp(prefix="record-", dir=self._scratch)
+                os.close(descriptor)
+            with open(self._path, "ab") as file:
+                file.writelines(map(compress, parts))
+        except OSError as error:
+            raise StorageError(f"Cannot write in {self._scratch}: {error}. Put that right and start again.") from error

@@ -1,0 +1,118 @@
+"""A batch's JSON lines as a file of any output format."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any, BinaryIO
+
+from shub_workflow._formats.compression import write_compressed
+from shub_workflow._formats.kinds import Format, format_of
+from shub_workflow._formats.records import Record, decode_record, encode_line
+from shub_workflow.errors import ConfigurationError
+
+MOST_COLUMNS = 10_000
+
+LineBlocks = Callable[[], Iterable[list[bytes]]]
+"""Gives all the lines each time that it is called."""
+
+_CHUNK_BYTES = 12 << 20
+_CELLS_PER_CHUNK = 1 << 20
+_STARTS_A_FORMULA = tuple("=+-@\t\r")
+# Tables are built by Python code, so two at once would take twice the memory and no less time.
+_building_a_table = threading.Lock()
+
+
+def output_format_named(name: str) -> Format:
+    aliases = {"gzip": "jl.gz", "zstd": "jl.zst"}
+    extension = aliases.get(str(name).lower(), str(name).lower().lstrip("."))
+    found = format_of(f".{extension}")
+    if (
+        not found
+        or found.extension != extension
+        or found.compression not in (("",) if found.syntax == "parquet" else ("", "gz", "zst"))
+    ):
+        raise ConfigurationError(
+            f"{name!r} is no output format. Give parquet, or one of jl, json, csv and tsv, perhaps with .gz or .zst."
+        )
+    if found.syntax == "parquet":
+        import shub_workflow._formats.parquet  # noqa: F401  A missing extra must show before any work is done.
+    return found
+
+
+def write_batch(blocks: LineBlocks, output: Format, columns: Sequence[str], file: BinaryIO) -> None:
+    """A table has the `columns`, and then whatever other fields any record has."""
+    if output.syntax in ("jl", "json"):
+        chunks = map(b"".join, blocks())
+        return write_compressed(chunks if output.syntax == "jl" else _as_array(chunks), file, output.compression)
+    with _building_a_table:
+        table = _Table(blocks, columns)
+        if output.syntax == "parquet":
+            from shub_workflow._formats.parquet import write_parquet
+
+            return write_parquet(table.chunks, table.names, file)
+        return write_compressed(_as_csv(table, "," if output.syntax == "csv" else "\t"), file, output.compression)
+
+
+def _as_array(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    before = b"[\n"
+    for chunk in filter(None, chunks):
+        yield before + chunk[:-1].replace(b"\n", b",\n")
+        before = b",\n"
+    yield b"[]\n" if before == b"[\n" else b"\n]\n"
+
+
+class _Table:
+    """A batch is gone through several times, since its last record may bring a new field. A small one is kept."""
+
+    def __init__(self, blocks: LineBlocks, columns: Sequence[str]) -> None:
+        self._blocks = blocks
+        self._only_chunk: list[Record] | None = None
+        names = dict.fromkeys(columns)
+        for number, records in enumerate(self._decoded()):
+            names |= dict.fromkeys(chain.from_iterable(records))
+            self._only_chunk = None if number else records
+            if len(names) > MOST_COLUMNS:
+                raise ConfigurationError(
+                    f"A batch has over {MOST_COLUMNS:,} different fields, which make no table. "
+                    "Choose some with output_fields or --field, or write JSON."
+                )
+        self.names = list(names)
+
+    def chunks(self) -> Iterator[list[Record]]:
+        rows = _CELLS_PER_CHUNK // (len(self.names) + 1)
+        for records in [self._only_chunk] if self._only_chunk else self._decoded():
+            yield from (records[start : start + rows] for start in range(0, len(records), rows))
+
+    def _decoded(self) -> Iterator[list[Record]]:
+        records: list[Record] = []
+        size = 0
+        for lines in filter(None, self._blocks()):
+            if size > _CHUNK_BYTES:
+                yield records
+                records, size = [], 0
+            records += map(decode_record, lines)
+            size += sum(map(len, lines))
+        yield records
+
+
+def _as_csv(table: _Table, delimiter: str) -> Iterator[bytes]:
+    def rows(cells: Iterable[Iterable[str]]) -> bytes:
+        return "\r\n".join([*map(delimiter.join, cells), ""]).encode(errors="backslashreplace")
+
+    yield rows([map(_cell, table.names)])
+    for records in table.chunks():
+        columns = [[_cell(record.get(name)) for record in records] for name in table.names]
+        yield rows(zip(*columns, strict=True) if len(columns) > 1 else ([cell or '""'] for cell in chain(*columns)))
+
+
+def _cell(value: Any) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe. Lists and objects are JSON."""
+    if type(value) is str:
+        text = "'" + value if value.startswith(_STARTS_A_FORMULA) else value
+    elif value is None:
+        return ""
+    else:
+        text = encode_line(value)[:-1].decode()
+        if not isinstance(value, list | dict):
+            return text
+    return '"' + text.replace('"', '""') + '"'

@@ -1,0 +1,74 @@
+"""`--dry-run`: the stage runs in a temporary folder, on a reading of its real state, and prints its records."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+
+from shub_workflow._engine.head import read_head
+from shub_workflow._engine.layout import HEAD, Layout
+from shub_workflow._engine.ledger import Balance
+from shub_workflow._engine.stage import Stage, StageSettings
+from shub_workflow._formats.kinds import GZIPPED_LINES
+from shub_workflow._formats.lines import split_lines
+from shub_workflow._formats.records import Record, encode_line
+from shub_workflow.errors import StateError
+
+_ATTEMPTS = 5
+
+
+class DryRun:
+    def __init__(self, records: int | None) -> None:
+        self.records_left = records or sys.maxsize
+
+    def redirect(self, settings: StageSettings) -> StageSettings:
+        self.real_layout = real = settings.layout
+        self._folder = tempfile.TemporaryDirectory(prefix="issuary-dry-")
+        state, output = (os.path.join(os.path.realpath(self._folder.name), name) for name in ("state/stage", "out"))
+        self._output = output
+        return replace(
+            settings,
+            layout=Layout(real.store, state, output),
+            output=settings.output._replace(format=GZIPPED_LINES, has_manifest=False),
+        )
+
+    def take_over(self, stage: Stage, restart: bool) -> None:
+        real = self.real_layout
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            head = read_head(real.store, real.path(HEAD))[0]
+            try:
+                stage.history.load(head, restart, real.folder)
+                break
+            except StateError:
+                # If the stage is running, a commit may have superseded what its head listed.
+                stage.history.close()
+                if not attempts_left:
+                    raise
+        stage.inputs.load(head, [])
+        stage.user_state.values.update(head.committed_state)
+        stage.savepoint()
+
+    def allowed(self, block: memoryview) -> memoryview:
+        """The start of the block, up to the last record that is to be shown."""
+        lines = []
+        for line in split_lines(block):
+            if self.records_left > 0:
+                self.records_left -= not line.isspace()
+                lines.append(line)
+        return memoryview(b"".join(lines))
+
+    def announce(self, destination: str, count: int) -> str:
+        """Return where the batch goes instead."""
+        print(f"Would write {count:,} to {destination}:", file=sys.stderr, flush=True)
+        return os.path.join(self._output, os.urandom(8).hex())
+
+    def show(self, records: Iterator[Record], path: str) -> None:
+        for record in records:
+            print(encode_line(record).decode(), end="", flush=True)
+        open(path, "x").close()
+
+    def close(self, balance: Balance) -> None:
+        counts = ", ".join(f"{getattr(balance, name):,} {name}" for name in Balance.__struct_fields__)
+        print(f"Dry run, so nothing was changed: {counts}.", file=sys.stderr)
+        self._folder.cleanup()

@@ -1,0 +1,155 @@
+"""A stage in folders of its own."""
+
+import inspect
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from shub_workflow import _clock
+from shub_workflow._engine.file_reader import Lines, read_file
+from shub_workflow._engine.listing import is_finished
+from shub_workflow._engine.rejected_files import read_rejected, rejected_files
+from shub_workflow._engine.states import states_in
+from shub_workflow._formats.kinds import format_of
+from shub_workflow._formats.lines import split_lines
+from shub_workflow._formats.records import Record, decode_record, encode_line
+from shub_workflow._storage import Stores
+from shub_workflow.errors import ConfigurationError
+from shub_workflow.issuer import IssuerScript, IssuerScriptWithFileSystemInput, IssuerScriptWithSCJobInput
+from shub_workflow.script import BaseScript
+from shub_workflow.utils.contexts import script_args
+
+CRASH_POINTS = ("processed", "prepared", "committed", "published", "retired")
+"""The steps of a commit, after each of which a run can be crashed."""
+
+StageClass = type[IssuerScript[Any, Any]]
+
+
+class _Crash(BaseException):
+    pass
+
+
+@dataclass
+class Result:
+    """What one run did."""
+
+    batches: dict[str, list[Record]]
+    """The files that appeared, by their path within the output folder."""
+    rejected: list[Record]
+    """All that the stage now keeps, each with `input`, `line`, `reason` and `original`."""
+    stats: dict[str, Any]
+    crashed: bool
+    issuer: Any = field(repr=False)
+
+    @property
+    def records(self) -> list[Record]:
+        return [record for records in self.batches.values() for record in records]
+
+
+class Rig:
+    """Runs a stage as often as you like, with its state kept in between. Keywords replace its attributes."""
+
+    def __init__(self, stage: StageClass, **attributes: Any) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="issuary-rig-")).resolve()
+        """Holds `in`, `out` and `state`, and is deleted with the rig."""
+        self.records: list[Record] = []
+        """All that every run has written."""
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        self._stage, self._attributes = stage, attributes
+        self._clock_offset = 0.0
+        self._fed = 0
+        self._published: set[str] = set()
+        (self.folder / "in").mkdir()
+
+    def feed(self, records: Iterable[Any]) -> None:
+        """Add one input file. A record that is given as bytes is written as it is."""
+        if not issubclass(self._stage, IssuerScriptWithFileSystemInput):
+            raise ConfigurationError(f"{self._stage.__name__} reads no files. For job input, use local_cloud.add_job.")
+        self._fed += 1
+        slot = self._attributes.get("input_slot", self._stage.input_slot)
+        path = self.folder / "in" / f"{'' if slot is None else f'{slot}_'}{self._fed:06}.jl"
+        path.write_bytes(b"".join(line if isinstance(line, bytes) else encode_line(line) for line in records))
+
+    def move_clock(self, **period: float) -> None:
+        """By a period as `timedelta` takes it, such as `days=31`, for this rig's later runs."""
+        self._clock_offset += timedelta(**period).total_seconds()
+
+    def run(
+        self, records: Iterable[Any] | None = None, argv: Sequence[str] = (), crash_after: str | None = None
+    ) -> Result:
+        """One cycle and the close. `crash_after` is one of `CRASH_POINTS`, in the first commit after a record."""
+        if crash_after not in (None, *CRASH_POINTS):
+            raise ConfigurationError(f"{crash_after!r} is none of the crash points {', '.join(CRASH_POINTS)}.")
+        if records is not None:
+            self.feed(records)
+        issuer, crashed = self._construct(list(argv)), True
+
+        def crash_if_due(step: str) -> None:
+            if step == crash_after and issuer._stage_driver.ledger.balance.read:
+                issuer._loop_has_started = False  # So that, as after a kill, nothing closes.
+                raise _Crash
+
+        issuer._stage_driver.on_step = crash_if_due
+        _clock.offset += self._clock_offset
+        try:
+            with suppress(_Crash):
+                issuer.run()
+                crashed = False
+        finally:
+            _clock.offset -= self._clock_offset
+        result = Result(self._new_batches(), self._rejected(), issuer._current_stats(), crashed, issuer)
+        self.records += result.records
+        return result
+
+    def _construct(self, argv: list[str]) -> IssuerScript[Any, Any]:
+        """Its folders are the rig's, and it asks no cloud unless it reads jobs."""
+        stage, output = self._stage, str(self.folder / "out")
+        places = {"input_folder": str(self.folder / "in"), "output_folder": output, "processed_folder": None}
+        attributes = places | {"state_folder": str(self.folder / "state")} | self._attributes
+        methods: dict[str, Any] = {
+            "load_last_outputs": lambda issuer, _, *args, **kwargs: stage.load_last_outputs(
+                issuer, [output], *args, **kwargs
+            )
+        }
+        if not issubclass(stage, IssuerScriptWithSCJobInput):
+            methods["project_required"] = False
+            if stage.get_project_running_spiders is BaseScript.get_project_running_spiders:
+                methods["get_project_running_spiders"] = lambda *args, **kwargs: set()
+        with script_args(argv):
+            issuer: IssuerScript[Any, Any] = type(stage.__name__, (stage,), methods | attributes)()
+        for name, value in attributes.items():
+            if not inspect.isfunction(value):
+                setattr(issuer, name, value)  # Its constructor may have set its own.
+        issuer.args.loop_mode = 0
+        return issuer
+
+    def _new_batches(self) -> dict[str, list[Record]]:
+        store, batches = Stores(), {}
+        for path in sorted(map(str, filter(Path.is_file, (self.folder / "out").rglob("*")))):
+            if path not in self._published and (entry := store.stat(path)) and is_finished(entry):
+                self._published.add(path)
+                blocks = (
+                    [event.data for event in read_file(store, path) if isinstance(event, Lines)]
+                    if format_of(path)
+                    else []
+                )
+                lines = (line for block in blocks for line in split_lines(block) if line.strip())
+                batches[os.path.relpath(path, self.folder / "out")] = list(map(decode_record, lines))
+        return batches
+
+    def _rejected(self) -> list[Record]:
+        layouts = [state.layout for state in states_in(Stores(), [str(self.folder / "state")])]
+        entries = (entry for at in layouts for path in rejected_files(at) for entry in read_rejected(at, path))
+        return [decode_record(entry.as_line()) for entry in entries if not entry.gzip_part]
+
+
+def run_stage(stage: StageClass, records: Iterable[Any], **attributes: Any) -> Result:
+    """Records in, records and stats out."""
+    return Rig(stage, **attributes).run(records)

@@ -1,0 +1,223 @@
+"""Whatever a crawl, or a person, left in the folder."""
+
+import base64
+import bz2
+import csv
+import datetime
+import decimal
+import gzip
+import io
+import json
+import lzma
+import math
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import Declared, Hooks, as_lines, counts, issuary, names, output, put, rejected, run, urls, written
+
+from shub_workflow._formats import arrays, compression, lines, unreadable
+from shub_workflow._formats.compression import zstd
+from shub_workflow.errors import NoUsableInputError
+from shub_workflow.testing import run_stage
+
+RECORDS = [{"url": "a", "name": 'größe, "XL"'}, {"url": "b", "name": "two\nlines; [here]"}, {"url": "a", "name": "x"}]
+PACKERS = {"": bytes, ".gz": gzip.compress, ".zst": zstd.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
+both_front_ends = pytest.mark.parametrize("front_end", [Declared, Hooks])
+
+
+def table(rows=RECORDS, **options):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), **options)
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def parquet(content):
+    file = io.BytesIO()
+    pq.write_table(content, file, row_group_size=2)
+    return file.getvalue()
+
+
+def unstamped():
+    return [{name: value for name, value in r.items() if name not in ("id", "input_source")} for r in output()]
+
+
+CONTENTS = {
+    "jl": as_lines(RECORDS),
+    "json": json.dumps(RECORDS).encode(),
+    "csv": table().encode(),
+    "tsv": table(delimiter="\t").encode(),
+    "parquet": parquet(pa.Table.from_pylist(RECORDS)),
+}
+
+
+@pytest.mark.parametrize("packing", PACKERS)
+@pytest.mark.parametrize("kind", CONTENTS)
+def test_each_format_and_compression_in_any_letter_case(kind, packing):
+    content, pack = CONTENTS[kind], PACKERS[packing]
+    put("in/" + f"a.{kind}{packing}".upper(), [pack(content[:20]) + pack(content[20:])])
+    assert counts(run(Declared)) == {"read": 3, "written": 2, "duplicates": 1}
+    assert unstamped() == RECORDS[:2]
+
+
+@pytest.mark.parametrize("name", ["a.jl.zst", "a.csv.bz2", "a.json.xz", "a.parquet", "a.json"])
+def test_a_file_that_is_cut_short_stays(name, log):
+    kind, _, packing = name[2:].partition(".")
+    put(f"in/{name}", [PACKERS[packing and f".{packing}"](CONTENTS[kind])[:-1]])
+    with pytest.raises(NoUsableInputError, match=r"cut short|cannot be read as Parquet"):
+        run(Declared)
+    assert (names("in"), output()) == ([name], [])
+
+
+def test_other_files_are_mentioned_once(log):
+    others = ["README.md", "_SUCCESS", ".DS_Store", "a.jl.tmp", "~$sheet.csv"]
+    for name in [*others, "a.jl"]:
+        put(f"in/{name}", urls(name))
+    run(Declared, close_on_no_inputs=True, loop_mode=0.001)
+    assert (written(), [log.text.count(f"{name} is left alone") for name in others]) == (["a.jl"], [1] * 5)
+
+
+@both_front_ends
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.jl", json.dumps(RECORDS, indent=2).replace("\n", "\r\n")),
+        ("a.json", "\ufeff" + json.dumps(RECORDS[:1]) + "[\n\n]" + json.dumps(RECORDS[1:])),
+        ("a.json", "\n".join(json.dumps(record, indent=1) for record in RECORDS)),
+        ("a.json", as_lines(RECORDS).decode()),
+        ("a.csv", "\ufeff" + table(delimiter=";")),
+        ("a.csv", "sep=|\r\n" + table(delimiter="|")),
+        ("a.csv", "Products, March\n\n" + table(lineterminator="\n\n")),
+        ("a.csv", "Products;\r\n;\r\n" + table(delimiter=";") + ";\r\n"),
+        ("a.csv", table(lineterminator=",,\r", quoting=csv.QUOTE_ALL)),
+        ("a.csv", table(RECORDS[:1]) + table([dict(reversed(record.items())) for record in RECORDS[1:]])),
+        ("a.csv", table().rstrip()),
+    ],
+)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(front_end, name, text):
+    put(f"in/{name}", [text.encode()])
+    if front_end is Hooks and text.startswith("Products, March"):
+        # With no declared id to go by, this title could be the header.
+        with pytest.raises(NoUsableInputError, match="--header-row"):
+            run(front_end)
+        return
+    assert counts(run(front_end)) == {"read": 3, "written": 2, "duplicates": 1}
+    assert unstamped() == RECORDS[:2]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "option"),
+    [
+        ("a.csv", table().encode("cp1252"), ["--encoding", "cp1252"]),
+        ("a.csv", table(delimiter="\t").encode("utf-16"), ["--encoding", "utf-16"]),
+        ("a.jl", as_lines(RECORDS).decode().encode("utf-16-le"), ["--encoding", "utf-16-le"]),
+        ("a.csv", b"url;a,url\na;1,a\nb;2,b\n", ["--delimiter", ";"]),
+    ],
+)
+def test_a_message_names_the_option_that_settles_it(name, content, option):
+    put(name, [content])
+    command = ["dedupe", name, "--to", "out", "--id", "url"]
+    assert option[0] in issuary(*command).stderr
+    assert (issuary(*command, *option).returncode, written()) == (0, ["a", "b"])
+
+
+def test_rows_that_do_not_fit_are_kept_with_their_row_number():
+    put("in/a.csv", [b'Title\nurl,name,name,\n1,"x\ny",z,\n2,too,many,,cells\n3\n4,a,b,extra\n'])
+    run(Declared)
+    assert unstamped() == [
+        {"url": "1", "name": "x\ny", "name_3": "z"},
+        {"url": "4", "name": "a", "name_3": "b", "column_4": "extra"},
+    ]
+    assert [(entry["line"], entry["original"]) for entry in rejected()] == [(4, "2,too,many,,cells"), (5, "3")]
+
+
+def test_an_open_quote_condemns_the_file():
+    put("in/a.csv", [b'url,name\n1,"open\n2,b\n'])
+    with pytest.raises(NoUsableInputError, match="quotes are wrong"):
+        run(Declared)
+
+
+def test_a_table_that_grows_in_mid_row_loses_nothing():
+    for content in (b"url,n\n1,a\n2", b"url,n\n1,a\n22,b\n3", b"url,n\n1,a\n22,b\n33,c\n"):
+        put("a.csv", [content])
+        issuary("dedupe", "a.csv", "--to", "out", "--id", "url")
+    assert written() == ["1", "22", "33"]
+
+
+@both_front_ends
+def test_elements_that_are_no_records_are_rejected(front_end):
+    put("in/a.json", [b'[{"url": 1}, null, "a, b", {}, [1], {"url": 2, "v": NaN,\n"w": 1e999}, 7]'])
+    run(front_end)
+    assert written() == [1, 2]
+    assert [(e["line"], e["original"]) for e in rejected()] == [
+        (2, "null"),
+        (3, '"a, b"'),
+        (4, "{}"),
+        (5, "[1]"),
+        (7, "7"),
+    ]
+
+
+@both_front_ends
+def test_the_values_of_parquet(front_end):
+    columns = {
+        "url": [2**63 - 1],
+        "odd": [{"inner": [math.inf, 1.0]}],
+        "at": [datetime.datetime(2027, 1, 2, 3, 4)],
+        "price": [decimal.Decimal("1.10")],
+        "raw": [b"\xff"],
+        "none": [None],
+    }
+    put("in/a.parquet", [parquet(pa.table(columns))])
+    run(front_end)
+    expected = {"at": "2027-01-02T03:04:00", "price": "1.10", "raw": "/w=="}
+    assert unstamped() == [{name: values[0] for name, values in columns.items()} | expected]
+
+
+@both_front_ends
+@pytest.mark.parametrize("name", ["a.jl.gz", "a.json.gz"])
+def test_a_record_past_the_size_limit_is_rejected_and_kept(front_end, name):
+    huge = b'{"url": "huge", "body": "%b"}' % (b"x" * unreadable.MAX_RECORD_BYTES)
+    records = [b'{"url": 1}', huge, b'{"url": 2}']
+    content = b"\n".join(records) if name == "a.jl.gz" else b"[%b]" % b",".join(records)
+    put(f"in/{name}", []).write_bytes(compression.compress(content))
+    assert counts(run(front_end)) == {"read": 3, "written": 2, "rejected": 1}
+    entry, *parts = rejected()
+    assert (entry["line"], entry["reason"]) == (2, "longer than 64 MB")
+    assert gzip.decompress(b"".join(base64.b64decode(part["gzip_part"]) for part in parts)).strip() == huge
+
+
+awkward_text = st.text(st.sampled_from('"\\[]{},: \n\r\t\u2028\x85\ufeffaé😀\ud800'), max_size=8)
+values = st.recursive(
+    st.none() | st.booleans() | st.integers(-(2**70), 2**70) | st.floats() | awkward_text,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(awkward_text, inner, max_size=3),
+    max_leaves=6,
+)
+generated = st.lists(
+    st.dictionaries(awkward_text | st.sampled_from(["id", "input_source"]), values, max_size=3), min_size=1, max_size=5
+)
+
+
+@settings(max_examples=250)
+@given(
+    generated, st.sampled_from([Declared, Hooks]), st.sampled_from(["lines", "array", "indented"]), st.integers(1, 60)
+)
+def test_whatever_json_writes_comes_out_as_it_went_in(records, front_end, layout, block_bytes):
+    records = [{"url": f'"\\{number}', **record} for number, record in enumerate(records)]
+    if layout == "lines":
+        text = "\r\n".join(json.dumps(record) + " " * (block_bytes % 2) for record in records)
+    else:
+        text = json.dumps(records, indent=1 if layout == "indented" else None, ensure_ascii=block_bytes % 2)
+    with pytest.MonkeyPatch.context() as patch:
+        for module, name in ((arrays, "CHUNK_BYTES"), (lines, "MAX_BLOCK_BYTES"), (compression, "SMALL_FILE_BYTES")):
+            patch.setattr(module, name, block_bytes)
+        result = run_stage(front_end, [text.encode(errors="backslashreplace")])
+    stamps = {"input_source": result.records[0]["input_source"]}
+    expected = [record | stamps | {"id": record["url"]} for record in records]
+    assert json.dumps(result.records) == json.dumps(expected)
+    assert not Path("out").exists()
