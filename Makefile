@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test proof benchmark
+.PHONY: demo pipeline test proof benchmark
 
 demo: .venv/has-core
 	rm -rf build/demo
@@ -9,12 +9,16 @@ demo: .venv/has-core
 	cd build/demo && ../../$(BIN)/issuary dedupe crawl --to unique --id url --slots 2
 	ls build/demo/unique
 
+pipeline: .venv/has-local,parquet
+	cd example && ../$(BIN)/issuary up --until-idle && ../$(BIN)/issuary status && ../$(BIN)/issuary verify delivery
+	ls example/delivery
+
 test: .venv/has-dev .venv/minio
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	PATH="$(CURDIR)/.venv/minio/bin:$$PATH" $(BIN)/pytest
+	PATH="$(CURDIR)/.venv/minio/bin:$$PATH" $(BIN)/pytest --numprocesses 2
 
 proof: .venv/has-dev
 	$(BIN)/python tests/chaos.py --crashes 10000

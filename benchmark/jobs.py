@@ -23,7 +23,7 @@ SMALL_JOBS = 2500
 def local_cloud(project: Path):
     """Serve a copy of the example project, and point this process and its children at it."""
     shutil.rmtree(project, ignore_errors=True)
-    shutil.copytree(HERE.parent / "example", project, ignore=shutil.ignore_patterns(".issuary"))
+    shutil.copytree(HERE.parent / "example", project, ignore=shutil.ignore_patterns(".issuary", "work", "delivery"))
     issuary = Path(sys.executable).with_name("issuary")
     with subprocess.Popen([issuary, "serve"], cwd=project, stdout=subprocess.PIPE) as server:
         try:

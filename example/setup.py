@@ -1,9 +1,11 @@
+from glob import glob
+
 from setuptools import find_packages, setup
 
 setup(
     name="shop",
     version="1.0",
     packages=find_packages(),
-    scripts=["scripts/schedule.py", "scripts/consumer.py"],
+    scripts=glob("scripts/*.py"),
     entry_points={"scrapy": ["settings = shop.settings"]},
 )

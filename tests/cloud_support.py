@@ -35,7 +35,9 @@ while not os.path.exists(sys.argv[1]):
 
 def make_project(root):
     """The example project, with a spider that needs no site and a script that waits until a file exists."""
-    shutil.copytree(ROOT / "example", root, ignore=shutil.ignore_patterns(".issuary", "batches*"), dirs_exist_ok=True)
+    shutil.copytree(
+        ROOT / "example", root, ignore=shutil.ignore_patterns(".issuary", "work", "delivery"), dirs_exist_ok=True
+    )
     with Path(root, "shop/spiders.py").open("a") as file:
         file.write(SPIDERS)
     Path(root, "wait.py").write_text(WAIT)

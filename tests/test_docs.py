@@ -51,8 +51,8 @@ def test_the_readmes_issuer():
 def test_the_example_project():
     make_project(".")
     assert follow("docs/local-cloud.md").count("CONSUMED=True") == 2
-    assert sorted(written("batches", "sku")) == [f"P{number:03}" for number in range(1, 121)]
-    assert [name[:7] for name in names("batches")] == [f"{slot}_shop_" for slot in range(4)]
+    assert sorted(written("work/crawled", "sku")) == ["AD", *(f"P{number:03}" for number in range(1, 121))]
+    assert [name[:7] for name in names("work/crawled")] == [f"{slot}_shop_" for slot in range(4)]
     assert "finished ['PARENT_NAME=offers-manager', 'weekly']" in follow("docs/cloud.md")
 
 

@@ -90,6 +90,7 @@ def test_other_files_are_mentioned_once(log):
         ("a.json", "\ufeff" + json.dumps(RECORDS[:1]) + "[\n\n]" + json.dumps(RECORDS[1:])),
         ("a.json", "\n".join(json.dumps(record, indent=1) for record in RECORDS)),
         ("a.json", as_lines(RECORDS).decode()),
+        ("a.jl", as_lines(RECORDS).decode().replace("\n", "\r")),
         ("a.csv", "\ufeff" + table(delimiter=";")),
         ("a.csv", "sep=|\r\n" + table(delimiter="|")),
         ("a.csv", "Products, March\n\n" + table(lineterminator="\n\n")),

@@ -7,7 +7,7 @@ from shub_workflow.utils import get_kumo_loglevel
 class Consumer(IssuerScriptWithSCJobInput):
     """Turn finished spider jobs into batches of distinct products, in four slots."""
 
-    output_folder = "batches"
+    output_folder = "work/crawled"
     id_field = "sku"
     parallel_outputs = 4
 

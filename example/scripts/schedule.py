@@ -8,7 +8,7 @@ from shub_workflow.utils import get_kumo_loglevel
 
 
 class Schedule(BaseScript):
-    """Serve the shop, and crawl it with both spiders."""
+    """Serve the shop, and crawl it with two spiders."""
 
     name = "schedule"
     flow_id_required = True

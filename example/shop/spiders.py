@@ -14,7 +14,7 @@ class ShopSpider(scrapy.Spider):
             yield {
                 "sku": product.attrib["data-sku"],
                 "name": product.css("h2::text").get(),
-                "price": float(product.css("b::text").get()),
+                "price": float(price) if (price := product.css("b::text").get()) else None,
             }
         yield from response.follow_all(css="a[rel=next]")
 
@@ -25,3 +25,7 @@ class CatalogueSpider(ShopSpider):
 
 class OffersSpider(ShopSpider):
     name = "offers"
+
+
+class OutletSpider(ShopSpider):
+    name = canonical_name = "outlet"

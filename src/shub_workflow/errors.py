@@ -57,6 +57,10 @@ class StageBusyError(StateError):
     """Another copy of the stage holds its state."""
 
 
+class PipelineError(IssuaryError):
+    """A stage of a pipeline keeps crashing."""
+
+
 class CloudError(IssuaryError):
     """Scrapy Cloud or the local cloud cannot do what is asked. The official client's own errors pass as they are."""
 

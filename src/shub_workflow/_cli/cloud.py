@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from shub_workflow._cli.arguments import AddParser, number_up_to
 from shub_workflow._cli.jobs import printable
+from shub_workflow._cli.pipelines import page_address
 from shub_workflow._cli.statuses import CLEAN, FAILURE, stopped_by
 from shub_workflow._cloud.jobs import RUN_FIELDS
-from shub_workflow._cloud.local_home import LocalHome
+from shub_workflow._cloud.local_home import MAX_JOBS, LocalHome
 from shub_workflow.errors import ConfigurationError
 
 if TYPE_CHECKING:
@@ -35,7 +36,13 @@ def add_commands(add_parser: AddParser) -> None:
 
     option = add("serve", serve, "serve the local cloud of this Scrapy project until stopped").add_argument
     option("--port", type=number_up_to(65535, 0), metavar="N", help="on 127.0.0.1 (default: the last one, or any)")
-    option("--max-jobs", type=number_up_to(1000), default=8, metavar="N", help="jobs that run at once (default: 8)")
+    option(
+        "--max-jobs",
+        type=number_up_to(100_000),
+        default=MAX_JOBS,
+        metavar="N",
+        help="jobs that run at once (default: 8)",
+    )
     option("--on-demand", action="store_true", help=argparse.SUPPRESS)
 
     option = add("env", env, "print the variables that point a client at the running local cloud").add_argument
@@ -59,15 +66,19 @@ def serve(args: argparse.Namespace) -> int:
 
     require_extra()
     from shub_workflow._local import server
+    from shub_workflow._web.app import project_page
 
     home = LocalHome()
 
     def on_ready(port: int) -> None:
         print(f"The local cloud of {home.project_root} is at http://127.0.0.1:{port}/", flush=True)
         print('Point a script at it with --project-id local, or a shell with: eval "$(issuary env)"', flush=True)
+        print(page_address(port, home), flush=True)
 
     logging.getLogger("shub_workflow.local").setLevel(logging.INFO)
-    server.serve(home, args.port, args.max_jobs, args.on_demand, on_ready)
+    server.serve(
+        home, args.port, args.max_jobs, args.on_demand, on_ready, lambda keys: project_page(home, keys).routes()
+    )
     return CLEAN
 
 

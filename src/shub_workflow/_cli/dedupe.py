@@ -58,7 +58,13 @@ def add_command(add_parser: AddParser) -> None:
     add("--delimiter", "input_delimiter", "CHARACTER", "between the cells of CSV (default: as the file shows)")
     add("--header-row", "input_header_row", "N", "which row names the columns", type=number_up_to(1000))
     add = section("writing")
-    add("--format", "output_format", "FORMAT", "jl.gz (the default), jl, jl.zst, json, csv, tsv or parquet")
+    add(
+        "--format",
+        "output_format",
+        "FORMAT",
+        "jl.gz (the default), jl, jl.zst, json, csv, tsv or parquet; may be repeated",
+        action="append",
+    )
     add("--field", "output_fields", "FIELD", "write only this field; may be repeated", action="append")
     add("--drop", "drop_fields", "FIELD", "leave this field out; may be repeated", action="append")
     add("--name", "output_name", "PATTERN", "the path of a batch, such as '{source}/{date}_{slot}'")
@@ -108,7 +114,7 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps({name: getattr(report.balance, name) for name in _COUNTS}))
     if not args.dry_run:
         summary = "\n".join(_summary(report, args, time.monotonic() - began))
-        print(summary.encode(errors="backslashreplace").decode(), file=sys.stderr if args.json else sys.stdout)
+        print(summary, file=sys.stderr if args.json else sys.stdout)
     if report.stop_signal:
         return stopped_by(report.stop_signal)
     return FINISHED_WITH_FAULTS if report.balance.rejected or report.refused else CLEAN

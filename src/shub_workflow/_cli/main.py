@@ -2,13 +2,14 @@
 
 import argparse
 import gc
+import io
 import logging
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
-from shub_workflow._cli import cloud, dedupe, history, inspection, jobs
+from shub_workflow._cli import cloud, dedupe, history, inspection, jobs, pipelines, status
 from shub_workflow._cli.statuses import FAILURE, USAGE, stopped_by
 from shub_workflow.errors import ConfigurationError, IssuaryError
 
@@ -26,6 +27,8 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     dedupe.add_command(commands.add_parser)
+    pipelines.add_commands(commands.add_parser)
+    status.add_command(commands.add_parser)
     history.add_commands(commands.add_parser)
     inspection.add_commands(commands.add_parser)
     cloud.add_commands(commands.add_parser)
@@ -35,9 +38,11 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     try:
-        status: int = args.run(args)
+        exit_status: int = args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. What is still buffered must not be tried again at exit.
@@ -50,4 +55,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         return stopped_by(signal.SIGINT)
     finally:
         gc.freeze()  # Spares the interpreter its last collection, which takes longer than a small job.
-    return status
+    return exit_status

@@ -3,6 +3,7 @@ FAILURE = 1
 USAGE = 2
 FINISHED_WITH_FAULTS = 3
 NOT_SEEN = 3
+UNHEALTHY = 3
 
 
 def stopped_by(signal_number: int) -> int:

@@ -8,20 +8,21 @@ from pathlib import Path
 from shub_workflow.errors import CloudError, ConfigurationError
 
 LOCAL_PROJECT_ID = 1
+MAX_JOBS = 8
 
 
 class LocalHome:
-    def __init__(self, here: Path | None = None) -> None:
+    def __init__(self, here: Path | None = None, needs_project: bool = True) -> None:
         """That of the project around the folder, by default the working directory."""
         here = here or Path.cwd()
         root = next((folder for folder in (here, *here.parents) if (folder / "scrapy.cfg").is_file()), None)
-        if root is None:
+        if root is None and needs_project:
             raise ConfigurationError(
                 f"The local cloud belongs to a Scrapy project, and there is no scrapy.cfg in {here} or above it. "
                 "Go to your project, or make one with `scrapy startproject`."
             )
-        self.project_root = root
-        self.folder = root / ".issuary"
+        self.project_root = root or here
+        self.folder = self.project_root / ".issuary"
         self.database = self.folder / "cloud.sqlite"
         self.key_file = self.folder / "key"
         self.port_file = self.folder / "port"

@@ -24,7 +24,7 @@ _SMALL_MEMBER_BYTES = 32 << 10
 
 
 class Output(NamedTuple):
-    format: Format = GZIPPED_LINES
+    formats: tuple[Format, ...] = (GZIPPED_LINES,)
     shape: Shape = Shape()
     has_manifest: bool = False
 
@@ -45,6 +45,7 @@ class Batch:
     __slots__ = (
         "buffer",
         "buffered_bytes",
+        "finished_paths",
         "id",
         "inputs",
         "is_restored",
@@ -64,6 +65,7 @@ class Batch:
         self.path = os.path.join(scratch, batch_id)
         self.opened_at = _clock.now()
         self.is_restored = False
+        self.finished_paths: list[str] = []
         self.records = 0
         self.buffer: list[bytes] = []
         self.buffered_bytes = 0
@@ -111,19 +113,21 @@ class Batch:
         for lines in self.line_blocks():
             yield shape.for_file(lines, self.is_restored) if shape.uses_aliases or self.is_restored else lines
 
-    def finished_file(self, output: Output) -> str:
+    def finished_file(self, output_format: Format, shape: Shape) -> str:
         """A file of the whole batch: the spool itself, if that is as it should be and its members pack well."""
-        is_final = output.format[1:] == GZIPPED_LINES[1:] and not (
-            self.merges or self.is_restored or output.shape.uses_aliases
+        is_final = output_format[1:] == GZIPPED_LINES[1:] and not (
+            self.merges or self.is_restored or shape.uses_aliases
         )
         if is_final and (self.members == 1 or self.spooled_bytes >= self.members * _SMALL_MEMBER_BYTES):
             return self.path
-        with disk_errors("write", self.path), open(self.path + ".packed", "wb") as file:
-            write_batch(lambda: self.final_blocks(output.shape), output.format, output.shape.columns, file)
+        with disk_errors("write", self.path), open(f"{self.path}.{output_format.extension}", "wb") as file:
+            self.finished_paths.append(file.name)
+            write_batch(lambda: self.final_blocks(shape), output_format, shape.columns, file)
         return file.name
 
     def discard_finished_file(self) -> None:
-        _discard(self.path + ".packed")
+        while self.finished_paths:
+            _discard(self.finished_paths.pop())
 
     def discard_files(self) -> None:
         self.discard_finished_file()

@@ -92,8 +92,8 @@ def dump(value: Any) -> bytes:
     return json.dumps(value, default=_fields_of, separators=(",", ":")).encode()
 
 
-def _fields_of(value: Struct) -> dict[str, Any]:
-    return msgspec.structs.asdict(value)
+def _fields_of(value: Struct) -> Any:
+    return (msgspec.structs.astuple if value.__struct_config__.array_like else msgspec.structs.asdict)(value)
 
 
 def read_if_there(store: Stores, path: str) -> bytes | None:

@@ -10,7 +10,7 @@ from shub_workflow._storage import Stores
 from shub_workflow._storage.paths import STATE_SUFFIX, bucket_of, canonical, follow, is_root, relative
 from shub_workflow.errors import ConfigurationError
 
-HEAD = "head.json"
+HEAD, STATUS = "head.json", "status.json"
 CARRY, IDS, REJECTED, STAGING = "carry", "ids", "rejected", "staging"
 
 

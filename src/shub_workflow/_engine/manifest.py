@@ -20,7 +20,6 @@ FORMAT = 1
 
 class _Manifest(msgspec.Struct):
     format: int
-    records: int
     files: list[Listed]
 
 
@@ -40,7 +39,7 @@ def size_and_checksum(chunks: Iterable[bytes]) -> tuple[int, str]:
 
 
 def manifest_of(files: list[Listed]) -> bytes:
-    manifest = _Manifest(FORMAT, sum(file.records for file in files), files)
+    manifest = _Manifest(FORMAT, files)
     return json.dumps(msgspec.to_builtins(manifest), indent=2).encode() + b"\n"
 
 

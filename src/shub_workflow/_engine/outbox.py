@@ -6,6 +6,7 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from shub_workflow._engine.batch import Batch, Output
 from shub_workflow._engine.head import Delivery, Listed
@@ -13,6 +14,7 @@ from shub_workflow._engine.layout import Layout, ObjectNames
 from shub_workflow._engine.manifest import PREFIX, manifest_of, size_and_checksum
 from shub_workflow._engine.names import BatchNamer, numbered
 from shub_workflow._engine.spooler import Spooler
+from shub_workflow._formats.kinds import Format
 from shub_workflow._formats.records import Record, decode_record
 from shub_workflow._storage.local import disk_errors, read_chunks
 from shub_workflow._storage.paths import bucket_of
@@ -60,8 +62,10 @@ class Outbox:
         if writer:
             count = self._stage_through(writer, batch, destination)
         else:
-            count, delivery = batch.records, self._add(destination, batch.records)
-            self._spooler.after_appends(lambda: self._stage(batch.finished_file(self._output), delivery))
+            count, (main, *others) = batch.records, self._output.formats
+            stem = destination.removesuffix(f".{main.extension}")
+            for kind, path in [(main, destination), *((other, f"{stem}.{other.extension}") for other in others)]:
+                self._spooler.after_appends(partial(self._stage_as, batch, kind, self._add(path, count)))
         return count, [delivery.destination for delivery in self.deliveries[first:]]
 
     def free_name(self, destination: str, look: bool = True) -> str:
@@ -114,6 +118,9 @@ class Outbox:
         listed = Listed(records=records) if self._output.has_manifest else None
         self.deliveries.append(Delivery("batch", self._layout.name(staged), name, listed))
         return self.deliveries[-1]
+
+    def _stage_as(self, batch: Batch, output_format: Format, delivery: Delivery) -> None:
+        self._stage(batch.finished_file(output_format, self._output.shape), delivery)
 
     def _stage(self, local_path: str, delivery: Delivery) -> None:
         if listed := delivery.listed:

@@ -77,7 +77,9 @@ def _as_lines(header: list[str], rows: Iterator[list[str]], delimiter: str) -> I
     title_set = set(titles)
     yield b""
     for row in rows:
-        if not any(map(str.strip, row)):
+        if len(row) == len(names) > 0 and (first := row[0].strip(" \t\ufeff")) and first not in title_set:
+            yield _encode(dict(zip(names, row, strict=False)))
+        elif not any(map(str.strip, row)):
             yield b""
         elif row[0].lstrip("\ufeff").strip() in title_set and sorted(_titles(row)) == sorted(titles):
             names = _names(row)  # Another run was appended to the file.

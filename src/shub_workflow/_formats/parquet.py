@@ -20,7 +20,7 @@ try:
 except ImportError:
     raise MissingExtraError("Parquet", "parquet") from None
 
-_BLOCK_BYTES = 2 << 20
+_BLOCK_BYTES = 1 << 20
 _DEEPEST_NESTING = 8
 _MOST_KEYS_IN_A_STRUCT = 100
 _EXACT_IN_A_FLOAT = 2**53

@@ -19,7 +19,7 @@ ENCODING_REMEDY = "Give its encoding with --encoding (input_encoding), such as"
 _OPENING_BYTES = 256 << 10
 _ARRAY = re.compile(rb"\[\s*[{\]]")
 _ARRAY_ON_A_LINE_BEFORE_RECORDS = re.compile(rb"[^\n]*\][ \t\r]*\n\s*\{")
-_INDENTED_OBJECT = re.compile(rb'\{[ \t\r]*\n\s*"')
+_OBJECTS_NOT_IN_LINES = re.compile(rb'\{[ \t\r]*\n\s*"|\{[^\r\n]*\}\r\{')
 
 
 def is_table(name: str) -> bool:
@@ -57,7 +57,7 @@ def _blocks_of_text(content: Any, syntax: str, options: ReadOptions) -> Iterator
     is_array = opening.startswith(b"[") if syntax == "json" else _ARRAY.match(opening)
     if is_array and not _ARRAY_ON_A_LINE_BEFORE_RECORDS.match(opening):
         return blocks_of_values(_as_stream(content), True, options.scratch)
-    if _INDENTED_OBJECT.match(opening):
+    if _OBJECTS_NOT_IN_LINES.match(opening):
         return blocks_of_values(_as_stream(content), False, options.scratch)
     return blocks_of_lines(content, options.scratch)
 

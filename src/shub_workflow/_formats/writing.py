@@ -2,12 +2,12 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, BinaryIO
 
 from shub_workflow._formats.compression import write_compressed
 from shub_workflow._formats.kinds import Format, format_of
-from shub_workflow._formats.records import Record, decode_record, encode_line
+from shub_workflow._formats.records import DECODE_ERRORS, Record, decode_raw_values, decode_record, encode_line
 from shub_workflow.errors import ConfigurationError
 
 MOST_COLUMNS = 10_000
@@ -15,11 +15,11 @@ MOST_COLUMNS = 10_000
 LineBlocks = Callable[[], Iterable[list[bytes]]]
 """Gives all the lines each time that it is called."""
 
-_CHUNK_BYTES = 12 << 20
+_CHUNK_BYTES = 3 << 20
 _CELLS_PER_CHUNK = 1 << 20
 _STARTS_A_FORMULA = tuple("=+-@\t\r")
-# Tables are built by Python code, so two at once would take twice the memory and no less time.
-_building_a_table = threading.Lock()
+# Conversions are mostly Python code, so two at once would take twice the memory and no less time.
+_converting = threading.Lock()
 
 
 def output_format_named(name: str) -> Format:
@@ -41,10 +41,10 @@ def output_format_named(name: str) -> Format:
 
 def write_batch(blocks: LineBlocks, output: Format, columns: Sequence[str], file: BinaryIO) -> None:
     """A table has the `columns`, and then whatever other fields any record has."""
-    if output.syntax in ("jl", "json"):
-        chunks = map(b"".join, blocks())
-        return write_compressed(chunks if output.syntax == "jl" else _as_array(chunks), file, output.compression)
-    with _building_a_table:
+    with _converting:
+        if output.syntax in ("jl", "json"):
+            chunks = map(b"".join, blocks())
+            return write_compressed(chunks if output.syntax == "jl" else _as_array(chunks), file, output.compression)
         table = _Table(blocks, columns)
         if output.syntax == "parquet":
             from shub_workflow._formats.parquet import write_parquet
@@ -62,15 +62,13 @@ def _as_array(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 class _Table:
-    """A batch is gone through several times, since its last record may bring a new field. A small one is kept."""
+    """A batch is gone through several times, since its last record may bring a new field."""
 
     def __init__(self, blocks: LineBlocks, columns: Sequence[str]) -> None:
         self._blocks = blocks
-        self._only_chunk: list[Record] | None = None
         names = dict.fromkeys(columns)
-        for number, records in enumerate(self._decoded()):
-            names |= dict.fromkeys(chain.from_iterable(records))
-            self._only_chunk = None if number else records
+        for lines in blocks():
+            names |= dict.fromkeys(chain.from_iterable(map(_keys_of, lines)))
             if len(names) > MOST_COLUMNS:
                 raise ConfigurationError(
                     f"A batch has over {MOST_COLUMNS:,} different fields, which make no table. "
@@ -80,19 +78,25 @@ class _Table:
 
     def chunks(self) -> Iterator[list[Record]]:
         rows = _CELLS_PER_CHUNK // (len(self.names) + 1)
-        for records in [self._only_chunk] if self._only_chunk else self._decoded():
-            yield from (records[start : start + rows] for start in range(0, len(records), rows))
+        for lines in self._gathered():
+            yield from (list(map(decode_record, lines[start : start + rows])) for start in range(0, len(lines), rows))
 
-    def _decoded(self) -> Iterator[list[Record]]:
-        records: list[Record] = []
+    def _gathered(self) -> Iterator[list[bytes]]:
+        gathered: list[bytes] = []
         size = 0
-        for lines in filter(None, self._blocks()):
-            if size > _CHUNK_BYTES:
-                yield records
-                records, size = [], 0
-            records += map(decode_record, lines)
-            size += sum(map(len, lines))
-        yield records
+        for lines in self._blocks():
+            gathered += lines
+            if (size := size + sum(map(len, lines))) > _CHUNK_BYTES:
+                yield gathered
+                gathered, size = [], 0
+        yield gathered
+
+
+def _keys_of(line: bytes) -> Iterable[str]:
+    try:
+        return decode_raw_values(line)
+    except DECODE_ERRORS:
+        return decode_record(line)
 
 
 def _as_csv(table: _Table, delimiter: str) -> Iterator[bytes]:
@@ -101,7 +105,7 @@ def _as_csv(table: _Table, delimiter: str) -> Iterator[bytes]:
 
     yield rows([map(_cell, table.names)])
     for records in table.chunks():
-        columns = [[_cell(record.get(name)) for record in records] for name in table.names]
+        columns = [list(map(_cell, map(dict.get, records, repeat(name)))) for name in table.names]
         yield rows(zip(*columns, strict=True) if len(columns) > 1 else ([cell or '""'] for cell in chain(*columns)))
 
 

@@ -31,16 +31,18 @@ async def _lacking(request: Request) -> Response:
     )
 
 
-def build_app(runner: Runner) -> ASGIApp:
+def build_app(runner: Runner, page: list[Route]) -> ASGIApp:
+    """The routes of the page check the key themselves."""
     anything_else = Route("/{path:path}", _lacking, methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
     app = Starlette(
-        routes=[*app_endpoints.ROUTES, *stream_endpoints.ROUTES, *job_endpoints.ROUTES, anything_else],
+        routes=[*page, *app_endpoints.ROUTES, *stream_endpoints.ROUTES, *job_endpoints.ROUTES, anything_else],
         exception_handlers={HTTPException: _explain, CloudError: _explain, OverflowError: _explain},
     )
     app.state.runner = runner
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         scope["caller"] = runner.keys.caller(Headers(scope=scope).get("authorization", ""))
-        await (app if scope["caller"] else _refusal(401, "Authentication failed"))(scope, receive, send)
+        is_let_in = scope["caller"] or (scope["method"] == "GET" and any(scope["path"] == route.path for route in page))
+        await (app if is_let_in else _refusal(401, "Authentication failed"))(scope, receive, send)
 
     return guarded

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 import uvicorn
+from starlette.routing import Route
+from starlette.types import ASGIApp
 
 from shub_workflow._cloud.local_home import LocalHome
 from shub_workflow._local.app import build_app
@@ -26,7 +28,14 @@ class _Server(uvicorn.Server):
         yield
 
 
-def serve(home: LocalHome, port: int | None, max_jobs: int, on_demand: bool, on_ready: Callable[[int], None]) -> None:
+def serve(
+    home: LocalHome,
+    port: int | None,
+    max_jobs: int,
+    on_demand: bool,
+    on_ready: Callable[[int], None],
+    page: Callable[[Keys], list[Route]],
+) -> None:
     """Serve until a signal. A cloud that is `on_demand` also ends once it has no job and no command uses it."""
     home.create()
     with ExitStack() as held:
@@ -45,7 +54,15 @@ def serve(home: LocalHome, port: int | None, max_jobs: int, on_demand: bool, on_
             fcntl.flock(port_file, fcntl.LOCK_EX)
             on_ready(port)
 
-        asyncio.run(_run(runner, listener, announce, lambda: on_demand and runner.is_idle() and try_lock(users)))
+        asyncio.run(
+            _run(
+                runner,
+                build_app(runner, page(keys)),
+                listener,
+                announce,
+                lambda: on_demand and runner.is_idle() and try_lock(users),
+            )
+        )
 
 
 def _listen(home: LocalHome, port: int | None) -> socket.socket:
@@ -62,14 +79,14 @@ def _listen(home: LocalHome, port: int | None) -> socket.socket:
 
 
 async def _run(
-    runner: Runner, listener: socket.socket, announce: Callable[[], None], is_over: Callable[[], bool]
+    runner: Runner, app: ASGIApp, listener: socket.socket, announce: Callable[[], None], is_over: Callable[[], bool]
 ) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     config = uvicorn.Config(
-        build_app(runner), lifespan="off", ws="none", log_config=None, log_level="warning", timeout_graceful_shutdown=2
+        app, lifespan="off", ws="none", log_config=None, log_level="warning", timeout_graceful_shutdown=2
     )
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))

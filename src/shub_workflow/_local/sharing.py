@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from importlib.util import find_spec
 from typing import IO
 
-from shub_workflow._cloud.local_home import LocalHome
+from shub_workflow._cloud.local_home import MAX_JOBS, LocalHome
 from shub_workflow._local.database import ACTIVE, Database, JobFilter
 from shub_workflow.errors import CloudError, MissingExtraError
 
@@ -33,14 +33,15 @@ def users_file(home: LocalHome) -> IO[str]:
 
 
 @contextmanager
-def using_cloud(home: LocalHome) -> Iterator[None]:
+def using_cloud(home: LocalHome, lasting_jobs: int = 0) -> Iterator[None]:
+    """A cloud that is started for this gets room for the `lasting_jobs` besides."""
     home.create()
     started = None
     try:
         with users_file(home) as users:
             fcntl.flock(users, fcntl.LOCK_SH)
             if home.serving_port() is None:
-                started = _start(home)
+                started = _start(home, MAX_JOBS + lasting_jobs)
             yield
     finally:
         if started:
@@ -50,12 +51,12 @@ def using_cloud(home: LocalHome) -> Iterator[None]:
                 started.wait(2 if is_idle else 0)
 
 
-def _start(home: LocalHome) -> "subprocess.Popen[bytes]":
+def _start(home: LocalHome, max_jobs: int) -> "subprocess.Popen[bytes]":
     require_extra()
     log = home.folder / "serve.log"
     with log.open("w") as output:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "shub_workflow._cli", "serve", "--on-demand"],
+            [sys.executable, "-P", "-m", "shub_workflow._cli", "serve", "--on-demand", "--max-jobs", str(max_jobs)],
             cwd=home.project_root,
             stdin=subprocess.DEVNULL,
             stdout=output,

@@ -47,7 +47,7 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
     default_filesize = 10_000
     separate_output_by_source = True
 
-    output_format: str | None = None
+    output_format: str | Sequence[str] | None = None
     output_name: str | None = None
     output_fields: Sequence[str] = ()
     drop_fields: Sequence[str] = ()
@@ -339,6 +339,7 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         self._add_stage_option("--input-slot", metavar="SLOT", help="read only this slot's inputs")
         self._add_stage_option("--output-folder", metavar="FOLDER", help="where the batch files go")
         self._add_flag("--restart", "finish what is committed, then forget the remembered ids")
+        self._add_flag("--until-idle", "repeat the cycle until one finds no input, and then close")
         self._add_flag("--retry-rejects", "first feed the rejected records through again")
         purpose = "print what all, or the first N, records would become, and change nothing"
         self._add_flag("--dry-run", purpose, action="store", nargs="?", type=_record_count, const=True, metavar="N")
@@ -357,6 +358,8 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
             self._stage_options[name] = attribute or name
 
     def _apply_stage_options(self) -> None:
+        if self._flag("until_idle"):
+            self.args.loop_mode = self.args.loop_mode or 1
         if self._flag("dry_run"):
             self._stage_driver.dry_run = DryRun(None if self.args.dry_run is True else self.args.dry_run)
         for name, attribute in self._stage_options.items():

@@ -11,6 +11,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from shub_workflow._engine.head import Receipt
+from shub_workflow._engine.heartbeat import Heartbeat
 from shub_workflow._engine.inputs import Inputs
 from shub_workflow._engine.intake import Intake, Policy
 from shub_workflow._engine.ledger import Balance, Ledger
@@ -55,6 +56,7 @@ class Driver:
         self.script = script
         self.ledger, self.inputs, self.user_state = Ledger(), Inputs(), UserState()
         self.records = RecordFlow(self)
+        self.heartbeat = Heartbeat(self.ledger)
         self.seen = Seen(self)
         self.sealing = Sealing(self)
         self.dry_run: DryRun | None = None
@@ -64,7 +66,7 @@ class Driver:
         self.was_cut_short = False
         self._stage: Stage | None = None
         self._running = False
-        self._cycle_read_all = self._has_retried = False
+        self._cycle_read_all = self._has_retried = self._is_idle = self._skips_pause = False
         self._usual_switch_interval = sys.getswitchinterval()
 
     @cached_property
@@ -84,7 +86,8 @@ class Driver:
     def _claim(self) -> Stage:
         self.sealing.pattern  # noqa: B018  A faulty one must not leave a stage behind.
         settings = stage_settings(self)
-        self.real_layout = settings.layout
+        self.real_layout = layout = settings.layout
+        self.store.check_all(filter(bucket_of, [layout.output, layout.root, *self.input_kind.other_folders()]))
         # What a script's own writer leaves out is not known, so its records must not wait in a customer's bucket.
         self._may_carry = settings.keeps_rejected_content or not overridden(self.script, "write_items_file")
         if self.dry_run:
@@ -96,6 +99,10 @@ class Driver:
             if self.dry_run:
                 self.dry_run.take_over(stage, settings.restart)
             self.input_kind.start(settings.restart)
+        if self._running:
+            folder, slot = self.input_kind.drained_folder(), self.script.input_slot
+            reads = stage.layout.name(folder.rstrip("/")) if folder else self.input_kind.what_it_reads()
+            self.heartbeat.start(stage.layout, reads, None if slot is None else str(slot))
         self.seen.start(stage, settings.restart)
         return stage
 
@@ -137,12 +144,15 @@ class Driver:
             stop_request.check()
             if not isinstance(name, str):
                 raise ConfigurationError(f"get_new_inputs named an input {name!r}. Names are stored, so use text.")
+            self.heartbeat.note_progress()
             if kind.is_settled(name):
+                self.heartbeat.waiting.pop(name, None)
                 continue
             if self.read_input(name, partial(script.process_input, name, args)):
                 processed += 1
             elif name not in self.refusals.of_this_run:
                 declined = True
+            self.heartbeat.waiting.pop(name, None)
             self.sealing.seal_old_ones()
             if kind.commits_after_each_input():
                 self.commit()
@@ -160,9 +170,10 @@ class Driver:
             script.upload_stats()
 
         self._cycle_read_all = self._cycle_read_all and not declined
-        goes_on = not (self._is_full() or self.dry_run) and bool(
-            processed or not script.close_on_no_inputs or kind.some_are_unfinished()
-        )
+        self._is_idle = not processed and not kind.some_are_unfinished()
+        ends_when_idle = script.close_on_no_inputs or script._flag("until_idle")
+        goes_on = not (self._is_full() or self.dry_run or (self._is_idle and ends_when_idle))
+        self._skips_pause = bool(processed) and script._flag("until_idle")
         self.refusals.fail_if_nothing_was_usable(
             run_ends=not (goes_on and script.args.loop_mode), stage_has_worked=stage.head_at_start.balance.read > 0
         )
@@ -174,6 +185,8 @@ class Driver:
 
     def pause(self, seconds: float) -> None:
         """Between cycles. Batches come of age meanwhile."""
+        seconds = 0 if self._skips_pause else min(seconds, 1) if self.script._flag("until_idle") else seconds
+        self.heartbeat.note_progress(seconds)
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0:
             time.sleep(min(left, self._rest()))
@@ -313,6 +326,9 @@ class Driver:
     def _release(self) -> None:
         if self.is_claimed:
             self.input_kind.stop_reading()
+            is_idle = self._is_idle and not self.was_cut_short
+            has_failed = self.stage.failed or self.script.close_reason == "failed"
+            self.heartbeat.end("failed" if has_failed else "idle" if is_idle else "stopped")
             self.stage.release()
             self.seen.stop()
             if self.dry_run:

@@ -1,5 +1,6 @@
 """`--dry-run`: the stage runs in a temporary folder, on a reading of its real state, and prints its records."""
 
+import json
 import os
 import sys
 import tempfile
@@ -30,7 +31,7 @@ class DryRun:
         return replace(
             settings,
             layout=Layout(real.store, state, output),
-            output=settings.output._replace(format=GZIPPED_LINES, has_manifest=False),
+            output=settings.output._replace(formats=(GZIPPED_LINES,), has_manifest=False),
         )
 
     def take_over(self, stage: Stage, restart: bool) -> None:
@@ -65,7 +66,9 @@ class DryRun:
 
     def show(self, records: Iterator[Record], path: str) -> None:
         for record in records:
-            print(encode_line(record).decode(), end="", flush=True)
+            line = encode_line(record).decode()
+            is_utf8 = (getattr(sys.stdout, "encoding", None) or "").lower() == "utf-8"
+            print(line[:-1] if is_utf8 else json.dumps(json.loads(line)), flush=True)
         open(path, "x").close()
 
     def close(self, balance: Balance) -> None:

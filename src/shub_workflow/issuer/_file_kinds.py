@@ -70,10 +70,10 @@ class FileInputs(InputKind):
         own = (self.script.output_folder, self.script.state_folder, getattr(self.script, "processed_folder", None))
         return canonical(path) in [canonical(os.fspath(folder)) for folder in own if folder]
 
-    def mention(self, path: str, reason: str) -> None:
+    def mention(self, path: str, reason: str, verdict: str = "is left alone") -> None:
         if path not in self._mentioned:
             self._mentioned.add(path)
-            logger.warning("%s is left alone: %s.", path, reason)
+            logger.warning("%s %s: %s.", path, verdict, reason)
 
     def new_among(self, entries: list[Entry]) -> list[Entry]:
         """Those that are to be read now. Reading ahead follows their order."""
@@ -86,6 +86,7 @@ class FileInputs(InputKind):
         paths = [entry.path for entry in ready]
         self.lines.expect(paths, sum(entry.size for entry in ready), files_ahead(ready))
         self._looks.expect(paths)
+        self.driver.heartbeat.waiting = {entry.path: entry.modified for entry in ready}
         return ready
 
     def is_settled(self, name: str) -> bool:
@@ -151,7 +152,7 @@ class FolderInputs(FileInputs):
         slot = self.script.input_slot
         files = self.files_in(self.folder, "" if slot is None else f"{slot}_")
         if not files and not bucket_of(self.folder) and not os.path.isdir(self.folder):
-            self.mention(self.folder, "the input folder does not exist yet")
+            self.mention(self.folder, "the input folder does not exist yet", "has nothing to read")
         return self.new_among(files)
 
     def is_input(self, entry: Entry) -> bool:

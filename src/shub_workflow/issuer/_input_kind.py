@@ -42,6 +42,10 @@ class InputKind:
     def drained_folder(self) -> str | None:
         return None
 
+    def what_it_reads(self) -> str:
+        """In words, if that is no folder."""
+        return ""
+
     def other_folders(self) -> list[str]:
         """Those, besides the output and the state, that must be within reach."""
         return []

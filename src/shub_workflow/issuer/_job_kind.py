@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from shub_workflow._cloud.items import stream_items
 from shub_workflow._cloud.retries import status_of
@@ -61,6 +61,9 @@ class JobInputs(InputKind):
         flow = f".flow-{script.flow_id}" if self._flow_tag else ""
         return self.with_slot(f"{script.project_id}.{script.args.target.replace(':', '-')}{flow}")
 
+    def what_it_reads(self) -> str:
+        return f"jobs of {self.script.args.target} that lack {self.script.CONSUMED_TAG}"
+
     def start(self, restart: bool) -> None:
         """A job that an earlier run left untagged must still be the job that it read."""
         for key, receipt in list(self.driver.inputs.receipts.items()):
@@ -93,6 +96,7 @@ class JobInputs(InputKind):
         self._sources = {row["key"]: canonical if script.set_item_source else None for row, _, canonical, _ in jobs}
         items = sum(count or 0 for count in self._listed_counts.values())
         self.lines.expect(list(self._sources), items * _TYPICAL_ITEM_BYTES, _JOBS_AHEAD)
+        self.driver.heartbeat.waiting = {row["key"]: cast(int, row.get("ts", 0)) / 1000 for row, *_ in jobs}
         return jobs
 
     def process(self, key: str, source: str | None, after_items: Callable[[], None]) -> bool:

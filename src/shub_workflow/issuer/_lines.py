@@ -101,6 +101,7 @@ class LineInputs:
                 if findings.rejections:
                     last_rejected = lines_read + (findings.rejections[-1].line or 0)
                 lines_read += findings.lines
+                self._driver.heartbeat.note_progress()
                 for key, value in findings.stats.items():
                     (self._script.stats.inc_value if type(value) is int else self._script.stats.set_value)(key, value)
                 if self.on_progress:

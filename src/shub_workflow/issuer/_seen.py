@@ -129,6 +129,7 @@ class Seen:
         """For a constructor that asks `seen`, since only `run` may claim the stage."""
         if self._preview is None:
             layout = layout_of(self._driver)
+            layout.store.check(layout.root)
             history = History(layout, None, history_days(self._driver.script), None)
             history.load(read_head(layout.store, layout.path(HEAD))[0])
             for preload in self._requests:

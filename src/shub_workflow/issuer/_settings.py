@@ -54,7 +54,6 @@ def layout_of(driver: "Driver") -> Layout:
         # Stages with other outputs may share that folder.
         name += f".to-{folder_label(output, relative_to=root)}"
     root = root or state_beside(store, output)
-    store.check_all(filter(bucket_of, [output, root, *kind.other_folders()]))
     scratch_root = script.persist_items_queue_dir and os.fspath(script.persist_items_queue_dir)
     return Layout(store, os.path.join(root, safe_part(script.stage_name or name)), output, scratch_root)
 
@@ -73,7 +72,7 @@ def stage_settings(driver: "Driver") -> StageSettings:
     ):
         raise ConfigurationError(f"max_batch_age_secs is {script.max_batch_age_secs!r}. Give a number of seconds.")
     shape = Shape(field_names(script, "output_fields"), field_names(script, "drop_fields"))
-    output = Output(output_format_of(script), shape, bool(script.write_manifest))
+    output = Output(output_formats_of(script), shape, bool(script.write_manifest))
     read_options(script, None)
     layout = layout_of(driver)
     return StageSettings(
@@ -98,13 +97,18 @@ def field_names(script: "AnyIssuer", attribute: str) -> tuple[str, ...]:
     value = getattr(script, attribute) or ()
     names = (value,) if isinstance(value, str) else tuple(value)
     if not all(isinstance(name, str) and name for name in names):
-        raise ConfigurationError(f"{attribute} is {value!r}. Give a tuple of field names.")
+        raise ConfigurationError(f"{attribute} is {value!r}. Give a name, or a tuple of names.")
     return names
 
 
-def output_format_of(script: "AnyIssuer") -> Format:
+def output_formats_of(script: "AnyIssuer") -> tuple[Format, ...]:
     named = format_of(script.output_name or "") or GZIPPED_LINES
-    return output_format_named(script.output_format or named.extension)
+    return tuple(dict.fromkeys(map(output_format_named, field_names(script, "output_format") or [named.extension])))
+
+
+def output_format_of(script: "AnyIssuer") -> Format:
+    """That which names the batch."""
+    return output_formats_of(script)[0]
 
 
 def read_options(script: "AnyIssuer", scratch: str | None) -> ReadOptions:

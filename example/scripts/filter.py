@@ -1,0 +1,23 @@
+import logging
+
+from shub_workflow.issuer import IssuerScriptWithFileSystemInput
+from shub_workflow.utils import get_kumo_loglevel
+
+
+class Filter(IssuerScriptWithFileSystemInput):
+    """Drop what is no product, and send each id to the slot of its deduplicator."""
+
+    input_folder = "work/crawled"
+    output_folder = "work/filtered"
+    id_field = "id"
+    dedupe = False
+    parallel_outputs = 4
+
+    def process_item(self, item, input_source):
+        if item["price"] is not None:
+            super().process_item(item, input_source)
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=get_kumo_loglevel())
+    Filter().run()

@@ -1,0 +1,80 @@
+"""`issuary status`."""
+
+import argparse
+import json
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from shub_workflow._cli.arguments import AddParser
+from shub_workflow._cli.jobs import printable
+from shub_workflow._cli.statuses import CLEAN, UNHEALTHY
+
+if TYPE_CHECKING:
+    from shub_workflow._pipeline.status import Status
+
+_COUNTS = ("read", "written", "duplicates", "filtered", "rejected", "queued")
+_TITLES = ("stage", "slot", *_COUNTS, "a second", "waiting", "oldest", "ids", "commit", "state")
+_CLEAR_SCREEN = "\x1b[H\x1b[2J"
+
+
+def add_command(add_parser: AddParser) -> None:
+    parser = add_parser(
+        "status",
+        help="show how each stage is doing",
+        epilog=f"Exit status: 0 all is well, {UNHEALTHY} some stage has a problem, 2 usage, 1 failure.",
+    )
+    add = parser.add_argument
+    add(
+        "places",
+        nargs="*",
+        default=["pipeline.toml"],
+        metavar="PLACE",
+        help="a pipeline file, or output or state folders",
+    )
+    add("--watch", action="store_true", help="show it again every two seconds")
+    add("--json", action="store_true", help="print a list with an object for each instance")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from msgspec.structs import asdict
+
+    from shub_workflow._pipeline.status import pipeline_of, statuses
+    from shub_workflow._storage import Stores
+
+    store = Stores()
+    pipeline = pipeline_of(store, args.places)
+    while True:
+        found = statuses(store, pipeline)
+        if args.json:
+            rows = [{name: value for name, value in asdict(status).items() if name != "samples"} for status in found]
+            print(json.dumps(rows), flush=True)
+        else:
+            print(_CLEAR_SCREEN * (args.watch and sys.stdout.isatty()) + _table(found), flush=True)
+        if not args.watch:
+            return UNHEALTHY if any(status.problem for status in found) else CLEAN
+        time.sleep(2)
+
+
+def _period(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    size, unit = next((pair for pair in ((86_400, "d"), (3600, "h"), (60, "min")) if seconds >= pair[0]), (1, "s"))
+    return f"{seconds // size:.0f} {unit}"
+
+
+def _cells(status: "Status") -> list[str]:
+    numbers = [*(getattr(status, name) for name in _COUNTS), status.records_per_second, status.inputs_waiting]
+    return [
+        *map(printable, (status.stage, status.slot or "")),
+        *(f"{number:,.0f}" for number in numbers),
+        *(_period(status.oldest_waiting_secs), f"{status.ids_remembered:,}", _period(status.last_commit_secs_ago)),
+        f"{status.state}: {status.problem}" if status.problem else status.state,
+    ]
+
+
+def _table(found: list["Status"]) -> str:
+    rows = [list(_TITLES), *map(_cells, found)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join([r[0].ljust(widths[0]), *map(str.rjust, r[1:-1], widths[1:]), r[-1]]) for r in rows)

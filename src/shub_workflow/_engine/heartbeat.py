@@ -1,0 +1,106 @@
+"""`status.json`: what a stage says of itself, for whoever can read its folder. Nothing depends on it."""
+
+import json
+import threading
+from collections import Counter
+from contextlib import suppress
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from shub_workflow import _clock
+from shub_workflow._engine.head import dump, read_if_there
+from shub_workflow._engine.layout import STATUS, Layout
+from shub_workflow._engine.ledger import Ledger
+from shub_workflow._storage.paths import bucket_of
+from shub_workflow.errors import StorageError
+
+LOCAL_INTERVAL_SECS = 2
+BUCKET_INTERVAL_SECS = 10
+_SAMPLES_KEPT = 150
+_SOURCES_SAMPLED = 8
+
+
+class Sample(Struct, array_like=True):
+    """What happened in the seconds up to `at`."""
+
+    at: float
+    seconds: float
+    read: int
+    waiting: int
+    by_source: dict[str, tuple[int, int]]
+    """Records, and how many of them were repeats."""
+
+
+class Beat(Struct):
+    state: Literal["running", "idle", "stopped", "failed"] = "running"
+    """`idle` is a stop for lack of input."""
+    at: float = 0
+    interval: float = 0
+    busy_since: float = 0
+    """When the stage last got a step further, or will when its pause ends."""
+    reads: str = ""
+    slot: str | None = None
+    waiting: int = 0
+    oldest_waiting: float | None = None
+    samples: list[Sample] = []
+
+
+def read_beat(layout: Layout) -> Beat | None:
+    with suppress(ValueError):
+        return msgspec.convert(json.loads(read_if_there(layout.store, layout.path(STATUS)) or b""), Beat)
+    return None
+
+
+class Heartbeat:
+    def __init__(self, ledger: Ledger) -> None:
+        self.waiting: dict[str, float] = {}
+        """The inputs that are yet to be read, each with the time at which it arrived."""
+        self._beat = Beat()
+        self._ledger = ledger
+        self._ended = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def start(self, layout: Layout, reads: str, slot: str | None) -> None:
+        interval = BUCKET_INTERVAL_SECS if bucket_of(layout.folder) else LOCAL_INTERVAL_SECS
+        self._beat = Beat(at=_clock.now(), interval=interval, busy_since=_clock.now(), reads=reads, slot=slot)
+        self._thread = threading.Thread(target=self._run, args=(layout,), name="issuary-heartbeat", daemon=True)
+        self._thread.start()
+
+    def note_progress(self, pause: float = 0) -> None:
+        self._beat.busy_since = _clock.now() + pause
+
+    def end(self, state: Literal["idle", "stopped", "failed"]) -> None:
+        self._beat.state = state
+        self._ended.set()
+        if self._thread:
+            # A store that made the stage fail must not hold up its exit as well.
+            self._thread.join(2 if state == "failed" else None)
+
+    def _run(self, layout: Layout) -> None:
+        with suppress(StorageError):
+            self._beat.samples = (read_beat(layout) or self._beat).samples
+        before, is_last = (0, Counter[str](), Counter[str]()), False
+        while True:
+            ledger = self._ledger
+            # Copying a dict is one step for the interpreter, so the stage may go on counting.
+            counts = (
+                ledger.balance.read,
+                Counter(dict(ledger.processed_by_source)),
+                Counter(dict(ledger.repeats_by_source)),
+            )
+            self._take_sample(counts[0] - before[0], counts[1] - before[1], counts[2] - before[2])
+            before = counts
+            with suppress(StorageError):
+                layout.store.write(layout.path(STATUS), [dump(self._beat)])
+            if is_last:
+                return
+            is_last = self._ended.wait(self._beat.interval)
+
+    def _take_sample(self, read: int, processed: Counter[str], repeats: Counter[str]) -> None:
+        beat, now, arrivals = self._beat, _clock.now(), list(self.waiting.values())
+        beat.waiting, beat.oldest_waiting = len(arrivals), min(arrivals, default=None)
+        by_source = {source: (count, repeats[source]) for source, count in processed.most_common(_SOURCES_SAMPLED)}
+        sample = Sample(round(now, 2), round(now - beat.at, 2), max(0, read), beat.waiting, by_source)
+        beat.at, beat.samples = now, [*beat.samples, sample][-_SAMPLES_KEPT:]

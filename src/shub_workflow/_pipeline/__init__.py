@@ -1,0 +1,1 @@
+"""Whole pipelines: their file, their launchers and their status."""

@@ -1,0 +1,80 @@
+"""A program that starts each script of a pipeline, and stops it just before it would do anything."""
+
+import json
+import os
+import sys
+import traceback
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import msgspec
+
+from shub_workflow._pipeline.instance import run_script
+from shub_workflow._pipeline.plan import Instance
+from shub_workflow._storage.paths import canonical
+from shub_workflow.errors import IssuaryError
+from shub_workflow.issuer import IssuerScript
+from shub_workflow.issuer._driver import Driver
+from shub_workflow.issuer._overrides import ROUTING_HOOKS, overridden
+from shub_workflow.issuer._settings import stage_settings
+from shub_workflow.script import ArgumentParserScript, BaseScript
+
+
+class _Described(BaseException):
+    pass
+
+
+def _describe_issuer(driver: Driver, instance: Instance) -> NoReturn:
+    script, kind = driver.script, driver.input_kind
+    driver.sealing.pattern  # noqa: B018  A faulty one raises.
+    layout, folder = stage_settings(driver).layout, kind.drained_folder()
+    instance.kind = "jobs" if kind.has_jobs else "files" if folder else "own inputs"
+    instance.reads = canonical(folder) if folder else kind.what_it_reads()
+    instance.slot = None if script.input_slot is None else str(script.input_slot)
+    instance.writes, instance.state, instance.loops = layout.output, layout.folder, bool(script.args.loop_mode)
+    if not script.output_name and not overridden(script, *ROUTING_HOOKS[:4], "compute_destination_filename"):
+        hashed = [str(slot) for slot in range(script.parallel_outputs)] if script.parallel_outputs > 1 else [None]
+        instance.output_slots = list(hashed if script.output_slot is None else [str(script.output_slot)])
+    raise _Described
+
+
+def _describe(instance: Instance, flow_id: str, construct: Any) -> None:
+    def constructed(script: ArgumentParserScript, *args: Any, **kwargs: Any) -> None:
+        if isinstance(script, BaseScript) and not any(word.startswith("--flow-id") for word in instance.argv):
+            instance.argv += ["--flow-id", flow_id]
+            sys.argv += instance.argv[-2:]
+        construct(script, *args, **kwargs)
+        instance.needs_project = instance.needs_project or getattr(script, "project_required", False)
+        if not isinstance(script, IssuerScript):
+            raise _Described
+
+    ArgumentParserScript.__init__ = constructed  # type: ignore[method-assign, assignment]
+    Driver._claim = lambda driver: _describe_issuer(driver, instance)  # type: ignore[method-assign, assignment]
+    try:
+        with suppress(_Described):
+            run_script(instance.script, instance.argv)
+            sys.exit(f"{instance.script} ended without running a script or an issuer of Issuary's.")
+    except SystemExit as error:
+        sys.exit(
+            error.code if isinstance(error.code, str) else f"That was the stage {instance.stage}. Correct its args."
+        )
+    except IssuaryError as error:
+        sys.exit(f"The stage {instance.stage} cannot start: {error}")
+    except Exception:
+        sys.exit(f"The stage {instance.stage} cannot start:\n{traceback.format_exc()}")
+
+
+def main(flow_id: str, answer_path: str) -> None:
+    os.environ.setdefault("PROJECT_ID", "1")
+    instances, construct = (
+        msgspec.json.decode(sys.stdin.buffer.read(), type=list[Instance]),
+        ArgumentParserScript.__init__,
+    )
+    for instance in instances:
+        _describe(instance, flow_id, construct)
+    with open(answer_path, "w") as answer:
+        json.dump(msgspec.to_builtins(instances), answer)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

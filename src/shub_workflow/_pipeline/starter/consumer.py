@@ -1,0 +1,16 @@
+import logging
+
+from shub_workflow.issuer import IssuerScriptWithSCJobInput
+from shub_workflow.utils import get_kumo_loglevel
+
+
+class Consumer(IssuerScriptWithSCJobInput):
+    """Turn finished spider jobs into batches."""
+
+    output_folder = "work/crawled"
+    id_field = "url"  # The field that tells your items apart.
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=get_kumo_loglevel())
+    Consumer().run()

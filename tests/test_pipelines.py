@@ -1,0 +1,279 @@
+"""`issuary up`, `status` and `init`, with real processes."""
+
+import csv
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pyarrow.parquet as pq
+import pytest
+from bucket_support import free_ports, paths_in
+from cloud_support import make_project
+from support import ISSUARY, issuary, names, put, urls, wait_for, written
+
+from shub_workflow._cli.main import main
+from shub_workflow._pipeline import status, supervisor
+from shub_workflow._storage import Stores
+
+
+def pipeline(**stages):
+    """Each stage is the body of a class, perhaps with its number of slots."""
+    entries = []
+    for name, stage in stages.items():
+        body, slots = stage if isinstance(stage, tuple) else (stage, None)
+        head = "import os, time\nfrom shub_workflow.issuer import IssuerScriptWithFileSystemInput as Files\n"
+        Path(f"{name}.py").write_text(f"{head}class S(Files):\n    id_field = 'url'\n    {body}\nS().run()\n")
+        entries.append(f'[[stage]]\nscript = "{name}.py"\n' + (f"slots = {slots}\n" if slots else ""))
+    Path("pipeline.toml").write_text("\n".join(entries))
+
+
+def folders(reads, writes, more=""):
+    return f"input_folder = {reads!r}; output_folder = {writes!r}; {more}"
+
+
+def statuses(*places):
+    done = issuary("status", "--json", *places)
+    return done.returncode, json.loads(done.stdout)
+
+
+@contextmanager
+def up(*args):
+    with Path("up.log").open("w") as log, subprocess.Popen([ISSUARY, "up", *args], stdout=log, stderr=log) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+            print(Path("up.log").read_text())
+
+
+def instances_of(process):
+    with suppress(psutil.Error):
+        children = psutil.Process(process.pid).children()
+        return [child for child in children if "shub_workflow._pipeline.instance" in child.cmdline()]
+    return []
+
+
+@pytest.mark.parametrize(
+    ("stages", "message"),
+    [
+        ({"a": folders("in", "x", "parallel_outputs = 3"), "b": (folders("x", "y"), 2)}, "writes slot 2 to x"),
+        ({"a": folders("in", "x"), "b": (folders("x", "y"), 2)}, "a writes no slots to x"),
+        ({"a": folders("in", "x"), "b": folders("./in/", "y")}, "a and b both drain in"),
+        ({"a": folders("in", "x"), "b": folders("x", "in")}, "go round for ever"),
+        ({"a": (folders("in", "x", "stage_name = 's'"), 2)}, "would share one state"),
+        ({"a": folders("in", "x", "output_format = 'xls'")}, "stage a cannot start: 'xls' is no output format"),
+        ({"a": "1 / 0"}, "ZeroDivisionError"),
+        ({"a": (folders("in", "x"), -1)}, "$.stage[0].slots"),
+    ],
+)
+def test_mistakes_are_caught_before_anything_starts(stages, message, capsys):
+    pipeline(**stages)
+    before = names(".")
+    assert (main(["up"]), message in capsys.readouterr().err, names(".")) == (2, True, before)
+
+
+def test_local_folders_are_refused_for_other_machines(capsys):
+    pipeline(a=folders("in", "out"))
+    assert (main(["up", "--on", "dask:tcp://127.0.0.1:9"]), "Use a bucket" in capsys.readouterr().err) == (2, True)
+
+
+def test_it_runs_until_ctrl_c_and_status_follows_it(monkeypatch, capsys):
+    hanging = "adapt_input_item = lambda self, item: time.sleep(600 * (item['url'] == 'hang')) or item"
+    pipeline(a=folders("in", "mid", "parallel_outputs = 2"), b=(folders("mid", "out", hanging), 2))
+    assert [row["problem"] for row in statuses()[1]] == ["never started"] * 3
+    with up() as process:
+        put("in/a.jl", [*urls(1, 2, 1, 3), b"x\n"])
+        wait_for(lambda: sum(row["written"] for row in statuses("out")[1]) == 3 if Path("out").exists() else False)
+        code, (first, *rest) = statuses()
+        assert (code, {row["state"] for row in (first, *rest)}, [row["slot"] for row in rest]) == (
+            0,
+            {"running"},
+            ["0", "1"],
+        )
+        assert [first[name] for name in ("read", "written", "duplicates", "rejected", "ids_remembered")] == [
+            5,
+            3,
+            1,
+            1,
+            3,
+        ]
+
+        put("in/b.jl", urls("hang"))
+        wait_for(lambda: any(row["inputs_waiting"] for row in statuses("out")[1]))
+        monkeypatch.setattr(status, "STUCK_AFTER_SECS", 0)
+        assert (main(["status"]), "stuck: no progress" in capsys.readouterr().out) == (3, True)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 0
+    code, rows = statuses()
+    assert (code, {row["state"] for row in rows}, {row["problem"] for row in rows}) == (
+        3,
+        {"stopped"},
+        {None, "has work left"},
+    )
+    assert "a   | Rejected in in/a.jl, line 5" in Path("up.log").read_text()
+
+
+def test_instances_end_with_a_killed_launcher():
+    pipeline(a=folders("in", "out"))
+    with up() as process:
+        wait_for(lambda: statuses()[0] == 0)
+        process.kill()
+        wait_for(lambda: statuses()[1][0]["state"] == "stopped")
+
+
+def test_it_gives_up_on_a_stage_that_keeps_crashing(monkeypatch, capsys):
+    monkeypatch.setattr(supervisor, "FIRST_PAUSE_SECS", 0.01)
+    pipeline(a=folders("in", "mid", "on_start = lambda self: os._exit(7)"), b=folders("mid", "out"))
+    assert main(["up"]) == 1
+    out, err = capsys.readouterr()
+    assert (out.count("ended with status 7"), "again in 0.08 s" in out, "Giving up: a has crashed 5" in err) == (
+        4,
+        True,
+        True,
+    )
+    assert [row["problem"] for row in statuses()[1]] == ["died without closing", None]
+
+
+def test_until_idle_outlasts_a_stages_own_limits():
+    pipeline(a=folders("in", "mid", "MAX_ITEMS = 1"), b=folders("mid", "out", "separate_output_by_source = False"))
+    for number in range(3):
+        put(f"in/{number}.jl", urls(number))
+    assert issuary("up", "--until-idle").returncode == 0
+    assert (sorted(written()), names("in"), names("mid"), statuses()[0]) == (["0", "1", "2"], [], [], 0)
+
+
+def example_with(products):
+    if not Path("scrapy.cfg").exists():
+        make_project(".")
+        shutil.copy("pipeline.toml", "original.toml")
+    Path("pipeline.toml").write_text(Path("original.toml").read_text().replace("3000", str(products)))
+
+
+def products(count):
+    return sorted(f"P{number:03}" for number in range(1, count + 1))
+
+
+def delivered(folder="delivery"):
+    store, paths = Stores(), paths_in(folder)
+    rows = [
+        row for path in paths if path.endswith(".csv") for row in csv.DictReader(store.read(path).decode().splitlines())
+    ]
+    return sorted(row["sku"] for row in rows)
+
+
+@contextmanager
+def killing(victims, seed=1):
+    """At random moments, but never so often that a stage cannot get anywhere."""
+    is_over, rng, killed = threading.Event(), random.Random(seed), []
+
+    def kill_now_and_then():
+        while not is_over.wait(rng.uniform(0.2, 1)):
+            with suppress(psutil.Error, IndexError):
+                victim = rng.choice(victims())
+                if killed.count(name := victim.cmdline()[5:8]) < 2:
+                    victim.kill()
+                    killed.append(name)
+
+    (thread := threading.Thread(target=kill_now_and_then)).start()
+    try:
+        yield killed
+    finally:
+        is_over.set()
+        thread.join()
+
+
+def test_the_example_delivers_each_product_once_under_fire_and_then_only_what_is_new():
+    example_with(600)
+    with up("--until-idle") as process, killing(lambda: instances_of(process)) as killed:
+        assert process.wait(300) == 0
+    assert (delivered(), len(killed) > 3) == (products(600), True)
+    example_with(660)
+    assert issuary("up", "--until-idle").returncode == 0
+    tables = [pq.read_table(path) for path in Path("delivery").glob("*.parquet")]
+    assert delivered() == sorted(sku for table in tables for sku in table["sku"].to_pylist()) == products(660)
+    assert issuary("verify", "delivery").returncode == 0
+
+
+def test_as_jobs_of_a_cloud_with_one_job_for_each_slot():
+    Path("scrapy.cfg").write_text("[settings]\ndefault = settings\n")
+    Path("settings.py").touch()
+    pipeline(a=folders("in", "mid", "parallel_outputs = 2"), b=(folders("mid", "out"), 2))
+    put("in/a.jl", urls(1, 2, 3, 1))
+    with up("--on", "scrapycloud:local") as first:
+        wait_for(lambda: Path("up.log").read_text().count("is job") == 3)
+        first.kill()
+    second = issuary("up", "--until-idle", "--on", "scrapycloud:local")
+    assert (second.returncode, sorted(written())) == (0, ["1", "2", "3"]), second.stdout
+    jobs = sorted(map(json.loads, issuary("jobs", "--json").stdout.splitlines()), key=lambda job: job["pending_time"])
+    assert {tag for job in jobs for tag in job["tags"] if tag.startswith("FLOW_ID")} == {f"FLOW_ID={Path.cwd().name}"}
+    for name in ("a", "b.0", "b.1"):
+        earlier, later = [job for job in jobs if f"INSTANCE={Path.cwd().name}/{name}" in job["tags"]]
+        assert earlier["finished_time"] < later["pending_time"]
+
+
+@contextmanager
+def dask_cluster(count):
+    """Each worker has a directory of its own, with none of the pipeline's files."""
+    dask, (port,) = Path(sys.executable).with_name("dask"), free_ports(1)
+    address, on_loopback = (
+        f"tcp://127.0.0.1:{port}",
+        ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+    )
+    commands = [[dask, "scheduler", "--port", str(port), *on_loopback]]
+    commands += [[dask, "worker", address, "--no-nanny", "--nthreads", "1", *on_loopback]] * count
+    with ExitStack() as held:
+        processes = []
+        for number, command in enumerate(commands):
+            os.makedirs(folder := os.path.abspath(f".machine{number}"))
+            environment = os.environ | {"TMPDIR": folder, "HOME": folder}
+            processes.append(
+                held.enter_context(subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.DEVNULL))
+            )
+            held.callback(processes[-1].kill)
+        yield address, processes[1:]
+
+
+def test_the_example_on_dask_with_a_worker_lost_and_stages_killed(buckets, local_cloud_of_example):
+    for path in Path("scripts").iterdir():
+        path.write_text(
+            path.read_text().replace('"work/', '"s3://ours/').replace('= "delivery"', '= "s3://ours/delivery"')
+        )
+    with (
+        dask_cluster(2) as (address, workers),
+        up("--until-idle", "--on", f"dask:{address}") as process,
+        killing(lambda: instances_of(workers[0]) + instances_of(workers[1])) as killed,
+    ):
+        wait_for(lambda: any(key.startswith("crawled/") for key in list(buckets.buckets["ours"])))
+        busiest = max(workers, key=lambda worker: len(instances_of(worker)))
+        lost = instances_of(busiest)
+        for victim in (busiest, *lost):
+            with suppress(psutil.Error):
+                victim.kill()
+        assert process.wait(300) == 0
+    assert (delivered("s3://ours/delivery"), bool(lost), bool(killed)) == (products(240), True, True)
+
+
+@pytest.fixture
+def local_cloud_of_example(request):
+    example_with(240)
+    return request.getfixturevalue("local_cloud")
+
+
+def test_init_writes_a_pipeline_that_runs_and_overwrites_nothing():
+    subprocess.run([sys.executable, "-m", "scrapy", "startproject", "mine", "."], check=True, capture_output=True)
+    spider = "import scrapy\nclass S(scrapy.Spider):\n    name = 's'\n    async def start(self):\n"
+    Path("mine/spiders/s.py").write_text(spider + "        for n in (1, 2, 1):\n            yield {'url': n}\n")
+    assert issuary("init").stdout.count("Wrote") == 7
+    Path("scripts/filter.py").write_text(own := Path("scripts/filter.py").read_text() + "# mine\n")
+    assert (issuary("init").stdout.count("Kept"), Path("scripts/filter.py").read_text()) == (7, own)
+    assert issuary("up", "--until-idle").returncode == 0
+    (table,) = Path("delivery").glob("*.csv")
+    assert sorted(table.read_text().split()) == ['"url","source"', '1,"s"', '2,"s"']
