@@ -17,11 +17,12 @@ import formats
 import history
 import jobs
 import measure
+import pipelines
 import reference
 
 HERE = Path(__file__).resolve().parent
 CORPORA = {"links": 2_000_000, "products": 500_000, "articles": 50_000}
-PARTS = [*CORPORA, "jobs", "formats", "buckets", "history"]
+PARTS = [*CORPORA, "jobs", "formats", "buckets", "history", "pipelines", "huge"]
 PEER = "Polars"
 
 _STAGE = [sys.executable, HERE / "stage.py"]
@@ -113,6 +114,10 @@ def main() -> None:
         buckets.compare(work, *corpus("products"), [*_STAGE, "declared"], args.rounds)
     if "history" in args.parts:
         history.compare(work, corpus("products"), corpus("links"), args.scale, args.rounds)
+    if "pipelines" in args.parts:
+        pipelines.compare(work, args.rounds)
+    if "huge" in args.parts:
+        pipelines.huge_delivery(work, corpus("articles")[0], args.scale)
     shutil.rmtree(work / "run", ignore_errors=True)
 
 

@@ -48,6 +48,17 @@ def test_the_readmes_issuer():
     assert len(output("unique")) == 2
 
 
+def test_the_delivery():
+    put("unique/a.jl", urls(1, price=2))
+    subprocess.run([sys.executable, "-c", blocks("docs/delivery.md")[0][1]], check=True)
+    assert [path.read_bytes() for path in Path("delivery").glob("*/products.csv")] == [b'"url","price"\r\n"1",2\r\n']
+
+
+def test_the_page_on_testing():
+    follow("docs/testing.md")
+    assert b"2 passed" in subprocess.check_output([sys.executable, "-m", "pytest", "test_products.py"])
+
+
 def test_the_example_project():
     make_project(".")
     assert follow("docs/local-cloud.md").count("CONSUMED=True") == 2

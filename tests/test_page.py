@@ -40,7 +40,9 @@ def test_the_page_needs_the_key_asks_nobody_else_and_shows_text_as_text(browser)
             browser.fill("#key", key)
             browser.keyboard.press("Enter")
             expect(browser.locator(shown)).to_be_visible()
-        expect(browser.locator(".node")).to_contain_text([re.compile("first2to midread4duplicates1"), "never started"])
+        expect(browser.locator(".node")).to_contain_text(
+            [re.compile("first2written to midread4duplicates1"), "never started"]
+        )
         for place in ("#rejects", "#jobs", "#duplicates"):
             expect(browser.locator(place)).to_contain_text(MARKUP)
         run(Declared, input_folder="mid")

@@ -57,7 +57,7 @@ function flowNode(stage, position) {
     make("dt", field),
     make(field === "rejected" && total(own, field) ? "dd.bad" : "dd", count(total(own, field))),
   ]);
-  const written = [make("div.figure", count(total(own, "written"))), make("div.faint", `to ${stage.writes}`)];
+  const written = [make("div.figure", count(total(own, "written"))), make("div.faint", `written to ${stage.writes}`)];
   return coloured(make(kind, title, ...written, make("dl", ...figures), make("div", statePill(own))), colour(position));
 }
 
@@ -176,7 +176,7 @@ function showJobs(jobs) {
     count(job.items ?? 0),
     count(job.errors ?? 0),
     make("div", ...(job.tags ?? []).map((tag) => make("span.pill", tag))),
-    new Date(job.pending_time).toLocaleString("en-GB"),
+    new Date(job.pending_time).toLocaleString("sv"),
   ]);
   const titles = ["Job", "Spider or script", "State", "#Items", "#Errors", "Tags", "Scheduled"];
   byId("jobs").replaceChildren(table(titles, rows, "None in the local cloud."));
