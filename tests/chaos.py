@@ -14,7 +14,9 @@ import shutil
 import signal
 import tempfile
 import threading
+import traceback
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
@@ -249,6 +251,7 @@ def play(seed, server, tally, steps=60):
         world.finish_and_check()
     except BaseException as failure:
         failure.add_note(f"seed {seed}")
+        traceback.print_exc()
         raise
     finally:
         while world.sleepers:
@@ -257,11 +260,7 @@ def play(seed, server, tally, steps=60):
         shutil.rmtree(world.disk, ignore_errors=True)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--crashes", type=int, default=10_000)
-    parser.add_argument("--first-seed", type=int, default=0)
-    args = parser.parse_args()
+def play_until(crashes, seeds):
     for number in (signal.SIGINT, signal.SIGTERM):  # Or a stage would take the signal as meant for itself.
         signal.signal(number, lambda *_: os._exit(1))
     os.environ.update(KEYS)
@@ -271,9 +270,19 @@ def main():
         setattr(module, name, value)
     tally = Counter()
     with BucketServer() as server:
-        while tally["crashes"] < args.crashes:
-            play(args.first_seed + tally["chains"], server, tally)
+        while tally["crashes"] < crashes:
+            play(seeds[tally["chains"]], server, tally)
             tally["chains"] += 1
+    return tally
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--crashes", type=int, default=10_000)
+    crashes, cores = parser.parse_args().crashes, os.cpu_count()
+    with ProcessPoolExecutor(cores) as pool:
+        shares = [pool.submit(play_until, crashes / cores, range(core, 2**62, cores)) for core in range(cores)]
+        tally = sum((share.result() for share in as_completed(shares)), Counter())
     print("Nothing was lost or repeated.", *(f"{count:>9,} {what}" for what, count in tally.most_common()), sep="\n")
 
 

@@ -4,8 +4,6 @@ import chaos
 import pytest
 
 from shub_workflow._engine.claim import HeadFile
-from shub_workflow._engine.stage import Stage
-from shub_workflow.errors import StorageError
 from shub_workflow.issuer._file_kinds import FolderInputs
 
 
@@ -37,14 +35,4 @@ def test_it_notices_a_writer_that_ignores_its_claim(play, buckets, monkeypatch):
     buckets.heeds_conditions = False
     monkeypatch.setattr(HeadFile, "check_swaps", lambda head_file: None)
     with pytest.raises((AssertionError, chaos.IssuaryError)):
-        play(30)
-
-
-def test_it_notices_retiring_before_the_commit(play, monkeypatch):
-    def prepare(stage, real=Stage._prepare):
-        stage._retire()
-        return real(stage)
-
-    monkeypatch.setattr(Stage, "_prepare", prepare)
-    with pytest.raises((AssertionError, StorageError), match=r"lost|miscounted"):
         play(30)

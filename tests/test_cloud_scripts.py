@@ -104,7 +104,7 @@ def test_the_error_hooks(cloud):
     key = Plain().schedule_spider("plain", value=1, **HELD)
     assert (Plain().is_running(key), Plain().is_finished(key)) == (True, None)
     assert Plain().schedule_spider("plain", value=1) is None
-    with pytest.raises(BadRequest, match="Its spiders are: catalogue, offers, plain"):
+    with pytest.raises(BadRequest, match="Its spiders are: catalogue, offers, outlet, plain"):
         Plain().schedule_spider("plian")
     assert [Hooked().schedule_spider("plain", ["t"], value=1), Hooked().schedule_spider("plian")] == [None, None]
     assert calls == [{"spider": "plain", "add_tag": ["t"], "units": None, "value": 1}, BadRequest]

@@ -15,7 +15,7 @@ from support import Declared, Hooks, counts, each_front_end, issuary, names, out
 
 from shub_workflow._formats import writing
 from shub_workflow._formats.compression import zstd
-from shub_workflow.errors import ConfigurationError
+from shub_workflow.errors import ConfigurationError, RecordError
 from shub_workflow.issuer import IssuerScriptWithSCJobInput
 from shub_workflow.testing import CRASH_POINTS, Rig, run_stage
 
@@ -113,6 +113,15 @@ def test_fields_are_chosen_dropped_and_required(front_end):
     assert list(record.items()) == [("seller.name", "x"), ("id", "1")]
 
 
+def test_a_dropped_field_is_nowhere_and_a_misspelt_one_is_named(log):
+    record = {"url": "1", "source": "secret", "a.b.c": "secret", "a": {"b.c": "secret", "b": {"c": "secret"}}}
+    assert "secret" not in str(run_stage(Declared, [record], drop_fields=("source", "a.b.c")).batches)
+    run_stage(Declared, [record], output_fields=("url", "sourec"))
+    assert [message for message in log.messages if "chosen" in message] == [
+        "No record so far has the chosen field 'sourec'."
+    ]
+
+
 @each_front_end
 def test_keywords_are_merged_though_the_id_is_dropped_and_the_stage_crashes(front_end):
     rig = Rig(front_end, output_fields=["search_keywords"], separate_output_by_source=False)
@@ -208,10 +217,11 @@ def strip_in_writing(self, items, destfile):
 @pytest.mark.parametrize(
     "how", [{"drop_fields": ("url", "cost", "source", *INTERNAL)}, {"write_items_file": strip_in_writing}]
 )
-def test_nothing_dropped_or_rejected_reaches_the_customers_bucket(cloud, buckets, how):
+@pytest.mark.parametrize("error", [ValueError, RecordError])
+def test_nothing_dropped_or_rejected_reaches_the_customers_bucket(cloud, buckets, how, error):
     def adapt(self, item):
         if item["name"] == "secret 3" and not fixed:
-            raise ValueError(item)
+            raise error(item["name"])
         return item | {"name": item["name"].removeprefix("secret ")}
 
     bodies, fixed = [], False

@@ -93,7 +93,7 @@ def test_other_files_are_mentioned_once(log):
         ("a.jl", as_lines(RECORDS).decode().replace("\n", "\r")),
         ("a.csv", "\ufeff" + table(delimiter=";")),
         ("a.csv", "sep=|\r\n" + table(delimiter="|")),
-        ("a.csv", "Products, March\n\n" + table(lineterminator="\n\n")),
+        ("a.csv", "Products of March\n\n" + table(lineterminator="\n\n")),
         ("a.csv", "Products;\r\n;\r\n" + table(delimiter=";") + ";\r\n"),
         ("a.csv", table(lineterminator=",,\r", quoting=csv.QUOTE_ALL)),
         ("a.csv", table(RECORDS[:1]) + table([dict(reversed(record.items())) for record in RECORDS[1:]])),
@@ -102,11 +102,6 @@ def test_other_files_are_mentioned_once(log):
 )
 def test_a_file_as_people_save_it_reads_as_the_clean_one(front_end, name, text):
     put(f"in/{name}", [text.encode()])
-    if front_end is Hooks and text.startswith("Products, March"):
-        # With no declared id to go by, this title could be the header.
-        with pytest.raises(NoUsableInputError, match="--header-row"):
-            run(front_end)
-        return
     assert counts(run(front_end)) == {"read": 3, "written": 2, "duplicates": 1}
     assert unstamped() == RECORDS[:2]
 
@@ -117,6 +112,9 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(front_end, name, text):
         ("a.csv", table().encode("cp1252"), ["--encoding", "cp1252"]),
         ("a.csv", table(delimiter="\t").encode("utf-16"), ["--encoding", "utf-16"]),
         ("a.jl", as_lines(RECORDS).decode().encode("utf-16-le"), ["--encoding", "utf-16-le"]),
+        ("a.csv", b"Products, March\nurl,n\na,1\nb,2\n", ["--header-row", "2"]),
+        ("a.csv", b"Exported by,url\nurl,n\na,1\nb,2\n", ["--header-row", "2"]),
+        ("a.tsv", b'url\tn\na\t"Big\nb\tTV 32"\n', ["--no-quoting"]),
         ("a.csv", b"url;a,url\na;1,a\nb;2,b\n", ["--delimiter", ";"]),
     ],
 )
@@ -135,6 +133,18 @@ def test_rows_that_do_not_fit_are_kept_with_their_row_number():
         {"url": "4", "name": "a", "name_3": "b", "column_4": "extra"},
     ]
     assert [(entry["line"], entry["original"]) for entry in rejected()] == [(4, "2,too,many,,cells"), (5, "3")]
+
+
+def test_a_record_that_holds_the_ids_name_is_no_header():
+    put("in/a.csv", [b"URL,kind\n1,page\n2,url\n3,page\n"])
+    with pytest.raises(NoUsableInputError, match="URL, kind"):
+        run(Declared)
+
+
+def test_an_appended_run_may_have_other_columns():
+    put("in/a.csv", [b"url,name,price\na,x,1\nbrand,price,url\nacme,2,b\n"])
+    run(Declared)
+    assert unstamped()[1:] == [{"brand": "acme", "price": "2", "url": "b"}]
 
 
 def test_an_open_quote_condemns_the_file():
@@ -172,11 +182,19 @@ def test_the_values_of_parquet(front_end):
         "at": [datetime.datetime(2027, 1, 2, 3, 4)],
         "price": [decimal.Decimal("1.10")],
         "raw": [b"\xff"],
+        "fine": pa.array([1], pa.timestamp("ns")),
+        "map": pa.array([{"k": 1.5}], pa.map_(pa.string(), pa.float64())),
         "none": [None],
     }
     put("in/a.parquet", [parquet(pa.table(columns))])
     run(front_end)
-    expected = {"at": "2027-01-02T03:04:00", "price": "1.10", "raw": "/w=="}
+    expected = {
+        "at": "2027-01-02T03:04:00",
+        "price": "1.10",
+        "raw": "/w==",
+        "fine": "1970-01-01T00:00:00.000000001",
+        "map": {"k": 1.5},
+    }
     assert unstamped() == [{name: values[0] for name, values in columns.items()} | expected]
 
 

@@ -57,8 +57,8 @@ def test_crawl_and_look(project):
 @pytest.mark.parametrize(
     ("args", "status", "message"),
     [
-        ("crawl plian", 2, "Its spiders are: catalogue, offers, plain"),
-        ("run nope.py", 2, "py:consumer.py, py:schedule.py, py:wait.py"),
+        ("crawl plian", 2, "Its spiders are: catalogue, offers, outlet, plain"),
+        ("run nope.py", 2, "py:filter.py, py:schedule.py, py:wait.py"),
         ("run shop/wait.py", 2, "not a script of this project"),
         ("crawl plain -a value", 2, "NAME=VALUE"),
         ("crawl plain -a project=acme", 2, "keeps the name project"),
@@ -115,7 +115,7 @@ def test_project_id_local_reaches_the_running_cloud_and_nothing_else_does(projec
         assert "already serves" in issuary("serve").stderr
         shell = subprocess.check_output(["sh", "-c", f'eval "$({ISSUARY} env)"; echo $SHUB_JOBQ'], text=True)
         addresses = {connection.laddr.ip for connection in psutil.Process(cloud.process.pid).net_connections()}
-    assert (written("batches", "sku"), shell.strip(), addresses) == (["a"], cloud.url, {"127.0.0.1"})
+    assert (written("work/crawled", "sku"), shell.strip(), addresses) == (["a"], cloud.url, {"127.0.0.1"})
 
 
 def test_priorities_and_the_limit(project):

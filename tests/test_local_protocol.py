@@ -24,10 +24,10 @@ def test_a_real_spider_leaves_items_logs_requests_and_stats(cloud):
     with serving() as site:
         job = cloud.project.jobs.run("offers", job_args={"site": site})
         assert outcome_of(job) == "finished"
-    assert next(job.items.iter()) == {"sku": "P081", "name": "Product 81", "price": 36.5, "_type": "dict"}
-    assert job.items.stats()["counts"]["sku"] == job.items.stats()["totals"]["input_values"] == 40
+    assert job.items.list()[1] == {"sku": "P081", "name": "Product 81", "price": 36.5, "_type": "dict"}
+    assert job.items.stats()["counts"]["sku"] == job.items.stats()["totals"]["input_values"] == 42
     assert [request["url"] for request in job.requests.iter()] == [f"{site}/offers/0", f"{site}/offers/1"]
-    assert job.metadata.get("scrapystats")["item_scraped_count"] == job.metadata.get("items") == 40
+    assert job.metadata.get("scrapystats")["item_scraped_count"] == job.metadata.get("items") == 42
     assert "Spider closed (finished)" in log_of(job)
     assert "Telnet console listening" not in log_of(job)
     assert job.logs.list(level="ERROR") == []
@@ -78,7 +78,7 @@ def test_listing_counting_and_summaries(cloud):
     ]
     assert keys(jobs.summary("running", spider="plain")["summary"]) == [c.key]
     assert keys(cloud.project.spiders.get("offers").jobs.iter()) == [b.key]
-    assert [spider["id"] for spider in cloud.project.spiders.list()] == ["catalogue", "offers", "plain"]
+    assert [spider["id"] for spider in cloud.project.spiders.list()] == ["catalogue", "offers", "outlet", "plain"]
     assert cloud.project_id in cloud.client().projects.list()
     assert cloud.project.settings.list() == []
 

@@ -33,7 +33,7 @@ def test_the_page_needs_the_key_asks_nobody_else_and_shows_text_as_text(browser)
         pipeline(first=folders("in", "mid"), second=folders("mid", "out"))
         put("in/a.jl", [*urls(1, 2, 1, source=MARKUP), MARKUP.encode() + b"\n"])
         run(Declared, output_folder="mid")
-        job = cloud.finished_job([{"name": MARKUP}], tags=[MARKUP])
+        job = cloud.finished_job([{"name": MARKUP}], add_tag=[MARKUP])
 
         browser.goto(cloud.url)
         for key, shown in (("wrong", "#refused"), (cloud.variables["SH_APIKEY"], "#flow")):

@@ -150,6 +150,27 @@ def test_until_idle_outlasts_a_stages_own_limits():
     assert (sorted(written()), names("in"), names("mid"), statuses()[0]) == (["0", "1", "2"], [], [], 0)
 
 
+@pytest.mark.parametrize(
+    ("more", "code", "message"),
+    [
+        ("process_input = lambda *_: False", 3, "but a has work left"),
+        ("on_start = lambda _: exit(0)", 1, "Giving up"),
+        ("input_folder = 'misspelt'", 2, "misspelt, which is not there"),
+    ],
+)
+def test_until_idle_claims_no_success_with_records_left(more, code, message, monkeypatch, capsys):
+    monkeypatch.setattr(supervisor, "FIRST_PAUSE_SECS", 0.01)
+    pipeline(a=folders("in", "out", more))
+    put("in/a.jl", urls(1))
+    assert (main(["up", "--until-idle"]), message in "".join(capsys.readouterr())) == (code, True)
+
+
+def test_files_of_a_slot_that_has_gone_are_a_mistake(capsys):
+    pipeline(a=folders("in", "mid", "parallel_outputs = 2"), b=(folders("mid", "out"), 2))
+    put("mid/3_old.jl", urls(1))
+    assert (main(["up"]), "such as 3_old.jl" in capsys.readouterr().err) == (2, True)
+
+
 def example_with(products):
     if not Path("scrapy.cfg").exists():
         make_project(".")
@@ -270,10 +291,15 @@ def local_cloud_of_example(request):
 def test_init_writes_a_pipeline_that_runs_and_overwrites_nothing():
     subprocess.run([sys.executable, "-m", "scrapy", "startproject", "mine", "."], check=True, capture_output=True)
     spider = "import scrapy\nclass S(scrapy.Spider):\n    name = 's'\n    async def start(self):\n"
-    Path("mine/spiders/s.py").write_text(spider + "        for n in (1, 2, 1):\n            yield {'url': n}\n")
+    Path("mine/spiders/s.py").write_text(
+        spider + "        for n in (1, 2, 1):\n            yield {'url': n, 'id': 7}\n"
+    )
     assert issuary("init").stdout.count("Wrote") == 7
     Path("scripts/filter.py").write_text(own := Path("scripts/filter.py").read_text() + "# mine\n")
     assert (issuary("init").stdout.count("Kept"), Path("scripts/filter.py").read_text()) == (7, own)
     assert issuary("up", "--until-idle").returncode == 0
     (table,) = Path("delivery").glob("*.csv")
-    assert sorted(table.read_text().split()) == ['"url","source"', '1,"s"', '2,"s"']
+    assert sorted(table.read_text().split()) == ['"url","item_id","source"', '1,7,"s"', '2,7,"s"']
+    Path("mine/spiders/s.py").write_text(spider + "        yield\n    def __init__(self, **_):\n        1 / 0\n")
+    again = issuary("up", "--until-idle")
+    assert (again.returncode, "the spider s failed" in again.stdout) == (3, True)

@@ -144,3 +144,20 @@ def test_a_bad_batch_is_delivered_again(buckets):
     issuary(*command, "--replay")
     assert [record["url"] for record in records_in("gs://ours/out")] == ["1", "2", "3", "1", "2"]
     assert issuary("forget", "gs://ours/out").returncode == 2
+
+
+def test_a_batch_that_is_moved_back_is_read_once_its_ids_are_forgotten(buckets):
+    folders = {f"{name}_folder": f"s3://ours/{name}" for name in ("input", "output", "processed")}
+    Stores().write("s3://ours/input/a.jl", [b'{"url": "-1"}\n'], batch_id="a")
+    run(remembering(Declared, folders=[]), output_format="csv", **folders)
+    issuary("forget", "s3://ours/output", "--batch", *paths_in("s3://ours/output"))
+    Stores().move("s3://ours/processed/a.jl", "s3://ours/input/a.jl")
+    run(remembering(Declared, folders=[]), output_format="csv", **folders)
+    assert len(paths_in("s3://ours/output")) == 2
+
+
+def test_batches_in_the_folders_of_a_name_pattern_are_loaded():
+    lend(1, output_name="{date}/part")
+    put("in/a.jl", urls(1, 2))
+    run(remembering(Declared, folders=["lent"]), output_name="{date}/part")
+    assert written(f"out/{today()}") == ["2"]

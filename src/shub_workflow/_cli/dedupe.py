@@ -57,6 +57,7 @@ def add_command(add_parser: AddParser) -> None:
     add("--encoding", "input_encoding", "NAME", "of the inputs (default: UTF-8)")
     add("--delimiter", "input_delimiter", "CHARACTER", "between the cells of CSV (default: as the file shows)")
     add("--header-row", "input_header_row", "N", "which row names the columns", type=number_up_to(1000))
+    add("--no-quoting", "input_quoting", "", "quotes in tables are just text", const=False)
     add = section("writing")
     add(
         "--format",

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -13,12 +14,13 @@ from typing import TYPE_CHECKING
 
 from shub_workflow._cli.arguments import AddParser, number_up_to
 from shub_workflow._cli.jobs import printable
-from shub_workflow._cli.statuses import CLEAN, stopped_by
+from shub_workflow._cli.statuses import CLEAN, FINISHED_WITH_FAULTS, stopped_by
 from shub_workflow._cloud.local_home import LocalHome
 from shub_workflow.errors import MissingExtraError
 
 if TYPE_CHECKING:
     from shub_workflow._pipeline.launcher import Launcher
+    from shub_workflow._pipeline.on_cloud import Flow
     from shub_workflow._pipeline.plan import Pipeline
 
 
@@ -51,14 +53,16 @@ def up(args: argparse.Namespace) -> int:
     from shub_workflow._pipeline import mistakes, plan
     from shub_workflow._pipeline.launcher import LocalLauncher
     from shub_workflow._pipeline.on_cloud import Flow, is_local_cloud
+    from shub_workflow._pipeline.status import statuses
     from shub_workflow._pipeline.supervisor import Supervisor
+    from shub_workflow._storage import Stores
 
     pipeline, (place, detail) = plan.load(args.file), args.on
     needs_project = place == "scrapycloud" or any(instance.needs_project for instance in pipeline.instances)
     is_own_cloud = (place == "local" and needs_project) or args.on == ("scrapycloud", "local")
-    mistakes.check(
-        pipeline, shares_disk=place == "local" or (place == "scrapycloud" and (is_own_cloud or is_local_cloud()))
-    )
+    shares_disk = place == "local" or (place == "scrapycloud" and (is_own_cloud or is_local_cloud()))
+    mistakes.check(pipeline, shares_disk, args.until_idle)
+    began = int(time.time() * 1000)
     os.chdir(pipeline.root)
     flow = cache(lambda: Flow(detail if place == "scrapycloud" else None, pipeline.name))
     with ExitStack() as held:
@@ -72,11 +76,36 @@ def up(args: argparse.Namespace) -> int:
             launcher = held.enter_context(dask_launcher(detail, pipeline.root))
         _serve_page(pipeline, args.port, held)
         supervisor = Supervisor(
-            pipeline, launcher, _merged_log(pipeline), lambda: needs_project and flow().has_active_spiders()
+            pipeline, launcher, _merged_log(pipeline), lambda: needs_project and bool(flow().active_spiders())
         )
-        is_through = supervisor.run(args.until_idle)
-    print("Everything has flowed through." if is_through else "All stages have stopped.")
-    return stopped_by(signal.SIGINT) if args.until_idle and not is_through else CLEAN
+        try:
+            is_through = supervisor.run(args.until_idle)
+        finally:
+            if needs_project:
+                _settle_spiders(flow(), is_own_cloud)
+        finished = flow().spiders(startts=began) if needs_project else []
+    faults = supervisor.faults + [
+        f"the spider {job['spider']} failed, as job {job['key']}"
+        for job in finished
+        if job.get("close_reason") == "failed"
+    ]
+    for status in statuses(Stores(), pipeline) if is_through else ():
+        faults += [f"{status.stage} {status.slot or ''}".strip() + f" {status.problem}"] if status.problem else []
+    verdict = "Everything has flowed through" if is_through and not faults else "All stages have stopped"
+    print(printable(f"{verdict}{', but ' + '; '.join(faults) if faults else ''}."))
+    return (
+        FINISHED_WITH_FAULTS if faults else stopped_by(signal.SIGINT) if args.until_idle and not is_through else CLEAN
+    )
+
+
+def _settle_spiders(flow: "Flow", is_own_cloud: bool) -> None:
+    """A crawl on the platform may be worth days, so it is not ended for the sake of a launcher."""
+    for job in flow.active_spiders():
+        if is_own_cloud:
+            flow.client.get_job(job["key"]).cancel()
+        print(
+            printable(f"The spider {job['spider']}, job {job['key']}, {'is cancelled' if is_own_cloud else 'goes on'}.")
+        )
 
 
 def _merged_log(pipeline: "Pipeline") -> Callable[[str, str], None]:

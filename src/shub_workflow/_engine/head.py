@@ -62,6 +62,7 @@ class Head(Struct, kw_only=True):
     output: str = ""
     id_fields: list[str] | None = None
     days: float | None = None
+    stamps: bool = True
     lends: bool = False
     balance: Balance = msgspec.field(default_factory=Balance)
     outbox: list[Delivery] = []

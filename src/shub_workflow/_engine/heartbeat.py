@@ -13,6 +13,7 @@ from shub_workflow import _clock
 from shub_workflow._engine.head import dump, read_if_there
 from shub_workflow._engine.layout import STATUS, Layout
 from shub_workflow._engine.ledger import Ledger
+from shub_workflow._signals import stop_request
 from shub_workflow._storage.paths import bucket_of
 from shub_workflow.errors import StorageError
 
@@ -59,14 +60,19 @@ class Heartbeat:
         """The inputs that are yet to be read, each with the time at which it arrived."""
         self._beat = Beat()
         self._ledger = ledger
+        self._counted = 0, Counter[str](), Counter[str]()
         self._ended = threading.Event()
         self._thread: threading.Thread | None = None
 
     def start(self, layout: Layout, reads: str, slot: str | None) -> None:
         interval = BUCKET_INTERVAL_SECS if bucket_of(layout.folder) else LOCAL_INTERVAL_SECS
         self._beat = Beat(at=_clock.now(), interval=interval, busy_since=_clock.now(), reads=reads, slot=slot)
-        self._thread = threading.Thread(target=self._run, args=(layout,), name="issuary-heartbeat", daemon=True)
-        self._thread.start()
+        with suppress(StorageError):
+            self._beat.samples = (read_beat(layout) or self._beat).samples
+        with stop_request.shield():
+            self._store_beat(layout)
+            self._thread = threading.Thread(target=self._run, args=(layout,), name="issuary-heartbeat", daemon=True)
+            self._thread.start()
 
     def note_progress(self, pause: float = 0) -> None:
         self._beat.busy_since = _clock.now() + pause
@@ -79,24 +85,22 @@ class Heartbeat:
             self._thread.join(2 if state == "failed" else None)
 
     def _run(self, layout: Layout) -> None:
-        with suppress(StorageError):
-            self._beat.samples = (read_beat(layout) or self._beat).samples
-        before, is_last = (0, Counter[str](), Counter[str]()), False
-        while True:
-            ledger = self._ledger
-            # Copying a dict is one step for the interpreter, so the stage may go on counting.
-            counts = (
-                ledger.balance.read,
-                Counter(dict(ledger.processed_by_source)),
-                Counter(dict(ledger.repeats_by_source)),
-            )
-            self._take_sample(counts[0] - before[0], counts[1] - before[1], counts[2] - before[2])
-            before = counts
-            with suppress(StorageError):
-                layout.store.write(layout.path(STATUS), [dump(self._beat)])
-            if is_last:
-                return
+        is_last = False
+        while not is_last:
             is_last = self._ended.wait(self._beat.interval)
+            self._store_beat(layout)
+
+    def _store_beat(self, layout: Layout) -> None:
+        ledger, (read, processed, repeats) = self._ledger, self._counted
+        # Copying a dict is one step for the interpreter, so the stage may go on counting.
+        self._counted = now = (
+            ledger.balance.read,
+            Counter(dict(ledger.processed_by_source)),
+            Counter(dict(ledger.repeats_by_source)),
+        )
+        self._take_sample(now[0] - read, now[1] - processed, now[2] - repeats)
+        with suppress(StorageError):
+            layout.store.write(layout.path(STATUS), [dump(self._beat)])
 
     def _take_sample(self, read: int, processed: Counter[str], repeats: Counter[str]) -> None:
         beat, now, arrivals = self._beat, _clock.now(), list(self.waiting.values())

@@ -13,14 +13,16 @@ from shub_workflow.errors import MissingFileError, StorageError
 _UNFINISHED = re.compile(r"^\.|^~\$|^_SUCCESS$|^_manifest_|(\.(tmp|temp|part|partial|crdownload)|~)$", re.IGNORECASE)
 
 
-def files_under(store: Stores, folder: str, prefix: str, is_excluded: Callable[[str], bool]) -> Listing:
+def files_under(
+    store: Stores, folder: str, prefix: str, is_excluded: Callable[[str], bool], every_level: bool = False
+) -> Listing:
     """One level of a local folder, with the folders that were passed over. In a bucket, every level."""
     files, folders = store.list_folder(folder, prefix)
     folders = [path for path in folders if not path.endswith(STATE_SUFFIX) and not is_excluded(path)]
-    if not bucket_of(folder):
+    if not bucket_of(folder) and not every_level:
         return Listing(files, folders)
     visible = [path for path in folders if not os.path.basename(path).startswith((".", "_temporary"))]
-    below = store.each(lambda path: files_under(store, path, "", is_excluded), visible)
+    below = store.each(lambda path: files_under(store, path, "", is_excluded, True), visible)
     return Listing(sorted(files + [entry for listing in below for entry in listing.files]), [])
 
 

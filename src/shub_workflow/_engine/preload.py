@@ -54,6 +54,7 @@ class Preload:
     prefix: str
     basename_pattern: re.Pattern[str] | None
     id_fields: tuple[str, ...]
+    every_level: bool
 
     def load(self, layout: Layout, history: History, by_source: Counter[str]) -> None:
         """Folder by folder, so that a record that moves down the chain meanwhile is met further on."""
@@ -78,7 +79,9 @@ class Preload:
         store.check(folder)
         return [
             entry
-            for entry in files_under(store, *os.path.split(os.path.join(folder, self.prefix)), lambda _: False).files
+            for entry in files_under(
+                store, *os.path.split(os.path.join(folder, self.prefix)), lambda _: False, self.every_level
+            ).files
             if not self.basename_pattern or self.basename_pattern.match(os.path.basename(entry.path))
             if _day_of(entry) >= first_day and holds_records(store, entry)
         ]

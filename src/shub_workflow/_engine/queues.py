@@ -8,6 +8,7 @@ from shub_workflow._engine.keywords import ids_of
 from shub_workflow._engine.layout import ObjectNames
 from shub_workflow._engine.spooler import Spooler
 from shub_workflow._formats.compression import MEMBER_BYTES
+from shub_workflow._formats.records import encode_line
 from shub_workflow._formats.shape import KEYWORDS, Shape
 from shub_workflow._signals import stop_request
 from shub_workflow._storage.store import Chunk
@@ -25,6 +26,8 @@ class _Saved(NamedTuple):
 class Queues:
     def __init__(self, spooler: Spooler, names: ObjectNames, scratch: str, shape: Shape) -> None:
         self.shape = shape
+        self.unseen_fields = {name: encode_line(name)[:-1] + b":" for name in shape.columns}
+        """The chosen fields that no record has had so far."""
         self.open: dict[QueueKey, Batch] = {}
         self.current_input: str | None = None
         self._spooler = spooler
@@ -55,6 +58,8 @@ class Queues:
         if self.current_input is not None:
             batch.inputs[self.current_input] = None
         batch.buffer.append(bytes(lines))
+        if self.unseen_fields:
+            self.unseen_fields = {name: key for name, key in self.unseen_fields.items() if key not in batch.buffer[-1]}
         batch.buffered_bytes += len(lines)
         batch.records += count
         self._buffered += len(lines)

@@ -1,5 +1,6 @@
 """Asking a stage's history about ids, and making it forget them, from outside the stage."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -17,8 +18,11 @@ from shub_workflow._engine.ids import IdFields, Mask, all_to_utf8, fingerprint, 
 from shub_workflow._engine.layout import ObjectNames
 from shub_workflow._engine.states import State, read_state
 from shub_workflow._formats.lines import split_lines
+from shub_workflow._formats.reading import is_table
 from shub_workflow._formats.records import decode_record
 from shub_workflow.errors import ConfigurationError, InputError, MissingFileError, RecordError
+
+_GUARD = re.compile(r"^'(?=[=+\-@\t\r])")
 
 
 def day_seen(state: State, item_id: str) -> int | None:
@@ -45,8 +49,9 @@ def ids_in_batches(state: State, paths: list[str]) -> Iterator[str]:
         try:
             blocks = (event.data for event in read_file(state.layout.store, path) if isinstance(event, Lines))
             for record in (decode_record(line) for block in blocks for line in split_lines(block) if line.strip()):
-                is_stamped = "id" in record and "input_source" in record
-                yield id_text(record["id"]) if is_stamped else declared.of(record)
+                if is_table(path):
+                    record = {name: _GUARD.sub("", text) for name, text in record.items()}
+                yield id_text(record["id"]) if state.head.stamps and "id" in record else declared.of(record)
         except (InputError, RecordError) as error:
             raise ConfigurationError(f"The ids of {path} cannot be read: {error}. Name them instead.") from None
 
@@ -72,6 +77,8 @@ def forget(state: State, ids: list[str], days: list[int]) -> int:
                     tiers.segments += kept
                     dropped += gone
             history.forgotten_ids.load(named + dropped)
+            if dropped:
+                history.batch_ids.clear()  # Or a batch that is fed in again would be retired unread.
             layout.store.each(history.store, history.prepare())
             history.list_in(head := replace(previous))
             layout.store.sync()

@@ -1,6 +1,7 @@
 """Records that were turned away, and the verdict on an input that has too many of them."""
 
 import logging
+import os
 import traceback
 from contextlib import suppress
 from typing import NamedTuple
@@ -18,6 +19,7 @@ MANY_HOOK_FAILURES = 5
 _LOGGED_PER_INPUT = 5
 _SAMPLED_PER_INPUT = 50
 _HOOK_RAISED = "a hook raised"
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Rejection(NamedTuple):
@@ -28,6 +30,8 @@ class Rejection(NamedTuple):
     """For a part of an exploded record: its position, from 1. `original` is then that part alone."""
     trace: str | None = None
     is_about_id: bool = False
+    plain_reason: str = ""
+    """For a reason that may quote the record: one that does not."""
 
 
 class MostlyRejectedError(InputError):
@@ -45,14 +49,16 @@ class Blame:
         self._kinds: set[object] = set()
 
     def rejection(self, error: Exception, line: int | None, original: bytes, piece: int | None = None) -> Rejection:
-        if isinstance(error, RecordError):
-            return Rejection(line, str(error), original, piece)
         frames = [(frame.f_code, number) for frame, number in traceback.walk_tb(error.__traceback__)]
+        if isinstance(error, RecordError):
+            is_ours = frames[-1][0].co_filename.startswith(_PACKAGE)
+            return Rejection(line, str(error), original, piece, plain_reason="" if is_ours else "a hook rejected it")
         kind = type(error), *frames
         trace = None if kind in self._kinds else "".join(traceback.format_exception(error))
         self._kinds.add(kind)
         is_about_id = any(code.co_name == "build_item_id" for code, _ in frames)
-        return Rejection(line, f"{_HOOK_RAISED} {type(error).__name__}: {error}", original, piece, trace, is_about_id)
+        raised = f"{_HOOK_RAISED} {type(error).__name__}"
+        return Rejection(line, f"{raised}: {error}", original, piece, trace, is_about_id, raised)
 
 
 class Rejects:
@@ -78,12 +84,12 @@ class Rejects:
         if self.retried:
             earlier = self.retried[(rejection.line or 1) - 1]
             rejection = rejection._replace(line=earlier.line, piece=rejection.piece or earlier.piece)
-        line, reason, original, piece, trace, is_about_id = rejection
+        line, reason, original, piece, trace, is_about_id, plain_reason = rejection
         entry = Rejected(self._input, line, reason, piece, self.source, unreadable=bool(unreadable))
         if self._keeps_content:
             stored = entry.lines_with(original, unreadable.original_file if unreadable else "")
         else:
-            entry.reason = reason.partition(":")[0]
+            entry.reason = plain_reason or reason.partition(":")[0]
             stored = entry.lines_without(original)
         for stored_line in stored:
             self.journal.append(stored_line)

@@ -62,6 +62,7 @@ class StageSettings:
     restart: bool
     cores: int
     output: Output
+    stamps: bool
     keeps_rejected_content: bool
 
 
@@ -212,6 +213,7 @@ class Stage:
             output=self._head_file.head.output,
             id_fields=self._settings.id_fields or self._head_file.head.id_fields,
             days=self._settings.days,
+            stamps=self._settings.stamps,
             balance=self.head_at_start.balance + self.ledger.balance,
             open_batches=[OpenBatch(batch.id, *batch.key, batch.opened_at) for batch in batches],
             unlisted=list(self._unlisted),

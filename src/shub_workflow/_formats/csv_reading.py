@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -20,6 +20,7 @@ _DELIMITER_HINT = re.compile(r'"?sep=(.)"?\r?\n?', re.IGNORECASE)
 _SAMPLED_ROWS = 50
 _BLOCK_CHARACTERS = 1 << 20
 _REMEDY = "Set --delimiter or --header-row (input_delimiter, input_header_row)"
+_QUOTES_REMEDY = "If quotes are just text in this file, give --no-quoting (input_quoting = False)"
 
 _encode = msgspec.json.Encoder().encode
 
@@ -30,6 +31,7 @@ class _Header(NamedTuple):
     row: int
     delimiter: str
     cells: list[str]
+    is_doubtful: bool
 
 
 class _Text:
@@ -51,7 +53,9 @@ def blocks_of_table(stream: io.BufferedReader, is_tsv: bool, options: ReadOption
     header = _find_header(stream.peek().decode("utf-8-sig", "replace"), is_tsv, options)
     has_padding = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
     text = _Text(stream)
-    rows = csv.reader(text, delimiter=header.delimiter, skipinitialspace=has_padding, strict=True)
+    rows = csv.reader(
+        text, delimiter=header.delimiter, skipinitialspace=has_padding, strict=True, quoting=options.quoting
+    )
     lines: list[bytes] = []
     try:
         for _ in range(header.row):
@@ -60,40 +64,56 @@ def blocks_of_table(stream: io.BufferedReader, is_tsv: bool, options: ReadOption
                 next(rows, None)
             lines.append(b"")
         size = 0
-        for line in _as_lines(next(rows, []), rows, header.delimiter):
+        for line in _as_lines(next(rows, []), rows, header.delimiter, options.id_keys):
             if size > _BLOCK_CHARACTERS:
                 yield memoryview(b"\n".join([*lines, b""]))
                 lines, size = [], 0
             lines.append(line)
             size += len(line) + 1
     except csv.Error as error:
-        raise InputError(f"its quotes are wrong at or before line {rows.line_num} ({error}). Mend that") from None
+        raise InputError(
+            f"its quotes are wrong at or before line {rows.line_num} ({error}). {_QUOTES_REMEDY}"
+        ) from None
     yield memoryview(b"\n".join(lines) + b"\n" * text.last_line.endswith(("\n", "\r")))
 
 
-def _as_lines(header: list[str], rows: Iterator[list[str]], delimiter: str) -> Iterator[bytes]:
+def _as_lines(header: list[str], rows: Any, delimiter: str, id_keys: Sequence[str]) -> Iterator[bytes]:
     """A row that holds no record gives a blank line."""
-    names, width, titles = _names(header), len(header), _titles(header)
-    title_set = set(titles)
+    names, titles, line_number = _names(header), set(_titles(header)), rows.line_num
+    id_title = next((key for key in id_keys if key in titles), None)
     yield b""
     for row in rows:
-        if len(row) == len(names) > 0 and (first := row[0].strip(" \t\ufeff")) and first not in title_set:
+        if delimiter == "\t":
+            _check_not_swallowing(row, rows.line_num - line_number, len(header), rows.line_num)
+            line_number = rows.line_num
+        first = row[0].strip(" \t\ufeff") if row else ""
+        if len(row) == len(names) and first and first not in titles and id_title not in row:
             yield _encode(dict(zip(names, row, strict=False)))
         elif not any(map(str.strip, row)):
             yield b""
-        elif row[0].lstrip("\ufeff").strip() in title_set and sorted(_titles(row)) == sorted(titles):
-            names = _names(row)  # Another run was appended to the file.
+        elif _is_header(row, titles):
+            header, names = row, _names(row)  # Another run was appended to the file, perhaps with other columns.
+            titles.update(names)
             yield b""
-        elif len(row) < len(names) or any(row[width:]):
+        elif len(row) < len(names) or any(row[len(header) :]):
             original = io.StringIO()
             csv.writer(original, delimiter=delimiter, lineterminator="").writerow(row)
-            yield Unreadable(f"the row has {len(row)} cells, and the header {width}", original.getvalue()).as_line()[
-                :-1
-            ]
-        elif any(row[len(names) :]):
-            yield _encode(dict(zip(_names(header, keep_last_unnamed=True), row, strict=False)))
+            reason = f"the row has {len(row)} cells, and the header {len(header)}"
+            yield Unreadable(reason, original.getvalue()).as_line()[:-1]
         else:
-            yield _encode(dict(zip(names, row, strict=False)))
+            yield _encode(dict(zip(_names(header, any(row[len(names) :])), row, strict=False)))
+
+
+def _is_header(row: list[str], titles: set[str]) -> bool:
+    filled = list(filter(None, _titles(row)))
+    known = len(titles.intersection(filled))
+    return 2 * known > len(filled) and known >= min(2, len(titles - {""}))
+
+
+def _check_not_swallowing(row: list[str], lines: int, width: int, line_number: int) -> None:
+    """Many programs write TSV with no quoting, and there a quote at the start of a cell is just text."""
+    if lines > 1 and width > 1 and "\t".join(row).count("\t") == lines * (width - 1):
+        raise InputError(f"a quoted cell that ends in line {line_number} seems to hold whole rows. {_QUOTES_REMEDY}")
 
 
 def _titles(cells: Sequence[str]) -> list[str]:
@@ -121,6 +141,8 @@ def _find_header(sample: str, is_tsv: bool, options: ReadOptions) -> _Header:
     rivals = [header for header in candidates if header[:2] == best[:2] and len(header.cells) > 1]
     if len(rivals) > 1 and not (is_tsv and best.delimiter == "\t"):
         raise InputError(f"its cells may be split by {rivals[0].delimiter!r} or by {rivals[1].delimiter!r}. {_REMEDY}")
+    if best.is_doubtful:
+        raise InputError(f"its header may be row {best.row + 1} or row {best.row + 2}. {_REMEDY}")
     return best
 
 
@@ -129,7 +151,10 @@ def _header_with(delimiter: str, sample: str, has_hint: bool, options: ReadOptio
     rows: list[list[str]] = []
     with suppress(csv.Error):
         rows.extend(
-            islice(csv.reader(io.StringIO(sample, newline=""), delimiter=delimiter), options.header_row + _SAMPLED_ROWS)
+            islice(
+                csv.reader(io.StringIO(sample, newline=""), delimiter=delimiter, quoting=options.quoting),
+                options.header_row + _SAMPLED_ROWS,
+            )
         )
     filled = [sum(map(bool, _titles(row))) for row in rows]
     usual_width = Counter(len(row) for row in rows if any(row)).most_common(1)[0][0] if any(filled) else 0
@@ -138,8 +163,11 @@ def _header_with(delimiter: str, sample: str, has_hint: bool, options: ReadOptio
         n for n in numbers if not set(options.id_keys).isdisjoint(title.strip('"') for title in _titles(rows[n]))
     ]
     full = [n for n in numbers if len(rows[n]) >= usual_width and 2 * filled[n] > min(usual_width, max(filled))]
-    widest_with_id = sorted(with_id, key=lambda n: filled[n] < min(2, usual_width))
-    row = options.header_row - 1 if options.header_row else next(iter(widest_with_id + full), int(has_hint))
+    # What is skipped must be clearly less than a row of the table, or records could go unseen.
+    whole = [n for n in numbers if filled[n] == len(rows[n]) == usual_width > 1]
+    named = [n for n in with_id if filled[n] >= min(2, usual_width) and n <= min(whole, default=n)]
+    row = options.header_row - 1 if options.header_row else next(iter(named + full), int(has_hint))
     cells = rows[row] if row < len(rows) else []
     agreeing = sum(len(cells) - 1 for other in rows[row:] if len(other) == len(cells))
-    return _Header(row in with_id, agreeing, row, delimiter, cells)
+    is_doubtful = not options.header_row and row in with_id and row + 1 in with_id and rows[row + 1] != cells
+    return _Header(row in with_id, agreeing, row, delimiter, cells, is_doubtful)

@@ -1,4 +1,5 @@
-from typing import NamedTuple
+import csv
+from typing import Literal, NamedTuple
 
 
 class ReadOptions(NamedTuple):
@@ -8,5 +9,6 @@ class ReadOptions(NamedTuple):
     """From 1, or 0 to find it."""
     id_keys: tuple[str, ...] = ()
     """Names that a table's header is likely to have."""
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL
     scratch: str | None = None
     """Where records past the size limit are kept. Without it they are only reported."""

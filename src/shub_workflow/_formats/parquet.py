@@ -47,14 +47,17 @@ def blocks_of_parquet(stream: BinaryIO, scratch: str | None) -> Iterator[memoryv
                 rows = min(4096, 1 + _BLOCK_BYTES * group.num_rows // max(1, group.total_byte_size))
                 for batch in file.iter_batches(rows, [number], use_threads=False):
                     yield memoryview(_within_limit(_as_lines(batch), scratch))
-    except (pa.ArrowException, OSError, ValueError, TypeError, OverflowError) as error:
+    except (pa.ArrowException, OSError, ValueError, TypeError, KeyError, OverflowError) as error:
         raise InputError(f"it cannot be read as Parquet ({error}). Put a sound copy in its place") from None
 
 
 def _as_lines(batch: Any) -> bytes:
     names, columns = batch.schema.names, []
     for column in batch.columns:
-        values = column.to_pylist()
+        if pa.types.is_timestamp(column.type) and column.type.unit == "ns":  # Finer than Python's times.
+            values = [text and text.replace(" ", "T") for text in column.cast(pa.string()).to_pylist()]
+        else:
+            values = column.to_pylist(maps_as_pydicts="strict" if "map<" in str(column.type) else None)
         if isinstance(column.type, pa.JsonType):
             values = [None if text is None else msgspec.Raw(text.replace("\n", "\t")) for text in values]
         elif _has_odd_floats(column):

@@ -68,8 +68,9 @@ class Shape(NamedTuple):
         except DECODE_ERRORS:
             record = decode_exactly(line)
         for name in self.dropped:
-            if record.pop(name, ABSENT) is ABSENT and "." in name:
-                _drop(_opened(record, name), name.split("."))
+            record.pop(name, None)
+            if "." in name:
+                _drop(_opened(record, name), name)
         if not self.chosen:
             return record
         values = (record[name] if name in record else value_at(_opened(record, name), name) for name in self.chosen)
@@ -83,12 +84,13 @@ def _opened(record: Record, path: str) -> Record:
     return record
 
 
-def _drop(value: Any, path: list[str]) -> None:
+def _drop(value: Any, path: str) -> None:
+    """A dot may also be part of a key, and every reading of the path counts."""
     if isinstance(value, list):
         for element in value:
             _drop(element, path)
     elif isinstance(value, dict):
-        if len(path) == 1:
-            value.pop(path[0], None)
-        else:
-            _drop(value.get(path[0]), path[1:])
+        value.pop(path, None)
+        first, dot, rest = path.partition(".")
+        if dot:
+            _drop(value.get(first), rest)

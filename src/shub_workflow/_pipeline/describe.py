@@ -53,7 +53,7 @@ def _describe(instance: Instance, flow_id: str, construct: Any) -> None:
     try:
         with suppress(_Described):
             run_script(instance.script, instance.argv)
-            sys.exit(f"{instance.script} ended without running a script or an issuer of Issuary's.")
+            sys.exit(f"{instance.script} was run to its end, and has no script class or issuer. A stage needs one.")
     except SystemExit as error:
         sys.exit(
             error.code if isinstance(error.code, str) else f"That was the stage {instance.stage}. Correct its args."

@@ -1,16 +1,20 @@
 """What is wrong with a pipeline as a whole."""
 
+import os
+import re
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from itertools import combinations
 
 from shub_workflow._pipeline.plan import Instance, Pipeline
+from shub_workflow._storage import Stores
 from shub_workflow._storage.paths import bucket_of, shown
 from shub_workflow.errors import ConfigurationError
 
 
-def check(pipeline: Pipeline, shares_disk: bool) -> None:
-    if mistakes := list(dict.fromkeys(_mistakes(pipeline, shares_disk))):
+def check(pipeline: Pipeline, shares_disk: bool, until_idle: bool) -> None:
+    found = _mistakes(pipeline, shares_disk), _mistakes_in_folders(pipeline, until_idle)
+    if mistakes := list(dict.fromkeys(found[0])) or list(dict.fromkeys(found[1])):
         raise ConfigurationError("\n".join(["Nothing was started:", *(f"- {mistake}" for mistake in mistakes[:20])]))
 
 
@@ -41,6 +45,22 @@ def _mistakes(pipeline: Pipeline, shares_disk: bool) -> Iterator[str]:
         TopologicalSorter(graph).prepare()
     except CycleError as error:
         yield f"Records would go round for ever: {' -> '.join(error.args[1])}. Change one of their folders."
+
+
+def _mistakes_in_folders(pipeline: Pipeline, until_idle: bool) -> Iterator[str]:
+    store, readers = Stores(), [instance for instance in pipeline.instances if instance.kind == "files"]
+    for reader in {reader.reads: reader for reader in readers}.values():
+        folder, slots = reader.reads, {other.slot for other in readers if other.reads == reader.reads}
+        store.check(folder)
+        if until_idle and not pipeline.before(reader) and not bucket_of(folder) and not store.is_folder(folder):
+            yield f"{reader.stage} reads {shown(folder)}, which is not there and has no writer. Check its name."
+        if None not in slots and pipeline.before(reader):
+            names = [os.path.basename(entry.path) for entry in store.list_folder(folder).files]
+            if stranded := [name for name in names if re.match(r"\d+_", name) and name.partition("_")[0] not in slots]:
+                yield (
+                    f"{shown(folder)} has files of slots that no stage reads, such as {stranded[0]}. "
+                    "Keep the old slots until they are empty."
+                )
 
 
 def _unmatched_slots(writers: list[Instance], readers: list[Instance]) -> Iterator[str]:

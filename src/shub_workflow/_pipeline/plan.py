@@ -14,6 +14,7 @@ from msgspec import Meta, Struct
 from shub_workflow.errors import ConfigurationError
 
 PIPELINE_FILE = "pipeline.toml"
+_TIME_TO_CONSTRUCT_SECS = 120
 
 _Name = Annotated[str, Meta(pattern=r"^\w[\w.-]{0,59}\Z")]
 
@@ -93,7 +94,16 @@ def load(path: Path) -> Pipeline:
 def _described(flow_id: str, root: Path, instances: list[Instance]) -> list[Instance]:
     with tempfile.NamedTemporaryFile() as answer:
         command = [sys.executable, "-P", "-m", "shub_workflow._pipeline.describe", flow_id, answer.name]
-        done = subprocess.run(command, input=msgspec.json.encode(instances), cwd=root, capture_output=True, check=False)
+        try:
+            asked = msgspec.json.encode(instances)
+            done = subprocess.run(
+                command, input=asked, cwd=root, capture_output=True, check=False, timeout=_TIME_TO_CONSTRUCT_SECS
+            )
+        except subprocess.TimeoutExpired:
+            raise ConfigurationError(
+                f"The pipeline's scripts were not constructed within {_TIME_TO_CONSTRUCT_SECS} s. "
+                "Each must be a script class or an issuer, and do its work in run."
+            ) from None
         if done.returncode:
             raise ConfigurationError(done.stderr.decode(errors="replace").strip())
         return msgspec.convert(json.load(answer), list[Instance])

@@ -1,5 +1,6 @@
 """How each stage is doing, read from its state folder."""
 
+import fcntl
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,6 +19,7 @@ from shub_workflow._formats.kinds import format_of
 from shub_workflow._pipeline import plan
 from shub_workflow._pipeline.plan import Instance, Pipeline
 from shub_workflow._storage import Stores
+from shub_workflow._storage.local import locked
 from shub_workflow._storage.paths import bucket_of
 
 STUCK_AFTER_SECS = 600
@@ -108,11 +110,14 @@ def _status_of(store: Stores, instance: Instance) -> Status:
 
 
 def _is_alive(layout: Layout, is_silent: bool) -> bool:
-    """On local disk the lock tells, if we may take it."""
-    if bucket_of(layout.folder) or not os.access(layout.path("lock"), os.W_OK):
+    """On local disk the lock tells. It is tried as a shared one, so that two who ask do not see each other."""
+    if bucket_of(layout.folder):
         return not is_silent
-    with layout.store.lock(layout.folder) as is_free:
-        return not is_free
+    try:
+        with locked(layout.path("lock"), os.O_RDONLY, fcntl.LOCK_SH | fcntl.LOCK_NB):
+            return False
+    except OSError as error:
+        return isinstance(error, BlockingIOError) or not is_silent
 
 
 def _arrivals(store: Stores, instance: Instance, head: Head) -> list[float]:

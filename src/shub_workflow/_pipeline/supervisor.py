@@ -47,6 +47,7 @@ class Supervisor:
         has_active_spiders: Callable[[], bool],
     ) -> None:
         self._launcher, self._say, self._has_active_spiders = launcher, say, has_active_spiders
+        self.faults: list[str] = []
         self._store = Stores()
         self._next_look_at_spiders = 0.0
         by_name = {instance.name: _Watched(instance, []) for instance in pipeline.instances}
@@ -99,11 +100,13 @@ class Supervisor:
         if was_stopped:
             return
         if status == 0:
-            watched.crashes, watched.start_at = 0, now + FIRST_PAUSE_SECS
             watched.is_finished = instance.kind == "script" or (watched.is_draining and self._ended_idle(instance))
             if watched.is_finished:
                 self._say(instance.name, "has finished.")
-            return
+            # One that is to drain, and neither does so nor gets anywhere, would go round for ever.
+            if watched.is_finished or not watched.is_draining or self._has_got_further(watched):
+                watched.crashes, watched.start_at = 0, now + FIRST_PAUSE_SECS
+                return
         if now - watched.started_at > _HEALTHY_AFTER_SECS or self._has_got_further(watched):
             watched.crashes = 0
         watched.crashes += 1
@@ -139,12 +142,15 @@ class Supervisor:
         for watched in self._all:
             self._stop(watched)
         deadline = time.monotonic() + _TIME_TO_CLOSE_SECS
-        for running in [watched.running for watched in self._all if watched.running]:
-            while running.poll() is None:
+        for watched in self._all:
+            while watched.running and (status := watched.running.poll()) is None:
                 if time.monotonic() > deadline:
-                    running.kill()
+                    watched.running.kill()
+                    status = 1
                     break
                 time.sleep(0.05)
+            if watched.running and status and status > 0:
+                self.faults.append(f"{watched.instance.name} failed while closing")
 
 
 def _argv(watched: _Watched) -> list[str]:

@@ -235,6 +235,7 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
                 prefix,
                 re.compile(basename_re) if basename_re else None,
                 (id_field,) if isinstance(id_field, str) else tuple(id_field),
+                every_level="/" in (self.output_name or ""),
             )
         )
 

@@ -15,6 +15,7 @@ class IssuerScriptWithFileSystemInput(IssuerScript[ITEMTYPE, tuple[()]]):
     input_encoding: str | None = None
     input_delimiter: str | None = None
     input_header_row: int | None = None
+    input_quoting = True
 
     @stock
     def get_new_inputs(self) -> Iterable[tuple[InputSource, tuple[()]]]:
@@ -46,6 +47,9 @@ class IssuerScriptWithFileSystemInput(IssuerScript[ITEMTYPE, tuple[()]]):
         self._add_stage_option("--delimiter", "input_delimiter", metavar="CHARACTER", help="between the cells of CSV")
         self._add_stage_option(
             "--header-row", "input_header_row", type=int, metavar="N", help="which row names the columns"
+        )
+        self._add_stage_option(
+            "--no-quoting", "input_quoting", action="store_const", const=False, help="quotes in tables are text"
         )
         super()._add_yielding_options()
         self._add_flag("--replay", "read a batch in a bucket even if it was read in the last 7 days")

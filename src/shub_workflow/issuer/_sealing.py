@@ -1,5 +1,6 @@
 """When a queue becomes a batch, and what that is called."""
 
+import logging
 import os
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -11,11 +12,13 @@ from shub_workflow._engine.names import BatchNamer, could_break_a_path, safe_par
 from shub_workflow.errors import HookError, InputError, IssuaryError, RecordError
 from shub_workflow.issuer._overrides import overridden
 from shub_workflow.issuer._records import queue_key
-from shub_workflow.issuer._settings import output_format_of
+from shub_workflow.issuer._settings import field_names, output_format_of
 from shub_workflow.issuer._stopped_sources import sources_to_flush
 
 if TYPE_CHECKING:
     from shub_workflow.issuer._driver import Driver
+
+logger = logging.getLogger("shub_workflow.issuer")
 
 T = TypeVar("T")
 
@@ -34,6 +37,7 @@ class Sealing:
     def stock_name(self, slot: str | None, source: str) -> str:
         script = self._script
         if not self.pattern:
+            source = "" if "source" in field_names(script, "drop_fields") else source
             return self._namer.name((slot, source), script.input_slot, output_format_of(script).extension)
         values = {"slot": slot, "source": source, "input_slot": script.input_slot}
         return self.pattern.path(self._namer.next_time(), values | self._driver.input_kind.name_values())
@@ -42,6 +46,8 @@ class Sealing:
         driver, script, stage, key = self._driver, self._script, self._driver.stage, queue_key(slot, source)
         if not (count := stage.queues.size(key)):
             return
+        while stage.queues.unseen_fields and not stage.queues.open[key].is_restored:
+            logger.warning("No record so far has the chosen field %r.", stage.queues.unseen_fields.popitem()[0])
         with stage.changing():
             # A script's own naming cannot be trusted to keep a record's text inside the folder.
             named = safe_part(key[1]) if could_break_a_path(key[1]) else key[1]

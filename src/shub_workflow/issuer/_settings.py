@@ -1,5 +1,6 @@
 """From a script's attributes to the engine's settings, with an error for each that cannot work."""
 
+import csv
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -78,6 +79,7 @@ def stage_settings(driver: "Driver") -> StageSettings:
     return StageSettings(
         layout,
         output=output,
+        stamps=driver.input_kind.stamps,
         keeps_rejected_content=not may_be_a_customers(driver, layout),
         id_fields=None if overridden(script, "build_item_id") else script._id_fields.names,
         days=history_days(script),
@@ -125,7 +127,10 @@ def read_options(script: "AnyIssuer", scratch: str | None) -> ReadOptions:
     if row is not None:
         _check_count(script, "input_header_row", 1000)
     keys = () if overridden(script, "build_item_id") else tuple(script._id_fields.keys)
-    return ReadOptions(encoding, delimiter, row or 0, keys, scratch)
+    has_quoting = getattr(script, "input_quoting", True)
+    return ReadOptions(
+        encoding, delimiter, row or 0, keys, csv.QUOTE_MINIMAL if has_quoting else csv.QUOTE_NONE, scratch
+    )
 
 
 def routing_of(script: "AnyIssuer", shape: Shape) -> Routing:

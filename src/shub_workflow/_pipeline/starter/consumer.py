@@ -10,6 +10,11 @@ class Consumer(IssuerScriptWithSCJobInput):
     output_folder = "work/crawled"
     id_field = "url"  # The field that tells your items apart.
 
+    def adapt_input_item(self, item):
+        if "id" in item:
+            item["item_id"] = item.pop("id")  # The stages use `id` for their own purposes.
+        return item
+
 
 if __name__ == "__main__":
     logging.basicConfig(level=get_kumo_loglevel())
