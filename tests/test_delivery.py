@@ -87,6 +87,14 @@ def test_parquet_loses_no_field(chunks):
     assert (as_json["url"][3], as_json["huge"][0], as_json["nothing"][1]) == ("\ud800", 2**70, {})
 
 
+def test_parquet_keeps_values_of_plain_columns_exactly(chunks):
+    records = [
+        {"url": "2027-01-01", "n": 2**63 - 1, "x": 0.1 + 0.2, "tags": []},
+        {"url": "\0é", "n": None, "x": 3, "tags": [None]},
+    ]
+    assert pq.read_table(deliver(records, output_format="parquet")).to_pylist() == records
+
+
 def test_an_own_writer_can_fall_back_on_the_format():
     def write(self, items, destfile):
         return Declared.write_items_file(self, (item | {"own": 1} for item in items), destfile)

@@ -120,7 +120,9 @@ class Outbox:
         return self.deliveries[-1]
 
     def _stage_as(self, batch: Batch, output_format: Format, delivery: Delivery) -> None:
-        self._stage(batch.finished_file(output_format, self._output.shape), delivery)
+        self._stage(
+            self._spooler.converting.submit(batch.finished_file, output_format, self._output.shape).result(), delivery
+        )
 
     def _stage(self, local_path: str, delivery: Delivery) -> None:
         if listed := delivery.listed:

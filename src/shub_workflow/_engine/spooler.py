@@ -10,6 +10,7 @@ from shub_workflow._formats.compression import compress
 _MAX_BYTES_ON_THEIR_WAY = 24 << 20
 _MAX_TASKS_ON_THEIR_WAY = 256
 _STORING_THREADS = 8
+_CONVERTING_THREADS = 1
 
 
 class Spooler:
@@ -18,6 +19,8 @@ class Spooler:
     def __init__(self, cores: int) -> None:
         self._compressing = ThreadPoolExecutor(cores, "issuary-compress")
         self._appending = ThreadPoolExecutor(1, "issuary-append")
+        # Few, because the allocator keeps for each thread as much memory as it ever used.
+        self.converting = ThreadPoolExecutor(_CONVERTING_THREADS, "issuary-convert")
         self._storing = ThreadPoolExecutor(_STORING_THREADS, "issuary-store")
         self._appends: deque[tuple[Future[None], int]] = deque()
         self._stores: deque[Future[None]] = deque()
@@ -69,7 +72,7 @@ class Spooler:
             self._await_store()
 
     def close(self) -> None:
-        for pool in (self._storing, self._appending, self._compressing):
+        for pool in (self._storing, self.converting, self._appending, self._compressing):
             pool.shutdown(cancel_futures=True)
 
     # A failed task stays first in line, so that no later wait can pass.

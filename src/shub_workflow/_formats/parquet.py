@@ -3,6 +3,7 @@
 import json
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial, reduce
 from itertools import chain
 from typing import Any, BinaryIO
@@ -10,12 +11,13 @@ from typing import Any, BinaryIO
 import msgspec
 import numpy as np
 
-from shub_workflow._formats.records import Record, encode_line
+from shub_workflow._formats.records import decode_record, encode_line
 from shub_workflow._formats.unreadable import MAX_RECORD_BYTES, GrowingRecord
 from shub_workflow.errors import InputError, MissingExtraError, StorageError
 
 try:
     import pyarrow as pa
+    import pyarrow.json as pa_json
     import pyarrow.parquet as pq
 except ImportError:
     raise MissingExtraError("Parquet", "parquet") from None
@@ -97,19 +99,31 @@ _ARROW_TYPES = {
 }
 
 
-def write_parquet(chunks: Callable[[], Iterable[list[Record]]], names: list[str], file: BinaryIO) -> None:
+def write_parquet(chunks: Callable[[], Iterable[list[bytes]]], names: list[str], file: BinaryIO) -> None:
     """A column that no one type holds exactly is written as JSON text."""
     kinds: dict[str, Kind] = dict.fromkeys(names)
-    for records in chunks():
+    for lines in chunks():
+        records = list(map(decode_record, lines))
         for name in names:
             kinds[name] = _join(kinds[name], _kind_of([record.get(name) for record in records], 0))
     types = {name: _arrow_type(kind) for name, kind in kinds.items()}
     labels = [name.encode(errors="backslashreplace").decode() for name in names]
     schema = pa.schema(zip(labels, [pa.json_() if kind is None else kind for kind in types.values()], strict=True))
     with pq.ParquetWriter(file, schema, compression="zstd") as writer:
-        for records in chunks():
-            columns = [_column([record.get(name) for record in records], kind) for name, kind in types.items()]
-            writer.write_batch(pa.record_batch(columns, schema=schema))
+        for lines in chunks():
+            writer.write_table(_table_of(lines, types, schema))
+
+
+def _table_of(lines: list[bytes], types: dict[str, Any], schema: Any) -> Any:
+    if all(kind is not None for kind in types.values()):
+        with suppress(pa.ArrowInvalid):  # Arrow's own parser is faster, but refuses some of what Python reads.
+            block = b"".join(lines)
+            whole = pa_json.ReadOptions(use_threads=False, block_size=len(block))
+            return pa_json.read_json(pa.BufferReader(block), whole, pa_json.ParseOptions(schema))
+    records = list(map(decode_record, lines))
+    return pa.table(
+        [_column([record.get(name) for record in records], kind) for name, kind in types.items()], schema=schema
+    )
 
 
 def _column(values: list[Any], kind: Any) -> Any:

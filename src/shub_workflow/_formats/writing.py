@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 from shub_workflow._formats.compression import write_compressed
 from shub_workflow._formats.kinds import Format, format_of
-from shub_workflow._formats.records import DECODE_ERRORS, Record, decode_raw_values, decode_record, encode_line
+from shub_workflow._formats.records import DECODE_ERRORS, decode_raw_values, decode_record, encode_line
 from shub_workflow.errors import ConfigurationError
 
 MOST_COLUMNS = 10_000
@@ -18,8 +18,8 @@ LineBlocks = Callable[[], Iterable[list[bytes]]]
 _CHUNK_BYTES = 3 << 20
 _CELLS_PER_CHUNK = 1 << 20
 _STARTS_A_FORMULA = tuple("=+-@\t\r")
-# Conversions are mostly Python code, so two at once would take twice the memory and no less time.
-_converting = threading.Lock()
+# Tables are built by Python code, so two at once would take twice the memory and no less time.
+_building_a_table = threading.Lock()
 
 
 def output_format_named(name: str) -> Format:
@@ -41,10 +41,10 @@ def output_format_named(name: str) -> Format:
 
 def write_batch(blocks: LineBlocks, output: Format, columns: Sequence[str], file: BinaryIO) -> None:
     """A table has the `columns`, and then whatever other fields any record has."""
-    with _converting:
-        if output.syntax in ("jl", "json"):
-            chunks = map(b"".join, blocks())
-            return write_compressed(chunks if output.syntax == "jl" else _as_array(chunks), file, output.compression)
+    if output.syntax in ("jl", "json"):
+        chunks = map(b"".join, blocks())
+        return write_compressed(chunks if output.syntax == "jl" else _as_array(chunks), file, output.compression)
+    with _building_a_table:
         table = _Table(blocks, columns)
         if output.syntax == "parquet":
             from shub_workflow._formats.parquet import write_parquet
@@ -76,10 +76,10 @@ class _Table:
                 )
         self.names = list(names)
 
-    def chunks(self) -> Iterator[list[Record]]:
+    def chunks(self) -> Iterator[list[bytes]]:
         rows = _CELLS_PER_CHUNK // (len(self.names) + 1)
         for lines in self._gathered():
-            yield from (list(map(decode_record, lines[start : start + rows])) for start in range(0, len(lines), rows))
+            yield from (lines[start : start + rows] for start in range(0, len(lines), rows))
 
     def _gathered(self) -> Iterator[list[bytes]]:
         gathered: list[bytes] = []
@@ -104,7 +104,8 @@ def _as_csv(table: _Table, delimiter: str) -> Iterator[bytes]:
         return "\r\n".join([*map(delimiter.join, cells), ""]).encode(errors="backslashreplace")
 
     yield rows([map(_cell, table.names)])
-    for records in table.chunks():
+    for lines in table.chunks():
+        records = list(map(decode_record, lines))
         columns = [list(map(_cell, map(dict.get, records, repeat(name)))) for name in table.names]
         yield rows(zip(*columns, strict=True) if len(columns) > 1 else ([cell or '""'] for cell in chain(*columns)))
 
