@@ -1,8 +1,10 @@
 import subprocess
 import sys
 import zipfile
+from importlib import import_module
 from pathlib import Path
 
+import pytest
 from support import ROOT, put, urls, written
 
 
@@ -11,7 +13,8 @@ def test_the_wheel_works_outside_the_checkout():
     offline = ["--no-deps", "--no-index"]
     subprocess.run([*pip, "wheel", *offline, "--no-build-isolation", ROOT], check=True)
     (wheel,) = Path().glob("issuary-*.whl")
-    assert "shub_workflow/py.typed" in zipfile.ZipFile(wheel).namelist()
+    data = {f"shub_workflow/{name}" for name in ("py.typed", "_web/page.js", "_pipeline/starter/pipeline.toml")}
+    assert data <= set(zipfile.ZipFile(wheel).namelist())
     subprocess.run([*pip, "install", *offline, "--target", "site", wheel], check=True)
 
     put("a.jl", urls(1, 1))
@@ -20,3 +23,20 @@ def test_the_wheel_works_outside_the_checkout():
     assert written() == ["1"]
     where = subprocess.check_output([sys.executable, "-c", "import shub_workflow as s; print(s)"], env=environment)
     assert b"/site/shub_workflow/" in where
+
+    Path("site/shub_workflow/script.py").touch()
+    clash = subprocess.run([sys.executable, "-c", "import shub_workflow.issuer"], env=environment, capture_output=True)
+    assert b"both installed" in clash.stderr
+
+
+def test_a_module_that_only_the_incumbent_has_is_explained():
+    with pytest.raises(ModuleNotFoundError, match="this is Issuary"):
+        import_module("shub_workflow.graph.task")
+
+
+def test_a_missing_extra_gives_its_install_command():
+    put("a.jl", urls(1))
+    source = "import sys; sys.modules['pyarrow'] = None; from shub_workflow._cli.main import main; sys.exit(main())"
+    arguments = ["dedupe", "a.jl", "--to", "out", "--id", "url", "--format", "parquet"]
+    done = subprocess.run([sys.executable, "-c", source, *arguments], capture_output=True, text=True)
+    assert (done.returncode, "pip install '.[parquet]'" in done.stderr, Path("out.state").exists()) == (1, True, False)

@@ -2,6 +2,7 @@
 
 import json
 
+import botocore.exceptions
 import pytest
 from support import Declared, Hooks, each_front_end, issuary, names, put, rejected, run, urls, written
 
@@ -98,3 +99,12 @@ def test_trouble_with_a_bucket_is_no_records_fault(buckets):
     with pytest.raises(StorageError):
         run(Hooks, adapt_input_item=lambda self, item: self.fshelper.list_folder("s3://nowhere"))
     assert (names("in"), rejected()) == (["a.jl"], [])
+
+
+def test_nor_is_an_error_of_a_hooks_own_client():
+    def adapt(self, item):
+        raise botocore.exceptions.ClientError({"Error": {"Code": "SlowDown"}}, "GetObject")
+
+    put("in/a.jl", urls(1))
+    with pytest.raises(botocore.exceptions.ClientError):
+        run(Hooks, adapt_input_item=adapt)

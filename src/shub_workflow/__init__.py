@@ -1,1 +1,5 @@
 """Issuary: issuers and scripts for everything that follows a crawl."""
+
+from shub_workflow import _installation
+
+_installation.check()

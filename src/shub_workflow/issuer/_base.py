@@ -4,7 +4,6 @@ import abc
 import os
 import re
 import tempfile
-from argparse import ArgumentTypeError
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
@@ -18,7 +17,6 @@ from shub_workflow._formats.records import encode_line
 from shub_workflow._formats.writing import write_batch
 from shub_workflow.errors import ConfigurationError, HistoryNotLoadedError
 from shub_workflow.issuer._driver import Driver
-from shub_workflow.issuer._dry_run import DryRun
 from shub_workflow.issuer._input_kind import InputKind
 from shub_workflow.issuer._overrides import stock
 from shub_workflow.issuer._settings import output_format_of
@@ -75,13 +73,11 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
     items_queue_read_chunk_size = 100
 
     def __init__(self, argv: Sequence[str] | None = None) -> None:
-        self._stage_options: dict[str, str] = {}
-        self._stage_flags: set[str] = set()
         self._stage_driver = Driver(self)
         self._record_flow = self._stage_driver.records
         self.running_spiders_check_time: dict[Source, float] = {}
         super().__init__(argv)
-        self._apply_stage_options()
+        self._stage_driver.options.apply()
 
     if not TYPE_CHECKING:  # A type checker would take it to allow any attribute.
 
@@ -260,10 +256,10 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
     def committed_state(self, values: dict[str, Any]) -> None:
         self._stage_driver.user_state.values = values
 
-    @property
+    @cached_property
     def is_dry_run(self) -> bool:
         """Whether `--dry-run` is given. Hooks with effects of their own should then hold them back."""
-        return self._flag("dry_run")
+        return bool(self._stage_driver.options["dry_run"])
 
     @property
     def items_queue(self) -> QueuesView:
@@ -313,7 +309,7 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         self._stage_driver.flush_and_commit()
 
     def _on_start(self) -> None:
-        self._apply_stage_options()
+        self._stage_driver.options.apply()
         self._stage_driver.start(super()._on_start)
 
     def _loop_goes_on(self, wanted: bool) -> bool:
@@ -337,49 +333,10 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         return InputKind(self._stage_driver)
 
     def _add_yielding_options(self) -> None:
-        self._add_stage_option("--input-slot", metavar="SLOT", help="read only this slot's inputs")
-        self._add_stage_option("--output-folder", metavar="FOLDER", help="where the batch files go")
-        self._add_flag("--restart", "finish what is committed, then forget the remembered ids")
-        self._add_flag("--until-idle", "repeat the cycle until one finds no input, and then close")
-        self._add_flag("--retry-rejects", "first feed the rejected records through again")
-        purpose = "print what all, or the first N, records would become, and change nothing"
-        self._add_flag("--dry-run", purpose, action="store", nargs="?", type=_record_count, const=True, metavar="N")
-
-    def _add_flag(self, option: str, help_text: str, action: str = "store_true", **kwargs: Any) -> None:
-        if self.argparser.add_unless_taken(option, action=action, help=help_text, **kwargs):
-            self._stage_flags.add(option.lstrip("-").replace("-", "_"))
-
-    def _flag(self, name: str) -> bool:
-        """Whether a flag is given, and is ours rather than the script's own."""
-        return name in self._stage_flags and bool(getattr(self.args, name))
-
-    def _add_stage_option(self, option: str, attribute: str = "", **kwargs: Any) -> None:
-        if self.argparser.add_unless_taken(option, **kwargs):
-            name = option.lstrip("-").replace("-", "_")
-            self._stage_options[name] = attribute or name
-
-    def _apply_stage_options(self) -> None:
-        if self._flag("until_idle"):
-            self.args.loop_mode = self.args.loop_mode or 1
-        if self._flag("dry_run"):
-            self._stage_driver.dry_run = DryRun(None if self.args.dry_run is True else self.args.dry_run)
-        for name, attribute in self._stage_options.items():
-            if (value := getattr(self.args, name)) is not None:
-                try:
-                    setattr(self, attribute, value)
-                except AttributeError:
-                    raise ConfigurationError(
-                        f"{type(self).__name__} computes {attribute} itself, so no option can set it. Leave it out."
-                    ) from None
+        self._stage_driver.options.add_common()
 
     @cached_property
     def _id_fields(self) -> IdFields:
         if self.id_field is None:
             raise ConfigurationError(f"{type(self).__name__} has no id. Set id_field, or define build_item_id.")
         return IdFields(self.id_field)
-
-
-def _record_count(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise ArgumentTypeError(f"{text!r} is no number of records. Give one, or put this option last")
-    return int(text)

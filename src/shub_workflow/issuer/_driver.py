@@ -23,6 +23,7 @@ from shub_workflow._storage.paths import bucket_of
 from shub_workflow.errors import ConfigurationError, InputError, NotReadyError
 from shub_workflow.issuer._dry_run import DryRun
 from shub_workflow.issuer._input_kind import InputKind
+from shub_workflow.issuer._options import StageOptions
 from shub_workflow.issuer._overrides import overridden
 from shub_workflow.issuer._records import RecordFlow
 from shub_workflow.issuer._refusals import Refusals
@@ -55,11 +56,11 @@ class Driver:
     def __init__(self, script: "AnyIssuer") -> None:
         self.script = script
         self.ledger, self.inputs, self.user_state = Ledger(), Inputs(), UserState()
+        self.options = StageOptions(script)
         self.records = RecordFlow(self)
         self.heartbeat = Heartbeat(self.ledger)
         self.seen = Seen(self)
         self.sealing = Sealing(self)
-        self.dry_run: DryRun | None = None
         self.on_step: Callable[[str], None] = lambda step: None
         self.refusals = Refusals(self.inputs)
         self.attempt: Attempt | None = None
@@ -72,6 +73,11 @@ class Driver:
     @cached_property
     def input_kind(self) -> InputKind:
         return self.script._make_input_kind()
+
+    @cached_property
+    def dry_run(self) -> DryRun | None:
+        records = self.options["dry_run"]
+        return DryRun(None if records is True else records) if records else None
 
     @cached_property
     def store(self) -> Stores:
@@ -137,7 +143,7 @@ class Driver:
     def cycle(self) -> bool:
         script, stage, kind = self.script, self.stage, self.input_kind
         processed, declined, self._cycle_read_all = 0, False, False
-        if script._flag("retry_rejects") and not self._has_retried:
+        if self.options["retry_rejects"] and not self._has_retried:
             self._has_retried = True
             Retry(self).run(self.real_layout)
         for name, args in script.get_new_inputs():
@@ -171,9 +177,9 @@ class Driver:
 
         self._cycle_read_all = self._cycle_read_all and not declined
         self._is_idle = not processed and not kind.some_are_unfinished()
-        ends_when_idle = script.close_on_no_inputs or script._flag("until_idle")
+        ends_when_idle = script.close_on_no_inputs or self.options["until_idle"]
         goes_on = not (self._is_full() or self.dry_run or (self._is_idle and ends_when_idle))
-        self._skips_pause = bool(processed) and script._flag("until_idle")
+        self._skips_pause = bool(processed) and self.options["until_idle"]
         self.refusals.fail_if_nothing_was_usable(
             run_ends=not (goes_on and script.args.loop_mode), stage_has_worked=stage.head_at_start.balance.read > 0
         )
@@ -185,7 +191,7 @@ class Driver:
 
     def pause(self, seconds: float) -> None:
         """Between cycles. Batches come of age meanwhile."""
-        seconds = 0 if self._skips_pause else min(seconds, 1) if self.script._flag("until_idle") else seconds
+        seconds = 0 if self._skips_pause else min(seconds, 1) if self.options["until_idle"] else seconds
         self.heartbeat.note_progress(seconds)
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0:

@@ -146,7 +146,7 @@ class FolderInputs(FileInputs):
 
     def is_repeat(self, receipt: Receipt | None) -> bool:
         is_known = bool(receipt and receipt.batch_id and receipt.batch_id in self.driver.stage.history.batch_ids)
-        return is_known and not self.script._flag("replay")
+        return is_known and not self.driver.options["replay"]
 
     def listed(self) -> list[Entry]:
         slot = self.script.input_slot

@@ -40,16 +40,5 @@ class IssuerScriptWithFileSystemInput(IssuerScript[ITEMTYPE, tuple[()]]):
         return FolderInputs(self._stage_driver)
 
     def _add_yielding_options(self) -> None:
-        self._add_stage_option("--input-folder", metavar="FOLDER", help="the folder to drain")
-        self._add_stage_option(
-            "--encoding", "input_encoding", metavar="NAME", help="of the input files (default: UTF-8)"
-        )
-        self._add_stage_option("--delimiter", "input_delimiter", metavar="CHARACTER", help="between the cells of CSV")
-        self._add_stage_option(
-            "--header-row", "input_header_row", type=int, metavar="N", help="which row names the columns"
-        )
-        self._add_stage_option(
-            "--no-quoting", "input_quoting", action="store_const", const=False, help="quotes in tables are text"
-        )
+        self._stage_driver.options.add_for_files()
         super()._add_yielding_options()
-        self._add_flag("--replay", "read a batch in a bucket even if it was read in the last 7 days")

@@ -25,6 +25,8 @@ from shub_workflow.issuer._settings import field_names
 if TYPE_CHECKING:
     from shub_workflow.issuer._driver import Driver
 
+_STORAGE_LIBRARIES = ("boto", "aiobotocore", "gcsfs", "google.api_core", "google.auth", "google.cloud", "obstore")
+
 
 def queue_key(slot: object, source: object) -> QueueKey:
     return None if slot is None else str(slot), source if type(source) is str else source_text(source)
@@ -32,7 +34,10 @@ def queue_key(slot: object, source: object) -> QueueKey:
 
 def is_fault_of_record(error: Exception) -> bool:
     """Trouble with storage, the network or memory would hit any record, so it stops the stage instead."""
-    is_of_surroundings = isinstance(error, IssuaryError | OSError | MemoryError) or is_cloud_error(error)
+    is_of_a_store = type(error).__module__.startswith(_STORAGE_LIBRARIES)
+    is_of_surroundings = (
+        isinstance(error, IssuaryError | OSError | MemoryError) or is_of_a_store or is_cloud_error(error)
+    )
     return isinstance(error, RecordError) or not is_of_surroundings
 
 

@@ -73,7 +73,7 @@ def stage_settings(driver: "Driver") -> StageSettings:
     ):
         raise ConfigurationError(f"max_batch_age_secs is {script.max_batch_age_secs!r}. Give a number of seconds.")
     shape = Shape(field_names(script, "output_fields"), field_names(script, "drop_fields"))
-    output = Output(output_formats_of(script), shape, bool(script.write_manifest))
+    output = Output(output_formats_of(script), shape, script.write_manifest is True)
     read_options(script, None)
     layout = layout_of(driver)
     return StageSettings(
@@ -83,7 +83,7 @@ def stage_settings(driver: "Driver") -> StageSettings:
         keeps_rejected_content=not may_be_a_customers(driver, layout),
         id_fields=None if overridden(script, "build_item_id") else script._id_fields.names,
         days=history_days(script),
-        restart=script._flag("restart"),
+        restart=bool(driver.options["restart"]),
         cores=min(usable_cores(), script.parallel_workers or MAX_WORKERS),
     )
 
