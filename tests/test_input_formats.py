@@ -147,6 +147,12 @@ def test_an_appended_run_may_have_other_columns():
     assert unstamped()[1:] == [{"brand": "acme", "price": "2", "url": "b"}]
 
 
+def test_a_column_may_have_any_name():
+    put("in/a.csv", [b'url,"a ""b""\nc"\n1,x\n'])
+    run(Declared)
+    assert unstamped() == [{"url": "1", 'a "b"\nc': "x"}]
+
+
 def test_an_open_quote_condemns_the_file():
     put("in/a.csv", [b'url,name\n1,"open\n2,b\n'])
     with pytest.raises(NoUsableInputError, match="quotes are wrong"):

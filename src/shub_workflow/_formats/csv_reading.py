@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from shub_workflow.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _DELIMITER_HINT = re.compile(r'"?sep=(.)"?\r?\n?', re.IGNORECASE)
+_LONE_RETURN = re.compile(rb"\r[^\n]")
 _SAMPLED_ROWS = 50
 _BLOCK_CHARACTERS = 1 << 20
 _REMEDY = "Set --delimiter or --header-row (input_delimiter, input_header_row)"
@@ -36,7 +37,8 @@ class _Header(NamedTuple):
 
 class _Text:
     def __init__(self, stream: io.BufferedReader) -> None:
-        self._text = io.TextIOWrapper(stream, "utf-8-sig", newline="")
+        # Looking for one kind of line ending is faster than for any.
+        self._text = io.TextIOWrapper(stream, "utf-8-sig", newline="" if _LONE_RETURN.search(stream.peek()) else "\n")
         self.last_line = "\n"
 
     def __iter__(self) -> Iterator[str]:
@@ -80,6 +82,7 @@ def blocks_of_table(stream: io.BufferedReader, is_tsv: bool, options: ReadOption
 def _as_lines(header: list[str], rows: Any, delimiter: str, id_keys: Sequence[str]) -> Iterator[bytes]:
     """A row that holds no record gives a blank line."""
     names, titles, line_number = _names(header), set(_titles(header)), rows.line_num
+    record_of = _record_maker(names)
     id_title = next((key for key in id_keys if key in titles), None)
     yield b""
     for row in rows:
@@ -88,11 +91,12 @@ def _as_lines(header: list[str], rows: Any, delimiter: str, id_keys: Sequence[st
             line_number = rows.line_num
         first = row[0].strip(" \t\ufeff") if row else ""
         if len(row) == len(names) and first and first not in titles and id_title not in row:
-            yield _encode(dict(zip(names, row, strict=False)))
+            yield _encode(record_of(*row))
         elif not any(map(str.strip, row)):
             yield b""
         elif _is_header(row, titles):
             header, names = row, _names(row)  # Another run was appended to the file, perhaps with other columns.
+            record_of = _record_maker(names)
             titles.update(names)
             yield b""
         elif len(row) < len(names) or any(row[len(header) :]):
@@ -102,6 +106,14 @@ def _as_lines(header: list[str], rows: Any, delimiter: str, id_keys: Sequence[st
             yield Unreadable(reason, original.getvalue()).as_line()[:-1]
         else:
             yield _encode(dict(zip(_names(header, any(row[len(names) :])), row, strict=False)))
+
+
+def _record_maker(names: list[str]) -> Callable[..., object]:
+    fields = {f"field_{number}": name for number, name in enumerate(names)}
+    try:
+        return msgspec.defstruct("Row", list(fields), rename=fields, gc=False)
+    except ValueError:  # A struct is faster, but takes no name that JSON must escape.
+        return lambda *cells: dict(zip(names, cells, strict=True))
 
 
 def _is_header(row: list[str], titles: set[str]) -> bool:
