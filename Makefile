@@ -18,7 +18,7 @@ test: .venv/has-dev .venv/minio
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	PATH="$(CURDIR)/.venv/minio/bin:$$PATH" $(BIN)/pytest --numprocesses 2
+	PATH="$(CURDIR)/.venv/minio/bin:$$PATH" $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 proof: .venv/has-dev
 	$(BIN)/python tests/chaos.py --crashes 10000
