@@ -9,6 +9,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import measure
 import reference
@@ -25,7 +26,7 @@ def local_cloud(project: Path):
     shutil.rmtree(project, ignore_errors=True)
     shutil.copytree(HERE.parent / "example", project, ignore=shutil.ignore_patterns(".issuary", "work", "delivery"))
     issuary = Path(sys.executable).with_name("issuary")
-    with subprocess.Popen([issuary, "serve"], cwd=project, stdout=subprocess.PIPE) as server:
+    with subprocess.Popen([issuary, "serve"], cwd=project, stdout=subprocess.PIPE) as server, patch.dict(os.environ):
         try:
             server.stdout.readline()
             os.environ.update(json.loads(subprocess.check_output([issuary, "env", "--json"], cwd=project)))
