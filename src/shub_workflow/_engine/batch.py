@@ -8,13 +8,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from shub_workflow import _clock
+from shub_workflow._disk_errors import disk_errors
 from shub_workflow._engine.keywords import KeywordMerger, Merge
 from shub_workflow._formats.compression import plain_content
 from shub_workflow._formats.kinds import GZIPPED_LINES, Format
 from shub_workflow._formats.lines import blocks_of_lines, split_lines
 from shub_workflow._formats.shape import Shape
 from shub_workflow._formats.writing import write_batch
-from shub_workflow._storage.local import disk_errors
 from shub_workflow.errors import StorageError
 
 QueueKey = tuple[str | None, str]

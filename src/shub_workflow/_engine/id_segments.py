@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shub_workflow._disk_errors import disk_errors
 from shub_workflow._engine.ids import Fingerprints, Mask
-from shub_workflow._storage.local import disk_errors
 
 Days = NDArray[np.uint16]
 """UTC days since 1970, with 0 for an id that is not there."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
-from shub_workflow._storage.local import disk_errors
+from shub_workflow._disk_errors import disk_errors
 
 
 class Journal:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from shub_workflow._disk_errors import disk_errors
 from shub_workflow._engine.batch import Batch, Output
 from shub_workflow._engine.head import Delivery, Listed
 from shub_workflow._engine.layout import Layout, ObjectNames
@@ -16,7 +17,7 @@ from shub_workflow._engine.names import BatchNamer, numbered
 from shub_workflow._engine.spooler import Spooler
 from shub_workflow._formats.kinds import Format
 from shub_workflow._formats.records import Record, decode_record
-from shub_workflow._storage.local import disk_errors, read_chunks
+from shub_workflow._storage.local import read_chunks
 from shub_workflow._storage.paths import bucket_of
 from shub_workflow.errors import ConfigurationError
 

@@ -1,6 +1,5 @@
 """Asking a stage's history about ids, and making it forget them, from outside the stage."""
 
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -20,9 +19,8 @@ from shub_workflow._engine.states import State, read_state
 from shub_workflow._formats.lines import split_lines
 from shub_workflow._formats.reading import is_table
 from shub_workflow._formats.records import decode_record
+from shub_workflow._formats.writing import unguarded
 from shub_workflow.errors import ConfigurationError, InputError, MissingFileError, RecordError
-
-_GUARD = re.compile(r"^'(?=[=+\-@\t\r])")
 
 
 def day_seen(state: State, item_id: str) -> int | None:
@@ -50,7 +48,7 @@ def ids_in_batches(state: State, paths: list[str]) -> Iterator[str]:
             blocks = (event.data for event in read_file(state.layout.store, path) if isinstance(event, Lines))
             for record in (decode_record(line) for block in blocks for line in split_lines(block) if line.strip()):
                 if is_table(path):
-                    record = {name: _GUARD.sub("", text) for name, text in record.items()}
+                    record = {name: unguarded(text) for name, text in record.items()}
                 yield id_text(record["id"]) if state.head.stamps and "id" in record else declared.of(record)
         except (InputError, RecordError) as error:
             raise ConfigurationError(f"The ids of {path} cannot be read: {error}. Name them instead.") from None

@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
+from shub_workflow._disk_errors import disk_errors
 from shub_workflow._engine.layout import REJECTED, Layout
 from shub_workflow._formats.records import encode_line
-from shub_workflow._storage.local import disk_errors, read_chunks
+from shub_workflow._storage.local import read_chunks
 from shub_workflow.errors import MissingFileError, StateError
 
 _LONGEST_SHOWN = 300

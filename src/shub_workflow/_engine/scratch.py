@@ -9,8 +9,9 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from shub_workflow._disk_errors import disk_errors
 from shub_workflow._engine.layout import Layout
-from shub_workflow._storage.local import disk_errors, locked
+from shub_workflow._storage.local import locked
 from shub_workflow._storage.paths import bucket_of
 
 _PREFIX = "issuary-scratch-"

@@ -11,9 +11,10 @@ from typing import Any, BinaryIO
 import msgspec
 import numpy as np
 
+from shub_workflow._disk_errors import disk_errors
 from shub_workflow._formats.records import decode_record, encode_line
 from shub_workflow._formats.unreadable import MAX_RECORD_BYTES, GrowingRecord
-from shub_workflow.errors import InputError, MissingExtraError, StorageError
+from shub_workflow.errors import InputError, MissingExtraError
 
 try:
     import pyarrow as pa
@@ -33,12 +34,10 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 
 
 def blocks_of_parquet(stream: BinaryIO, scratch: str | None) -> Iterator[memoryview]:
-    try:
+    with disk_errors("write in", scratch or tempfile.gettempdir()):
         copy = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115  Its footer comes last, and is needed first.
         copy.writelines(iter(partial(stream.read, _BLOCK_BYTES), b""))
         copy.flush()
-    except OSError as error:
-        raise StorageError(f"Cannot write in {scratch}: {error}. Put that right and start again.") from error
     try:
         with (
             copy,

@@ -5,8 +5,9 @@ import os
 import tempfile
 from typing import NamedTuple
 
+from shub_workflow._disk_errors import disk_errors
 from shub_workflow._formats.compression import compress
-from shub_workflow.errors import InputError, StorageError
+from shub_workflow.errors import InputError
 
 MAX_RECORD_BYTES = 64 << 20
 MAX_KEPT_BYTES = 1 << 30
@@ -46,7 +47,7 @@ class GrowingRecord:
         if self.size > MAX_RECORD_BYTES + len(b"\r\n"):
             parts, self._parts = self._parts, []
             if self._scratch:
-                self._spill(parts)
+                self._spill(parts, self._scratch)
 
     def take(self) -> bytes:
         """The record or its stand-in."""
@@ -56,12 +57,10 @@ class GrowingRecord:
             return b"".join(parts)
         return Unreadable(f"longer than {MAX_RECORD_BYTES >> 20} MB", original_file=path).as_line()
 
-    def _spill(self, parts: list[bytes]) -> None:
-        try:
+    def _spill(self, parts: list[bytes], scratch: str) -> None:
+        with disk_errors("write in", scratch):
             if not self._path:
-                descriptor, self._path = tempfile.mkstemp(prefix="record-", dir=self._scratch)
+                descriptor, self._path = tempfile.mkstemp(prefix="record-", dir=scratch)
                 os.close(descriptor)
             with open(self._path, "ab") as file:
                 file.writelines(map(compress, parts))
-        except OSError as error:
-            raise StorageError(f"Cannot write in {self._scratch}: {error}. Put that right and start again.") from error

@@ -121,3 +121,8 @@ def _cell(value: Any) -> str:
         if not isinstance(value, list | dict):
             return text
     return '"' + text.replace('"', '""') + '"'
+
+
+def unguarded(cell: str) -> str:
+    """The text of a cell that we wrote, without the apostrophe that kept it from being a formula."""
+    return cell[1:] if cell.startswith("'") and cell.startswith(_STARTS_A_FORMULA, 1) else cell

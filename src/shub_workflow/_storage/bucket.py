@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING, Any, cast
 import obstore
 from obstore.store import GCSStore, S3Store
 
+from shub_workflow._disk_errors import disk_errors
 from shub_workflow._storage import credentials, transfer
 from shub_workflow._storage.access import Access
 from shub_workflow._storage.bucket_errors import ConditionFailedError, bucket_errors
-from shub_workflow._storage.local import disk_errors, read_chunks
+from shub_workflow._storage.local import read_chunks
 from shub_workflow._storage.paths import key_of
 from shub_workflow._storage.store import CHUNK_BYTES, Chunk, Entry, Listing, Reader
 from shub_workflow.errors import ConfigurationError, MissingFileError, StorageError

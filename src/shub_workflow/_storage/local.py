@@ -11,9 +11,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from io import FileIO
 from typing import Any
 
+from shub_workflow._disk_errors import disk_errors
 from shub_workflow._storage import open_files
 from shub_workflow._storage.store import CHUNK_BYTES, Chunk, Entry, Listing, Reader
-from shub_workflow.errors import ConfigurationError, IssuaryError, MissingFileError, NameTakenError, StorageError
+from shub_workflow.errors import ConfigurationError, NameTakenError, StorageError
 
 # A forked child shares its parent's locks, and would keep a killed stage locked.
 _lock_descriptors: set[int] = set()
@@ -25,17 +26,6 @@ def _drop_inherited_locks() -> None:
 
 
 os.register_at_fork(after_in_child=_drop_inherited_locks)
-
-
-@contextmanager
-def disk_errors(action: str, path: str) -> Iterator[None]:
-    try:
-        yield
-    except IssuaryError:
-        raise
-    except OSError as error:
-        kind = MissingFileError if isinstance(error, FileNotFoundError) else StorageError
-        raise kind(f"Cannot {action} {path}: {error.strerror or error}. Put that right and start again.") from error
 
 
 def read_chunks(path: str, start: int = 0, end: int = sys.maxsize) -> Iterator[bytes]:
