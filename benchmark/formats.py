@@ -53,7 +53,7 @@ def compare(work: Path, corpus: Path, facts: dict, command: list, rounds: int) -
     print("\n| From | To | Issuary, s | Polars, s | Speed against Polars | Memory, MB |\n|---|---|--:|--:|--:|--:|")
     for reads, writes in [*((kind, USUAL) for kind in FORMATS), *((USUAL, kind) for kind in FORMATS)]:
         source, ours, theirs = corpus_as(corpus, reads), [*command, "--format", writes], [*PEER, reads, writes]
-        megabytes = measure.peak_megabytes(ours, folder := measure.fresh_folder(work, source))
+        megabytes = measure.watched(ours, folder := measure.fresh_folder(work, source)).megabytes
         if not len(urls := urls_in(folder / "out", writes)) == urls.n_unique() == facts["unique"]:
             raise SystemExit(f"The wrong records are in {folder}")
         pairs = [

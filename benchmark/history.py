@@ -84,7 +84,8 @@ def figures(work: Path, size: int, products: Path, facts: dict, many: Path, roun
     found["Longest step of 250,000 ids and a commit, s"] = f"{longest:.2f}"
     measure.seconds(STAGE, folder := with_history(many))
     found["False duplicates among the new ids"] = str(reference.line_count(many) - reference.line_count(folder / "out"))
-    found["Memory that cannot be reclaimed, MB"] = f"{measure.peak_megabytes(STAGE, with_history(products), False):.0f}"
+    megabytes = measure.watched(STAGE, with_history(products), with_mapped_files=False).megabytes
+    found["Memory that cannot be reclaimed, MB"] = f"{megabytes:.0f}"
     restarts = [measure.seconds(STAGE, with_history(one)) for _ in range(rounds)]
     found["Restart from local disk, s"] = f"{statistics.median(restarts):.2f}"
     with buckets.bucket_holding(state, "out.state"):

@@ -14,9 +14,9 @@ from unittest.mock import patch
 import measure
 import reference
 import requests
+from contenders import HERE, ISSUARY
 from scrapinghub import ScrapinghubClient
 
-HERE = Path(__file__).resolve().parent
 SMALL_JOBS = 2500
 
 
@@ -25,11 +25,10 @@ def local_cloud(project: Path):
     """Serve a copy of the example project, and point this process and its children at it."""
     shutil.rmtree(project, ignore_errors=True)
     shutil.copytree(HERE.parent / "example", project, ignore=shutil.ignore_patterns(".issuary", "work", "delivery"))
-    issuary = Path(sys.executable).with_name("issuary")
-    with subprocess.Popen([issuary, "serve"], cwd=project, stdout=subprocess.PIPE) as server, patch.dict(os.environ):
+    with subprocess.Popen([ISSUARY, "serve"], cwd=project, stdout=subprocess.PIPE) as server, patch.dict(os.environ):
         try:
             server.stdout.readline()
-            os.environ.update(json.loads(subprocess.check_output([issuary, "env", "--json"], cwd=project)))
+            os.environ.update(json.loads(subprocess.check_output([ISSUARY, "env", "--json"], cwd=project)))
             os.environ.update(PYTHONPATH=str(project), SCRAPY_SETTINGS_MODULE="shop.settings")
             yield
         finally:
@@ -72,14 +71,3 @@ def compare(work: Path, corpus: Path, facts: dict, file_stage: list, rounds: int
         seconds = timed([sys.executable, HERE / "job_stage.py", "spider:offers"], SMALL_JOBS)
         sent = (work / "run" / "requests.log").read_text().count(" HTTP/1.1")
         row(f"{SMALL_JOBS:,} jobs of one item", [seconds], f"{sent / SMALL_JOBS:.2f} requests a job")
-
-        pythons = [sys.executable, *filter(None, [incumbent])]
-        asked = [
-            [measure.seconds([python, HERE / "help_script.py", "--help"], work) for python in pythons] for _ in range(9)
-        ]
-        ours, *theirs = zip(*asked, strict=True)
-        row(
-            "A script's `--help`",
-            ours,
-            f"{measure.ratio(ours, theirs[0]):.0%} of shub-workflow's time" if theirs else "",
-        )

@@ -1,4 +1,4 @@
-"""Write a seeded folder of crawl-like batch files (.jl.gz) and print its totals as JSON.
+"""Write a seeded folder of crawl-like batch files (.jl.gz).
 
 Shapes: links (~170 B a record), products (~1 kB), articles (~10 kB). The id is `url`. A repeated
 url comes with fresh values in its other fields, as it does when a page is crawled twice.
@@ -6,9 +6,11 @@ url comes with fresh values in its other fields, as it does when a page is crawl
 
 import argparse
 import gzip
+import io
 import itertools
 import json
 import random
+from collections.abc import Iterator
 from pathlib import Path
 
 SOURCES = ("shop_de", "shop_us", "market", "outlet")
@@ -58,6 +60,25 @@ def make_record(shape: str, page: int, rng: random.Random, prose: Prose) -> dict
     return record
 
 
+def crawl(shape: str, count: int, repeats: float, seed: int) -> Iterator[dict]:
+    rng = random.Random(seed)
+    prose, unique = Prose(rng), 0
+    for _ in range(count):
+        if unique and rng.random() < repeats:
+            page = rng.randrange(unique)
+        else:
+            page, unique = unique, unique + 1
+        yield make_record(shape, page, rng, prose)
+
+
+def write_files(folder: Path, lines: Iterator[str], per_file: int) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, first in enumerate(lines):
+        path = folder / f"crawl_20261201T000000.{number:06}.jl.gz"
+        with io.TextIOWrapper(gzip.GzipFile(path, "wb", 4, mtime=0), "utf-8") as file:
+            file.writelines(f"{line}\n" for line in itertools.chain([first], itertools.islice(lines, per_file - 1)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -68,22 +89,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
 
-    rng = random.Random(args.seed)
-    prose = Prose(rng)
-    args.folder.mkdir(parents=True, exist_ok=True)
-    unique = size = 0
-    for number, first in enumerate(range(0, args.records, args.per_file)):
-        lines = []
-        for _ in range(min(args.per_file, args.records - first)):
-            if unique and rng.random() < args.repeats:
-                page = rng.randrange(unique)
-            else:
-                page, unique = unique, unique + 1
-            lines.append(json.dumps(make_record(args.shape, page, rng, prose)))
-        data = ("\n".join(lines) + "\n").encode()
-        size += len(data)
-        (args.folder / f"crawl_20261201T000000.{number:06}.jl.gz").write_bytes(gzip.compress(data, 4, mtime=0))
-    print(json.dumps({"records": args.records, "unique": unique, "bytes": size}))
+    write_files(args.folder, map(json.dumps, crawl(args.shape, args.records, args.repeats, args.seed)), args.per_file)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import measure
+from contenders import ISSUARY
 
-ISSUARY = Path(sys.executable).with_name("issuary")
 STAGE = """from shub_workflow.issuer import IssuerScriptWithFileSystemInput
 class Stage(IssuerScriptWithFileSystemInput):
     id_field = "url"
@@ -77,7 +77,7 @@ def huge_delivery(work: Path, articles: Path, scale: float) -> None:
     for extension in ("jl.gz", "csv", "parquet"):
         options = ["--id", "url", "--id", "title", "--mix-sources", "--batch-size", str(10**12), "--format", extension]
         folder = measure.fresh_folder(work, source)
-        megabytes = measure.peak_megabytes([ISSUARY, "dedupe", "in", "--to", "out", "--manifest", *options], folder)
+        megabytes = measure.watched([ISSUARY, "dedupe", "in", "--to", "out", "--manifest", *options], folder).megabytes
         (_,) = folder.glob(f"out/*.{extension}")
         print(f"| {extension} | {size / 1e9:.1f} | {megabytes:.0f} |", flush=True)
     shutil.rmtree(source)

@@ -1,36 +1,55 @@
-"""The benchmark job in Polars, the fastest peer measured: drop repeated urls, write gzipped slots.
+"""The benchmark job in Polars, from in/ to out/: polars_dedupe.py tables|text
 
-Polars is spared three things that Issuary does: keeping the first record of an id, MD5 routing,
-and surviving a crash.
+As tables is the usual way. As text, only the id is parsed and each line passes through, which is faster but cannot
+edit a field. Both are spared keeping the first record of an id, MD5 routing, and surviving a crash.
 """
 
-import argparse
-from pathlib import Path
+import sys
+from functools import reduce
 
 import polars as pl
+from job import current
+
+JOB = current()
+PATHS = [field.split(".") for field in JOB.id_fields]
+KEYS = {"slot": pl.col("id").hash() % JOB.slots} | ({"queue": pl.col("source")} if JOB.splits_sources else {})
+SLOTS = pl.PartitionBy("out", key=list(KEYS), include_key=False)
+GZIP = {"compression": "gzip", "compression_level": 2, "check_extension": False, "mkdir": True}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", type=Path)
-    parser.add_argument("target", type=Path)
-    parser.add_argument("--slots", type=int, default=10)
-    parser.add_argument("--level", type=int, default=2, help="gzip level")
-    parser.add_argument("--stamp", action="store_true", help="add id and input_source, as an issuer does")
-    args = parser.parse_args()
-
-    records = pl.scan_ndjson(args.source / "*.gz", include_file_paths="input_source" if args.stamp else None)
-    records = records.unique("url", keep="any").with_columns(slot=pl.col("url").hash() % args.slots)
-    if args.stamp:
-        records = records.with_columns(id=pl.col("url"))
-    records.sink_ndjson(
-        pl.PartitionBy(args.target, key="slot", include_key=False),
-        compression="gzip",
-        compression_level=args.level,
-        check_extension=False,
-        mkdir=True,
-    )
+def joined(parts: list[pl.Expr]) -> pl.Expr:
+    return pl.concat_str(parts, separator="\x1f") if len(parts) > 1 else parts[0]
 
 
-if __name__ == "__main__":
-    main()
+def below(struct: pl.Expr, path: list[str]) -> pl.Expr:
+    return reduce(lambda parent, name: parent.struct.field(name), path, struct)
+
+
+def as_tables() -> None:
+    records = pl.scan_ndjson("in/*.gz", include_file_paths="path")
+    item_id = joined([below(pl.col(name), rest) for name, *rest in PATHS])
+    records = records.with_columns(input_source="path", id=item_id).drop("path")
+    if JOB.merges_keywords:
+        keywords = pl.col("search_keywords").explode().unique()
+        records = records.group_by("id").agg(pl.exclude("search_keywords").first(), keywords)
+    else:
+        records = records.unique("id", keep="any")
+    records.with_columns(**KEYS).sink_ndjson(SLOTS, **GZIP)
+
+
+def as_text() -> None:
+    line, paths = pl.col("line"), PATHS + ([["source"]] if JOB.splits_sources else [])
+    if JOB.skips_bad_lines:  # Slower, but json_decode fails on a bad line.
+        values = [line.str.json_path_match(f"$.{'.'.join(path)}") for path in paths]
+    else:
+        kinds = {n: reduce(lambda kind, name: pl.Struct({name: kind}), rest[::-1], pl.String) for n, *rest in paths}
+        values = [below(line.str.json_decode(pl.Struct(kinds)), path) for path in paths]
+    source = {"source": values.pop()} if JOB.splits_sources else {}
+    records = pl.scan_lines("in/*.gz", include_file_paths="input_source").with_columns(id=joined(values), **source)
+    stamps = pl.struct("input_source", "id").struct.json_encode().str.slice(1)
+    records = records.drop_nulls("id").unique("id", keep="any")
+    records = records.select(pl.concat_str(line.str.strip_suffix("}"), stamps, separator=","), **KEYS)
+    records.sink_csv(SLOTS, include_header=False, quote_style="never", **GZIP)
+
+
+{"tables": as_tables, "text": as_text}[sys.argv[1]]()

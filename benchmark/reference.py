@@ -1,50 +1,107 @@
-"""What the job must write, worked out with the standard library alone."""
+"""What the job must write, worked out without Issuary, and what was written. Both are a digest for each queue."""
 
+import gc
 import gzip
 import hashlib
 import json
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial, reduce
+from multiprocessing import Pool
+from operator import getitem
 from pathlib import Path
 
-SLOTS = 10
+import msgspec
+from job import Job
+from zlib_ng import gzip_ng
+
+BATCH_SIZE = 10_000
+KEYWORDS = "search_keywords"
+# One spelling for a record, whatever its spacing and escapes were.
+_spelled = msgspec.json.Encoder().encode_lines
 
 
-def records_of(path: Path):
-    with gzip.open(path) as lines:
-        yield from map(json.loads, lines)
+class _IdOnly(msgspec.Struct):
+    id: str
 
 
-def _digests(queued_records) -> dict[str, str]:
-    """For each slot and source, a digest of its records in their order."""
-    digests = defaultdict(hashlib.sha1)
-    for queue, record in queued_records:
-        digests[queue].update(json.dumps(record).encode())
-    return {queue: digest.hexdigest() for queue, digest in digests.items()}
+def lines_of(path: Path) -> Iterator[bytes]:
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+        yield from file
 
 
-def expected(corpus: Path) -> dict[str, str]:
-    def first_records():
-        seen = set()
-        for path in sorted(corpus.iterdir()):
-            for record in records_of(path):
-                if record["url"] not in seen:
-                    seen.add(record["url"])
-                    slot = int(hashlib.md5(record["url"].encode()).hexdigest(), 16) % SLOTS
-                    stamps = {"input_source": f"in/{path.name}", "id": record["url"]}
-                    yield f"{slot}_{record['source']}", record | stamps
+def stamped_records(corpus: Path, job: Job) -> Iterator[dict]:
+    paths = [field.split(".") for field in job.id_fields]
+    for file in sorted(corpus.iterdir()):
+        input_source = f"in/{file.name}"
+        for line in lines_of(file):
+            with suppress(json.JSONDecodeError):
+                record = json.loads(line.decode())
+                texts = [reduce(getitem, path, record) for path in paths]
+                record["input_source"] = input_source
+                record["id"] = texts[0] if len(texts) == 1 else json.dumps(texts, separators=(",", ":"))
+                yield record
 
-    return _digests(first_records())
+
+def _queue(item_id: str, source: str | None, slots: int) -> str:
+    """How its batches' names begin."""
+    slot = f"{int.from_bytes(hashlib.md5(item_id.encode()).digest()) % slots}_" if slots > 1 else ""
+    return f"{slot}{source}_" if source else slot
 
 
-def found(output: Path) -> dict[str, str]:
-    batches = sorted(output.iterdir())
-    return _digests((path.name.rpartition("_")[0], record) for path in batches for record in records_of(path))
+def _facts(digests: dict, unique: int, ids_only: bool) -> dict:
+    return {"unique": unique, "ids_only": ids_only, "digests": {name: d.hexdigest() for name, d in digests.items()}}
+
+
+def expected(corpus: Path, job: Job) -> dict:
+    """Every record in full, in its order."""
+    digests, queues, seen = defaultdict(hashlib.sha1), defaultdict(dict), set()
+    for record in stamped_records(corpus, job):
+        item_id = record["id"]
+        queue = queues[name := _queue(item_id, record.get("source"), job.slots)]
+        if item_id not in seen:
+            seen.add(item_id)
+            queue[item_id] = record
+            if len(queue) == BATCH_SIZE:
+                digests[name].update(_spelled(queues.pop(name).values()))
+        elif KEYWORDS in record and item_id in queue:
+            queue[item_id][KEYWORDS] = list(dict.fromkeys(queue[item_id][KEYWORDS] + record[KEYWORDS]))
+    for name, queue in queues.items():
+        digests[name].update(_spelled(queue.values()))
+    return _facts(digests, len(seen), ids_only=False)
+
+
+def expected_ids(ids_and_sources: Iterable[tuple[str, str]], job: Job) -> dict:
+    """Every id in its order, for a corpus too large for more whose distinct ids are known."""
+    digests, unique = defaultdict(hashlib.sha1), 0
+    for item_id, source in ids_and_sources:
+        digests[_queue(item_id, source, job.slots)].update(msgspec.json.encode(_IdOnly(item_id)) + b"\n")
+        unique += 1
+    return _facts(digests, unique, ids_only=True)
+
+
+def _digest(batches: list[Path], ids_only: bool) -> str:
+    digest, decoder = hashlib.sha1(), msgspec.json.Decoder(_IdOnly if ids_only else dict)
+    for path in batches:
+        digest.update(_spelled(decoder.decode_lines(gzip_ng.decompress(path.read_bytes()))))
+    return digest.hexdigest()
+
+
+def matches(output: Path, facts: dict) -> bool:
+    queues = defaultdict(list)
+    for path in sorted(output.iterdir()):
+        queues[path.name[: path.name.rfind("_") + 1]].append(path)
+    with Pool(initializer=gc.disable) as pool:
+        digests = pool.map(partial(_digest, ids_only=facts["ids_only"]), queues.values())
+    return dict(zip(queues, digests, strict=True)) == facts["digests"]
+
+
+def _lines_in(path: Path) -> int:
+    with gzip_ng.open(path) as file:
+        return sum(block.count(b"\n") for block in iter(partial(file.read, 1 << 20), b""))
 
 
 def line_count(output: Path) -> int:
-    total = 0
-    for path in output.rglob("*"):
-        if path.is_file():
-            with gzip.open(path) as lines:
-                total += sum(1 for _ in lines)
-    return total
+    with Pool() as pool:
+        return sum(pool.map(_lines_in, filter(Path.is_file, output.rglob("*"))))

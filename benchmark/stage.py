@@ -3,19 +3,29 @@
 import os
 import sys
 
+from job import current
+
 from shub_workflow.issuer import IssuerScriptWithFileSystemInput
+
+JOB = current()
+# As a user would write each.
+ID_HOOKS = {
+    ("url",): lambda self, item: item["url"],
+    ("title",): lambda self, item: item["title"],
+    ("text",): lambda self, item: item["text"],
+    ("page.url",): lambda self, item: item["page"]["url"],
+    ("source", "sku"): lambda self, item: (item["source"], item["sku"]),
+}
 
 
 class Declared(IssuerScriptWithFileSystemInput):
-    parallel_outputs = 10
-    id_field = "url"
+    parallel_outputs = JOB.slots
+    id_field = JOB.id_fields
 
 
 class Hooks(IssuerScriptWithFileSystemInput):
-    parallel_outputs = 10
-
-    def build_item_id(self, item):
-        return item["url"]
+    parallel_outputs = JOB.slots
+    build_item_id = ID_HOOKS[JOB.id_fields]
 
 
 class ParallelHooks(Hooks):

@@ -1,0 +1,66 @@
+"""Inputs as folders, each made once and kept beside the facts of its right output."""
+
+import gzip
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import deflate
+import make_corpus
+import reference
+from inputs import INPUTS
+
+
+class Corpus(NamedTuple):
+    folder: Path
+    facts: dict
+
+
+class Corpora(NamedTuple):
+    work: Path
+    scale: float
+    feeds: Path | None
+
+    def get(self, name: str) -> Corpus:
+        recipe = INPUTS[name]
+        records = max(1, int(recipe.records * self.scale))
+        return self._kept(
+            name,
+            records,
+            lambda folder: make_corpus.write_files(folder, recipe.lines(records, self.feeds), recipe.per_file),
+            lambda folder: reference.expected(folder, recipe.job),
+        )
+
+    def repeated(self, name: str, copies: int) -> Corpus:
+        """A corpus several times over, each time on other hosts."""
+        base, job = self.get(name), INPUTS[name].job
+        hosts = [f"//w{copy:02}." for copy in range(copies)]
+
+        def write(folder: Path) -> None:
+            for path in base.folder.iterdir():
+                lines = gzip.decompress(path.read_bytes())
+                for copy, host in enumerate(hosts):
+                    fresh = lines.replace(b"//www.", host.encode())
+                    (folder / f"{copy:02}{path.name}").write_bytes(deflate.gzip_compress(fresh, 4))
+
+        def expect(folder: Path) -> dict:
+            sources = {record["id"]: record["source"] for record in reference.stamped_records(base.folder, job)}
+            ids = ((url.replace("//www.", host), source) for host in hosts for url, source in sources.items())
+            return reference.expected_ids(ids, job)
+
+        return self._kept(f"{name}-repeated", base.facts["records"] * copies, write, expect)
+
+    def _kept(self, name: str, records: int, write: Callable[[Path], None], expect: Callable[[Path], dict]) -> Corpus:
+        folder = self.work / f"{name}-{records}"
+        if not folder.exists():
+            print(f"Making {folder}", file=sys.stderr)
+            (draft := folder.with_suffix(f".draft-{os.getpid()}")).mkdir(parents=True)
+            write(draft)
+            draft.rename(folder)
+        if not (facts := folder.with_suffix(".facts.json")).exists():
+            print(f"Working out the right output of {folder}", file=sys.stderr)
+            facts.write_text(json.dumps({"records": records} | expect(folder)))
+        return Corpus(folder, json.loads(facts.read_text()))
