@@ -93,10 +93,12 @@ class BaseScript(ArgumentParserScript, Scheduling, BaseScriptProtocol):
 
     @cached_property
     def project_settings(self) -> "Settings":
+        """The Scrapy project's settings, with the platform's laid over them."""
         return get_project_settings()
 
     @cached_property
     def spider_loader(self) -> "SpiderLoader":
+        """Scrapy's loader of the project's spiders."""
         from scrapy.spiderloader import SpiderLoader
 
         return SpiderLoader.from_settings(self.project_settings)
@@ -125,6 +127,7 @@ class BaseScript(ArgumentParserScript, Scheduling, BaseScriptProtocol):
 
     @cached_property
     def stats(self) -> "StatsCollector":
+        """Scrapy's stats collector, of the project's `STATS_CLASS`."""
         return build_collector(self.project_settings, self._fold_counted_stats)
 
     def upload_stats(self) -> None:

@@ -26,6 +26,7 @@ class JobQueries(SCProjectClass):
     close_reason: str | None = None
 
     def get_own_jobkey_from_env(self) -> JobKey | None:
+        """The key of the job that this script runs as, or None off the cloud."""
         return cast(JobKey | None, resolve_shub_jobkey())
 
     def get_job(self, jobkey: str | None = None) -> Any:
@@ -36,10 +37,12 @@ class JobQueries(SCProjectClass):
         return None
 
     def get_job_metadata(self, jobkey: str | None = None) -> Any:
+        """The official client's `JobMeta`, or None where `get_job` gives None."""
         job = self.get_job(jobkey)
         return None if job is None else job.metadata
 
     def get_metadata_key(self, metadata: Any, key: str) -> Any:
+        """One field of a job's metadata, or None if it has no such field."""
         return None if metadata is None else read_metadata(metadata, key)
 
     def get_jobs(self, project_id: int | str | None = None, **kwargs: Any) -> Iterator[JobDict]:
@@ -80,6 +83,7 @@ class JobQueries(SCProjectClass):
             retrying(lambda: job.finish(close_reason=close_reason))
 
     def get_job_tags(self, jobkey: str | None = None) -> list[str]:
+        """The job's tags, in their order."""
         return list(self.get_metadata_key(self.get_job_metadata(jobkey), "tags") or ())
 
     def get_keyvalue_job_tag(self, key: str, tags: Iterable[str]) -> str | None:
@@ -99,6 +103,7 @@ class JobQueries(SCProjectClass):
             retrying(lambda: job.update_tags(add=new))
 
     async def async_add_job_tags(self, jobkey: str | None = None, tags: Iterable[str] | None = None) -> None:
+        """`add_job_tags` on a thread."""
         await in_thread(lambda: self.add_job_tags(jobkey, tags))
 
     def remove_job_tags(self, tags: Iterable[str], jobkey: str | None = None) -> None:

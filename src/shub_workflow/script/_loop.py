@@ -63,12 +63,15 @@ class BaseLoopScript(BaseScript, BaseLoopScriptProtocol):
         self.close_reason = reason
 
     def get_close_reason(self) -> str | None:
+        """The reason that was set, if any."""
         return self.close_reason
 
     def is_closed(self) -> bool:
+        """Whether a close reason is set."""
         return self.close_reason is not None
 
     def is_max_time_ran_out(self) -> bool:
+        """Whether `max_running_time` has passed since the script was constructed."""
         return bool(0 < self.args.max_running_time < time.time() - self._constructed_at)
 
     def run(self) -> Any:

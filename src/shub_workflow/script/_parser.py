@@ -22,6 +22,7 @@ class ArgumentParser(argparse.ArgumentParser):
         self.programs: Mapping[str, CommandLineProgram] = {}
 
     def print_help(self, file: Any = None) -> None:
+        """The usual help, and then the programs on standard error."""
         super().print_help(file)
         if self.programs:
             print(f"\n{self._describe_programs()}", file=sys.stderr)
@@ -35,6 +36,7 @@ class ArgumentParser(argparse.ArgumentParser):
         return True
 
     def parse_with_programs(self, argv: Sequence[str]) -> argparse.Namespace:
+        """Parse the command line, laid over the stored one that it names, if any."""
         typed = {}
         if any(_MAY_NAME_PROGRAM.match(word) for word in argv):
             with self._only_what_is_typed():

@@ -16,6 +16,7 @@ class SCProjectClass(SCProjectClassProtocol):
 
     @cached_property
     def client(self) -> "ScrapinghubClient":
+        """The official client, with retries. Raises `MissingKeyError` if there is no API key."""
         return build_client()
 
     def get_project(self, project_id: int | str | None = None) -> Any:

@@ -67,6 +67,7 @@ class LocalCloud:
         return key
 
     def tags_of(self, key: str) -> list[str]:
+        """The tags that the job has now."""
         return list(self.client.get_job(key).metadata.get("tags") or [])
 
     @property

@@ -50,6 +50,7 @@ class Result:
 
     @property
     def records(self) -> list[Record]:
+        """Those of all the batches."""
         return [record for records in self.batches.values() for record in records]
 
 

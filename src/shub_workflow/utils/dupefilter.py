@@ -8,6 +8,8 @@ class DupesFilterProtocol(Protocol):
 
     def __contains__(self, element: Any, /) -> bool: ...
 
-    def add(self, element: Any, /) -> Any: ...
+    def add(self, element: Any, /) -> Any:
+        """Remember an id. Called after its record is committed, and again after some crashes."""
 
-    def close(self) -> Any: ...
+    def close(self) -> Any:
+        """Called when the run ends."""

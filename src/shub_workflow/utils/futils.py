@@ -22,6 +22,8 @@ Path = str | os.PathLike[str]
 
 
 class StoredObject(NamedTuple):
+    """What `get_object` tells of an object."""
+
     name: str
     size: int
     updated: datetime
@@ -48,6 +50,7 @@ class FSHelper:
         self._store = Stores(Access(aws_key, aws_secret, kwargs.get("aws_role"), kwargs.get("aws_external_id"), acl))
 
     def exists(self, path: Path, **kwargs: Any) -> bool:
+        """Whether there is a file or a folder."""
         return self._store.stat(os.fspath(path)) is not None or self._store.is_folder(os.fspath(path))
 
     def touch(self, path: Path, **kwargs: Any) -> None:
@@ -87,9 +90,11 @@ class FSHelper:
         self._store.copy(os.fspath(path), _destination(path, dest or "./"))
 
     def upload_file(self, path: Path, dest: Path, **kwargs: Any) -> None:
+        """The same as `cp_file`."""
         self._store.copy(os.fspath(path), _destination(path, dest))
 
     def upload_file_obj(self, robj: IO[bytes], dest: Path, **kwargs: Any) -> None:
+        """Store what is left to read of an open file."""
         self._store.write(os.fspath(dest), iter(partial(robj.read, CHUNK_BYTES), b""))
 
     def get_file(self, path: Path, *args: Any, **kwargs: Any) -> IO[Any]:
@@ -120,6 +125,7 @@ class FSHelper:
         yield from self._list(path, "") if self._store.is_folder(path) else self._list(*os.path.split(path))
 
     def get_glob(self, path: Path, **kwargs: Any) -> list[str]:
+        """The sorted paths that match a shell pattern."""
         path = os.fspath(path)
         if not bucket_of(path):
             return sorted(glob.glob(path))
@@ -136,6 +142,7 @@ class FSHelper:
         yield from (entry.path for entry in sorted(files, key=lambda entry: entry.modified))
 
     def list_folder_files_recursive(self, folder: Path, **kwargs: Any) -> Iterator[str]:
+        """The folder's files, at every level."""
         yield from (entry.path for entry in self._files_under(os.fspath(folder)))
 
     def _files_under(self, folder: str) -> Iterator[Entry]:

@@ -1,0 +1,68 @@
+"""What programs may import. A change to this list is a change of the interface."""
+
+import inspect
+import pkgutil
+from importlib import import_module
+
+import pytest
+
+import shub_workflow
+
+PUBLIC = {
+    "errors": """
+        CloudError ConfigurationError HistoryNotLoadedError HookError InputError IssuaryError MissingExtraError
+        MissingFileError MissingKeyError NameTakenError NoUsableInputError NotReadyError PipelineError RecordError
+        StageBusyError StateError StorageError WorkerError
+    """,
+    "issuer": """
+        ITEMTYPE PROCESS_INPUT_ARGS_TYPE InputSource IssuerItem IssuerScript IssuerScriptWithFileSystemInput
+        IssuerScriptWithSCJobInput ItemId Slot Source hash_mod
+    """,
+    "script": """
+        ArgumentParser ArgumentParserScript ArgumentParserScriptProtocol BaseLoopScript BaseLoopScriptAsyncMixin
+        BaseLoopScriptProtocol BaseScript BaseScriptProtocol CommandLineProgram JobDict JobKey Outcome SCProjectClass
+        SCProjectClassProtocol SpiderName
+    """,
+    "testing": "CRASH_POINTS LocalCloud Result Rig run_stage",
+    "utils": """
+        dash_retry_decorator get_kumo_loglevel get_project_settings hashstr kumo_settings resolve_project_id
+        resolve_shub_jobkey
+    """,
+    "utils.contexts": "script_args",
+    "utils.dupefilter": "DupesFilterProtocol",
+    "utils.futils": "FSHelper StoredObject",
+}
+
+
+def exported_by(name):
+    """A package lists its names in `__all__`, and a plain module offers those that it defines."""
+    module = import_module(f"shub_workflow.{name}")
+    defined = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
+    return {key: getattr(module, key) for key in getattr(module, "__all__", defined) if key[0] != "_"}
+
+
+def public_modules(package):
+    for found in pkgutil.iter_modules(package.__path__):
+        if found.name[0] != "_":
+            yield (name := f"{package.__name__}.{found.name}")
+            yield from public_modules(import_module(name)) if found.ispkg else ()
+
+
+def test_the_public_modules():
+    assert sorted(public_modules(shub_workflow)) == [f"shub_workflow.{name}" for name in PUBLIC]
+
+
+@pytest.mark.parametrize("module", PUBLIC)
+def test_the_exported_names(module):
+    assert sorted(exported_by(module)) == sorted(PUBLIC[module].split())
+
+
+def has_a_docstring(thing):
+    # A dataclass or a named tuple that has none is given its signature instead.
+    return thing.__doc__ and not thing.__doc__.startswith(f"{thing.__name__}(")
+
+
+@pytest.mark.parametrize("module", PUBLIC)
+def test_every_public_class_and_function_has_a_docstring(module):
+    things = [thing for thing in exported_by(module).values() if inspect.isclass(thing) or inspect.isfunction(thing)]
+    assert [thing for thing in things if not has_a_docstring(thing)] == []
