@@ -4,6 +4,7 @@ import json
 
 import botocore.exceptions
 import pytest
+from bucket_support import urls_in
 from support import Declared, Hooks, each_front_end, issuary, names, put, rejected, run, urls, written
 
 from shub_workflow.errors import HookError, StorageError
@@ -65,6 +66,16 @@ def test_a_retry_by_the_command_and_with_an_encoding():
     issuary(*command)
     assert issuary(*command, "--retry-rejects", "--encoding", "cp1252").returncode == 0
     assert (written(), rejected()) == (["1", "é"], [])
+
+
+def test_the_command_finds_rejects_that_a_bucket_does_not_hold_from_any_directory(buckets):
+    put("here/crawl/a.jl", urls(1, price=1) + urls(2))
+    put("here/more/a.jl", urls(3, price=1) + urls(4))
+    put("crawl/a.jl", urls("of", "others"))
+    options = ["--to", "s3://theirs/out", "--id", "url"]
+    assert issuary("dedupe", "crawl", "../here/more", *options, "--require", "price", cwd="here").returncode == 3
+    assert issuary("dedupe", "here/crawl", *options, "--retry-rejects").returncode == 0
+    assert urls_in("s3://theirs/out") == ["1", "2", "3", "4"]
 
 
 def test_a_retry_of_own_inputs():

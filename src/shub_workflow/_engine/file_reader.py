@@ -1,13 +1,13 @@
 """One input file as blocks of lines."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_128
 
 from shub_workflow._engine.head import Receipt
-from shub_workflow._formats.lines import MAX_BLOCK_BYTES
+from shub_workflow._formats.lines import MAX_BLOCK_BYTES, split_lines
 from shub_workflow._formats.options import ReadOptions
 from shub_workflow._formats.reading import is_table, read_blocks
 from shub_workflow._storage import Entry, Stores
@@ -89,6 +89,11 @@ def read_file(
     open_line = b"" if bytes(block[-1:]) == b"\n" or position == done.plain_bytes else bytes(block).rpartition(b"\n")[2]
     receipt = Receipt(entry.version, stored.size, stored.digest.hexdigest(), position, batch_id=entry.batch_id)
     yield End(receipt, min(len(open_line), position - done.plain_bytes), is_table(path))
+
+
+def line_blocks(events: Iterable[Event]) -> Iterator[list[bytes]]:
+    """For a reader that wants nothing but the lines."""
+    return (split_lines(event.data) for event in events if isinstance(event, Lines))
 
 
 def _continues(store: Stores, entry: Entry, earlier: Receipt) -> bool:

@@ -106,6 +106,12 @@ class _GivenFiles(FileInputs):
     def shown_as(self, name: str) -> str:
         return self._as_typed.get(name, name)
 
+    def places_shown_as(self, shown_as: str) -> list[str]:
+        """That run may have had another working directory."""
+        way = os.path.normpath(os.path.join(os.sep, shown_as))
+        namesakes = [path for path in self.driver.inputs.receipts if os.path.basename(path) == os.path.basename(way)]
+        return list(dict.fromkeys([canonical(shown_as), *sorted(namesakes, key=lambda path: not path.endswith(way))]))
+
     def retire(self, names: list[str]) -> None:
         for name in names:
             del self.driver.inputs.pending[name]

@@ -58,6 +58,10 @@ class InputKind:
         """What messages, rejected records and `input_source` call an input."""
         return name
 
+    def places_shown_as(self, shown_as: str) -> list[str]:
+        """The inputs that an earlier run may have called so, the likeliest first."""
+        return [shown_as]
+
     def start(self, restart: bool) -> None:
         """The stage has been claimed and loaded."""
 

@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import groupby
+from itertools import chain, groupby
 from typing import TYPE_CHECKING
 
 from shub_workflow._engine.block import Origin
-from shub_workflow._engine.file_reader import Lines
+from shub_workflow._engine.file_reader import line_blocks
 from shub_workflow._engine.rejected_files import Rejected, digest_of, read_rejected, rejected_files
-from shub_workflow._formats.lines import MAX_BLOCK_BYTES, split_lines
+from shub_workflow._formats.lines import MAX_BLOCK_BYTES
 from shub_workflow._formats.records import decode_record, encode_line
 from shub_workflow._signals import stop_request
 from shub_workflow.errors import InputError, RecordError
@@ -94,17 +94,21 @@ class Retry:
 
     def _fetch(self, name: str, entries: list[Rejected]) -> dict[tuple[int | None, str | None], bytes]:
         """Records that were stored without their content are read from their input again."""
-        wanted, are_pieces, lines_read = {entry.line for entry in entries}, entries[0].piece, 0
+        wanted, are_pieces = {(entry.line, entry.digest) for entry in entries}, entries[0].piece
+        numbers, kind = {entry.line for entry in entries}, self._driver.input_kind
         found: dict[tuple[int | None, str | None], bytes] = {}
-        try:
-            for event in self._driver.input_kind.read_again(name):
-                if isinstance(event, Lines):
-                    for lines_read, line in enumerate(split_lines(event.data), lines_read + 1):  # noqa: B020
-                        if lines_read in wanted:
-                            candidates = self._pieces_of(line) if are_pieces else [line]
-                            found |= {(lines_read, digest_of(text)): text.rstrip(b"\n") for text in candidates}
-        except InputError as error:
-            logger.warning("The rejected records of %s stay, as it cannot be read again: %s.", name, error)
+        cause: object = "they are no longer in it"
+        for place in kind.places_shown_as(name):
+            try:
+                for number, line in enumerate(chain.from_iterable(line_blocks(kind.read_again(place))), 1):
+                    if number in numbers:
+                        candidates = self._pieces_of(line) if are_pieces else [line]
+                        found |= {(number, digest_of(text)): text.rstrip(b"\n") for text in candidates}
+            except InputError as error:
+                cause = error
+            if wanted <= found.keys():
+                return found
+        logger.warning("Rejected records of %s stay, as they cannot be read again: %s.", name, cause)
         return found
 
     def _pieces_of(self, line: bytes) -> list[bytes]:
