@@ -161,3 +161,24 @@ def test_batches_in_the_folders_of_a_name_pattern_are_loaded():
     put("in/a.jl", urls(1, 2))
     run(remembering(Declared, folders=["lent"]), output_name="{date}/part")
     assert written(f"out/{today()}") == ["2"]
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"),
+    [
+        (["seen", "s3://ours/out", "1"], "Seen"),
+        (["dedupe", "b.jl", "--to", "s3://ours/out", "--id", "url", "--dry-run"], '{"url":"2"}\n'),
+    ],
+)
+def test_a_reader_keeps_up_with_a_commit_that_deletes_the_segments_it_wants(buckets, question, answer):
+    def forget_first(request):
+        if "/ids/" in request.key:
+            buckets.intercept = buckets.perform
+            changes.append(issuary("forget", "s3://ours/out", "2").stdout)
+        return buckets.perform(request)
+
+    issuary("dedupe", put("a.jl", urls(1, 2)), "--to", "s3://ours/out", "--id", "url", check=True)
+    put("b.jl", urls(1, 2))
+    buckets.intercept, changes = forget_first, []
+    assert issuary(*question, check=True).stdout.startswith(answer)
+    assert changes == ["dedupe: forgot 1 id.\n"]

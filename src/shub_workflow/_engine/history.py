@@ -9,23 +9,23 @@ from shub_workflow._engine.id_index import IdIndex
 from shub_workflow._engine.id_segments import Segment
 from shub_workflow._engine.id_tiers import FEW_SEGMENTS, Tiers
 from shub_workflow._engine.layout import IDS, Layout, ObjectNames
-from shub_workflow._storage import Stores
-from shub_workflow._storage.paths import follow
 from shub_workflow.errors import MissingFileError, StateError
 
 BATCH_ID_DAYS = 7
 _SMALL_CAPACITY = 1 << 12
 
 
-def open_segments(store: Stores, folder: str, refs: Iterable[SegmentRef], scratch: str | None) -> list[Segment]:
+def open_segments(layout: Layout, refs: Iterable[SegmentRef], first_day: int, scratch: str | None) -> list[Segment]:
+    """Those that have not wholly expired."""
+
     def open_one(ref: SegmentRef) -> Segment:
-        path = follow(folder, ref.name)
+        path = layout.path(ref.name)
         try:
-            return Segment(store.map(path, scratch), ref.count, ref.name)
+            return Segment(layout.store.map(path, scratch), ref.count, ref.name)
         except (ValueError, MissingFileError):
             raise StateError(f"{path} is missing or cut short. Restore it, or forget the ids with --restart.") from None
 
-    return store.each(open_one, refs)
+    return layout.store.each(open_one, [ref for ref in refs if ref.last_day >= first_day])
 
 
 class History:
@@ -51,12 +51,16 @@ class History:
             name: getattr(self, name) for name in ("ids", "loaded_ids", "forgotten_ids", "files", "batch_ids")
         }
 
-    def load(self, head: Head, restart: bool = False, folder: str | None = None) -> None:
-        for name in ["batch_ids"] if restart else self._indexes:
-            index = self._indexes[name]
-            live = [ref for ref in getattr(head, name) if ref.last_day >= index.first_day]
-            index.load(open_segments(self._layout.store, folder or self._layout.folder, live, self.scratch))
-        self.lends = head.lends or not self.ids.searched[0].segments
+    def load(self, head: Head, restart: bool = False, layout: Layout | None = None) -> None:
+        """All or nothing. `layout` is that of the head, if that is another than the stage's own."""
+        opened = {
+            name: open_segments(layout or self._layout, getattr(head, name), index.first_day, self.scratch)
+            for name, index in self._indexes.items()
+            if not restart or index is self.batch_ids
+        }
+        for name, segments in opened.items():
+            self._indexes[name].load(segments)
+        self.lends = head.lends or not opened.get("ids")
 
     def borrow(self, segments: list[Segment]) -> None:
         """Another stage's ids count for this run. They are merged only if there are many, and never stored."""

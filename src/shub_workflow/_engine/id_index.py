@@ -55,6 +55,11 @@ class IdIndex:
     def load(self, segments: list[Segment]) -> None:
         self._settled.segments += segments
 
+    @property
+    def settled(self) -> Tiers:
+        """The segments that a rollback keeps."""
+        return self._settled
+
     def _segments(self) -> list[Segment]:
         return [segment for tiers in self.searched + self.elsewhere for segment in tiers.segments]
 

@@ -1,20 +1,18 @@
 """Another stage's history in place of its batch files, which the next stage may have drained long ago."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from shub_workflow._engine.carry import carried_lines
-from shub_workflow._engine.file_reader import Lines, read_file
+from shub_workflow._engine.file_reader import line_blocks, read_file
 from shub_workflow._engine.history import open_segments
 from shub_workflow._engine.id_index import IdIndex
 from shub_workflow._engine.id_segments import Segment, days_in, runs_of, select
 from shub_workflow._engine.ids import all_to_utf8, fingerprints
 from shub_workflow._engine.keywords import ids_of
-from shub_workflow._engine.states import State, read_state
-from shub_workflow._formats.lines import split_lines
+from shub_workflow._engine.states import State, keeping_up
 from shub_workflow.errors import MissingFileError, NotReadyError, StateError
-
-_ATTEMPTS = 5
 
 
 class Loan(NamedTuple):
@@ -25,22 +23,13 @@ class Loan(NamedTuple):
 
 def borrow(state: State, first_day: int, scratch: str | None) -> Loan | None:
     """None if the stage's ids are not just those that it published."""
-    store, folder = state.layout.store, state.layout.folder
-    for attempts_left in reversed(range(_ATTEMPTS)):
-        try:
-            return _borrow(state, first_day, scratch) if state.head.lends else None
-        except (StateError, MissingFileError):
-            # If the stage is running, a commit may have superseded what its head listed.
-            latest = read_state(store, folder)
-            if not latest:
-                break
-            if latest.head.sequence == state.head.sequence or not attempts_left:
-                raise StateError(
-                    f"The ids of the stage in {folder} cannot be loaded, and would be written again. "
-                    "Start again, or move that folder away."
-                ) from None
-            state = latest
-    return None
+    try:
+        return keeping_up(state, lambda state: _borrow(state, first_day, scratch) if state.head.lends else None)
+    except (StateError, MissingFileError):
+        raise StateError(
+            f"The ids of the stage in {state.layout.folder} cannot be loaded, and would be written again. "
+            "Start again, or move that folder away."
+        ) from None
 
 
 def _borrow(state: State, first_day: int, scratch: str | None) -> Loan:
@@ -51,15 +40,14 @@ def _borrow(state: State, first_day: int, scratch: str | None) -> Loan:
     unpublished.savepoint()
     held_back = unpublished.prepare()
 
-    live = [ref for ref in head.ids if ref.last_day >= first_day]
     ids = []
-    for segment in open_segments(layout.store, layout.folder, live, scratch):
+    for segment in open_segments(layout, head.ids, first_day, scratch):
         if any(days_in([segment], run.fingerprints).any() for run in runs_of(held_back)):
             ids += select([segment], lambda run: run.where(days_in(held_back, run.fingerprints) == 0), scratch)
         else:
             ids.append(segment)
     files = IdIndex(head.days, scratch, capacity=1)
-    files.load(open_segments(layout.store, layout.folder, head.files, scratch))
+    files.load(open_segments(layout, head.files, files.first_day, scratch))
     return Loan(ids, files)
 
 
@@ -69,8 +57,5 @@ def _unpublished_lines(state: State) -> Iterator[list[bytes]]:
     yield from carried_lines(layout, head)
     for delivery in head.outbox:
         if delivery.kind == "batch" and not layout.store.stat(layout.path(delivery.destination)):
-            try:
-                events = read_file(layout.store, layout.path(delivery.staged))
-                yield from (split_lines(event.data) for event in events if isinstance(event, Lines))
-            except NotReadyError:
-                continue
+            with suppress(NotReadyError):
+                yield from line_blocks(read_file(layout.store, layout.path(delivery.staged)))

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from shub_workflow._engine.names import safe_part
+from shub_workflow._engine.names import TIMESTAMP_FORMAT, safe_part
 from shub_workflow._formats.kinds import Format, format_of
 from shub_workflow._storage.paths import STATE_SUFFIX
 from shub_workflow.errors import ConfigurationError
 
-_TIME_FORMATS = {"date": "%Y-%m-%d", "time": "%H%M%S", "timestamp": "%Y%m%dT%H%M%S.%f"}
+_TIME_FORMATS = {"date": "%Y-%m-%d", "time": "%H%M%S", "timestamp": TIMESTAMP_FORMAT}
 _FIELD = re.compile(r"source|slot|input_slot|date|time|timestamp|(?P<of_job>job|spider|args\[[^\]]+\])")
 _FIELDS = "source, slot, input_slot, date, time, timestamp and, with job input, job, spider and args[NAME]"
 

@@ -9,6 +9,8 @@ from xxhash import xxh3_64_hexdigest
 from shub_workflow import _clock
 from shub_workflow._engine.ids import to_utf8
 
+TIMESTAMP_FORMAT = "%Y%m%dT%H%M%S.%f"
+
 _UNSAFE = re.compile(r'^\.|\.\.|[/\\<>:"|?*\x00-\x1f\x7f\ud800-\udfff]')
 _MAX_PART_BYTES = 70
 _TIMESTAMP = re.compile(r"(?:^|_)(\d{8}T\d{6})")
@@ -39,7 +41,7 @@ class BatchNamer:
         return self._latest
 
     def name(self, before: tuple[str | None, ...], input_slot: str | None, extension: str) -> str:
-        parts = (*before, f"{self.next_time():%Y%m%dT%H%M%S.%f}", input_slot)
+        parts = (*before, format(self.next_time(), TIMESTAMP_FORMAT), input_slot)
         return "_".join(safe_part(str(part)) for part in parts if part not in (None, "")) + f".{extension}"
 
 

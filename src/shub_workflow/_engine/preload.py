@@ -92,14 +92,14 @@ class Preload:
         with closing(Feed(partial(read_file, store))) as feed:
             feed.expect([entry.path for entry in files], files_ahead(files))
             for entry in files:
-                records = found = 0
+                day, records, found = _day_of(entry), 0, 0
                 for lines in _blocks_of(store, feed, entry.path):
                     rows = reader.read(lines)[0]
                     texts = self._first_ids(reader, rows)
                     _count_sources(list(compress(reader.column(rows, "source"), texts)), by_source)
                     texts = list(filter(None, texts))
                     records, found = records + len(rows), found + len(texts)
-                    yield _day_of(entry), texts
+                    yield day, texts
                 if records and not found:
                     logger.warning("No record of %s has the field %s.", entry.path, " or ".join(self.id_fields))
 

@@ -2,41 +2,39 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 
 import numpy as np
 from msgspec.structs import replace
 
 from shub_workflow import _clock
 from shub_workflow._engine import claim
-from shub_workflow._engine.file_reader import Lines, read_file
+from shub_workflow._engine.file_reader import line_blocks, read_file
 from shub_workflow._engine.head import SegmentRef
 from shub_workflow._engine.history import History
 from shub_workflow._engine.id_index import first_day_of
 from shub_workflow._engine.id_segments import Geometry, Run, Segment, build_segment, days_in, runs_of, select
 from shub_workflow._engine.ids import IdFields, Mask, all_to_utf8, fingerprint, fingerprints, id_text
 from shub_workflow._engine.layout import ObjectNames
-from shub_workflow._engine.states import State, read_state
-from shub_workflow._formats.lines import split_lines
+from shub_workflow._engine.states import State, keeping_up
 from shub_workflow._formats.reading import is_table
 from shub_workflow._formats.records import decode_record
 from shub_workflow._formats.writing import unguarded
-from shub_workflow.errors import ConfigurationError, InputError, MissingFileError, RecordError
+from shub_workflow.errors import ConfigurationError, InputError, RecordError
 
 
 def day_seen(state: State, item_id: str) -> int | None:
     """The latest day on which the id was written, if that is within the window. It reads only a few bytes."""
+    return keeping_up(state, partial(_day_seen, item_id))
+
+
+def _day_seen(item_id: str, state: State) -> int | None:
     layout, head = state
 
     def day_in(ref: SegmentRef) -> int:
         return Geometry(ref.count).day_of(partial(layout.store.read, layout.path(ref.name)), *fingerprint(item_id))
 
-    try:
-        day = max(layout.store.each(day_in, head.ids + head.loaded_ids), default=0)
-    except MissingFileError:
-        latest = read_state(layout.store, layout.folder)
-        if not latest or latest.head.sequence == head.sequence:
-            raise
-        return day_seen(latest, item_id)
+    day = max(layout.store.each(day_in, head.ids + head.loaded_ids), default=0)
     return day if day >= first_day_of(head.days, _clock.today()) else None
 
 
@@ -45,8 +43,8 @@ def ids_in_batches(state: State, paths: list[str]) -> Iterator[str]:
     declared = IdFields(state.head.id_fields or "id")
     for path in paths:
         try:
-            blocks = (event.data for event in read_file(state.layout.store, path) if isinstance(event, Lines))
-            for record in (decode_record(line) for block in blocks for line in split_lines(block) if line.strip()):
+            lines = chain.from_iterable(line_blocks(read_file(state.layout.store, path)))
+            for record in map(decode_record, filter(bytes.strip, lines)):
                 if is_table(path):
                     record = {name: unguarded(text) for name, text in record.items()}
                 yield id_text(record["id"]) if state.head.stamps and "id" in record else declared.of(record)
@@ -69,10 +67,9 @@ def forget(state: State, ids: list[str], days: list[int]) -> int:
 
             dropped: list[Segment] = []
             for index in (history.ids, history.loaded_ids):
-                tiers = index.searched[0]
-                for segment in tiers.take_all():
+                for segment in index.settled.take_all():
                     kept, gone = _split(segment, is_doomed, index.first_day, today, scratch)
-                    tiers.segments += kept
+                    index.load(kept)
                     dropped += gone
             history.forgotten_ids.load(named + dropped)
             if dropped:

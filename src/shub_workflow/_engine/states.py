@@ -1,14 +1,18 @@
 """Other stages' states, read from outside."""
 
 import os
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeVar
 
 from shub_workflow._engine.head import Head, read_head
 from shub_workflow._engine.layout import HEAD, Layout
 from shub_workflow._storage import Stores
 from shub_workflow._storage.paths import STATE_SUFFIX, canonical, follow, is_root
-from shub_workflow.errors import ConfigurationError
+from shub_workflow.errors import ConfigurationError, MissingFileError, StateError
+
+T = TypeVar("T")
+
+_RETRIES = 4
 
 
 class State(NamedTuple):
@@ -23,6 +27,20 @@ class State(NamedTuple):
 def read_state(store: Stores, folder: str) -> State | None:
     head, content = read_head(store, os.path.join(folder, HEAD))
     return State(Layout(store, folder, follow(folder, head.output)), head) if content else None
+
+
+def keeping_up(state: State, read: Callable[[State], T]) -> T:
+    """Read the files that a head lists. If a commit deletes them meanwhile, read those of the new head instead."""
+    layout = state.layout
+    for _ in range(_RETRIES):
+        try:
+            return read(state)
+        except (StateError, MissingFileError):
+            latest = read_head(layout.store, layout.path(HEAD))[0]
+            if latest.sequence == state.head.sequence:
+                raise
+            state = State(layout, latest)
+    return read(state)
 
 
 def states_in(store: Stores, roots: Iterable[str]) -> list[State]:

@@ -7,16 +7,14 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 
-from shub_workflow._engine.head import read_head
+from shub_workflow._engine.head import Head, read_head
 from shub_workflow._engine.layout import HEAD, Layout
 from shub_workflow._engine.ledger import Balance
 from shub_workflow._engine.stage import Stage, StageSettings
+from shub_workflow._engine.states import State, keeping_up
 from shub_workflow._formats.kinds import GZIPPED_LINES
 from shub_workflow._formats.lines import split_lines
 from shub_workflow._formats.records import Record, encode_line
-from shub_workflow.errors import StateError
-
-_ATTEMPTS = 5
 
 
 class DryRun:
@@ -35,17 +33,12 @@ class DryRun:
         )
 
     def take_over(self, stage: Stage, restart: bool) -> None:
+        def load_history(state: State) -> Head:
+            stage.history.load(state.head, restart, state.layout)
+            return state.head
+
         real = self.real_layout
-        for attempts_left in reversed(range(_ATTEMPTS)):
-            head = read_head(real.store, real.path(HEAD))[0]
-            try:
-                stage.history.load(head, restart, real.folder)
-                break
-            except StateError:
-                # If the stage is running, a commit may have superseded what its head listed.
-                stage.history.close()
-                if not attempts_left:
-                    raise
+        head = keeping_up(State(real, read_head(real.store, real.path(HEAD))[0]), load_history)
         stage.inputs.load(head, [])
         stage.user_state.values.update(head.committed_state)
         stage.savepoint()

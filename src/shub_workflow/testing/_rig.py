@@ -9,16 +9,16 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from shub_workflow import _clock
-from shub_workflow._engine.file_reader import Lines, read_file
+from shub_workflow._engine.file_reader import line_blocks, read_file
 from shub_workflow._engine.listing import is_finished
 from shub_workflow._engine.rejected_files import read_rejected, rejected_files
 from shub_workflow._engine.states import states_in
 from shub_workflow._formats.kinds import format_of
-from shub_workflow._formats.lines import split_lines
 from shub_workflow._formats.records import Record, decode_record, encode_line
 from shub_workflow._storage import Stores
 from shub_workflow.errors import ConfigurationError
@@ -136,13 +136,9 @@ class Rig:
         for path in sorted(map(str, filter(Path.is_file, (self.folder / "out").rglob("*")))):
             if path not in self._published and (entry := store.stat(path)) and is_finished(entry):
                 self._published.add(path)
-                blocks = (
-                    [event.data for event in read_file(store, path) if isinstance(event, Lines)]
-                    if format_of(path)
-                    else []
-                )
-                lines = (line for block in blocks for line in split_lines(block) if line.strip())
-                batches[os.path.relpath(path, self.folder / "out")] = list(map(decode_record, lines))
+                lines = chain.from_iterable(line_blocks(read_file(store, path)) if format_of(path) else ())
+                records = map(decode_record, filter(bytes.strip, lines))
+                batches[os.path.relpath(path, self.folder / "out")] = list(records)
         return batches
 
     def _rejected(self) -> list[Record]:
