@@ -1,29 +1,29 @@
-"""A block of records between having been read and being queued. It lives where it was read, in a worker or here.
+"""A block of records between being read and being queued.
 
-The stage's owner sees only a `Survey`, decides on its fingerprints, and then asks for the records that it keeps.
+The owner decides on a block's `Survey` which records are new, and the block then gives their finished lines, sorted
+by queue. So the bytes of a block need not be in the process that knows the ids.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import compress, count, pairwise
-from operator import itemgetter
-from typing import NamedTuple
+from enum import IntEnum, auto
+from itertools import compress, count
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shub_workflow._engine.batch import QueueKey
-from shub_workflow._engine.ids import Fingerprints, Mask, all_to_utf8, fingerprints, from_utf8, slot_numbers
+from shub_workflow._engine.ids import Fingerprints, all_to_utf8, fingerprints, slot_numbers
+from shub_workflow._engine.keywords import keywords_of
 from shub_workflow._engine.ledger import Balance
 from shub_workflow._engine.rejects import Rejection
-from shub_workflow._formats.records import encode_line, need_escapes, with_fields
+from shub_workflow._engine.stamps import Stamps
+from shub_workflow._formats.lines import split_lines
 from shub_workflow._formats.shape import Shape
+from shub_workflow._formats.spans import Mask, Positions, Spans, interleave, lines_in
 from shub_workflow._storage.store import Chunk
-
-_UNCLOSED = slice(-len(b"}\n"))
-_BRACE = ord("}")
 
 
 def source_text(value: object) -> str:
@@ -37,6 +37,10 @@ class Routing(NamedTuple):
     by_source: bool
     shape: Shape
 
+    @property
+    def hashes_ids(self) -> bool:
+        return self.pinned_slot is None and self.slots > 1
+
 
 class Origin(NamedTuple):
     """Where a block comes from, as its records are to say."""
@@ -44,30 +48,6 @@ class Origin(NamedTuple):
     input_source: str
     source: str | None = None
     """Replaces the records' own, if set."""
-
-
-class Stamps(NamedTuple):
-    """What lines that pass through still have to gain besides their `id`."""
-
-    fields: dict[str, str]
-    to_replace: Mask | None = None
-    """The lines that have one of these keys, or `id`, already. The others have them appended."""
-
-
-class Piece(NamedTuple):
-    """Records for one queue, in their order."""
-
-    key: QueueKey
-    records: int
-    lines: Chunk
-
-
-class Row(NamedTuple):
-    position: int
-    key: QueueKey
-    id: str
-    line: bytes
-    keywords: list[str] | None
 
 
 @dataclass
@@ -83,109 +63,112 @@ class Findings:
 class Survey(NamedTuple):
     fingerprints: Fingerprints
     sources: list[str]
-    source_numbers: NDArray[np.intp]
-    with_keywords: list[int]
+    source_numbers: Positions
+    has_keywords: bool
     findings: Findings
 
 
+class Detail(IntEnum):
+    """How much the owner must know of the records that it queues."""
+
+    LINES = auto()
+    IDS = auto()
+    ORDER = auto()
+    """Each record is a piece of its own, and they come in input order."""
+
+
+class Order(NamedTuple):
+    routing: Routing
+    dedupe: bool
+    detail: Detail
+
+
+class Repeat(NamedTuple):
+    position: int
+    id: str
+    keywords: Any
+
+
+class Selection(NamedTuple):
+    """The records to be queued, as pieces that each hold records of one queue, in their order."""
+
+    lines: Chunk
+    offsets: Positions
+    """Of each record in `lines`, and of their end."""
+    positions: Positions
+    """Of each record in the block."""
+    bounds: Positions
+    """The number of each piece's first record, and the count of all."""
+    queues: Positions
+    """Of each piece, as `queue_key` reads them."""
+    ids: list[str]
+    repeats: list[Repeat]
+    """Those that have keywords."""
+
+
+def queue_key(queue: int, sources: list[str], routing: Routing) -> QueueKey:
+    slot, source = divmod(queue, len(sources))
+    return str(slot) if routing.hashes_ids else routing.pinned_slot, sources[source] if routing.by_source else ""
+
+
 class Block:
-    """Parallel lists, with one element for each record that has an id. Every line ends in a newline."""
+    """The ids, lines and sources have one element for each record that has an id. Every line ends in a newline."""
 
     def __init__(
         self,
         ids: list[str],
-        lines: list[bytes],
-        sources: list[object],
-        keywords: dict[int, list[str]],
+        lines: Spans,
+        sources: Sequence[object],
+        has_keywords: bool,
         findings: Findings,
         stamps: Stamps | None = None,
     ) -> None:
-        self._ids = all_to_utf8(ids)
+        self._ids = ids
+        self._utf8_ids = all_to_utf8(ids)
         self._lines = lines
-        self._keywords = keywords
-        self._findings = findings
         self._stamps = stamps
-        self._sources, self._source_numbers = _number_sources(sources)
+        self.survey = Survey(fingerprints(self._utf8_ids), *_number_sources(sources), has_keywords, findings)
 
-    def survey(self) -> Survey:
-        prints = fingerprints(self._ids)
-        return Survey(prints, self._sources, self._source_numbers, list(self._keywords), self._findings)
+    def select(self, is_new: Mask, order: Order, room: memoryview | None = None) -> Selection:
+        """The lines are written into `room` if they fit."""
+        kept = is_new if order.dedupe else np.ones_like(is_new)
+        positions, ids = kept.nonzero()[0], list(compress(self._ids, kept.tobytes()))
+        queues = self._queue_numbers(kept, order.routing)
+        columns = self._finished(positions, ids, order.routing.shape)
+        if order.detail is Detail.ORDER:
+            by_queue, firsts = np.arange(len(ids)), np.arange(len(ids))
+        else:
+            # A stable sort of 16-bit numbers is a radix sort.
+            by_queue = (queues.astype(np.uint16) if queues.max(initial=0) < 1 << 16 else queues).argsort(kind="stable")
+            firsts = np.diff(queues[by_queue], prepend=-1).nonzero()[0]
+        return Selection(
+            *interleave([column.take(by_queue) for column in columns], room),
+            positions[by_queue],
+            np.append(firsts, len(ids)),
+            queues[by_queue[firsts]],
+            [ids[number] for number in by_queue.tolist()] if order.detail >= Detail.IDS else [],
+            self._repeats(~is_new) if self.survey.has_keywords else [],
+        )
 
-    def pieces(self, keep: Mask, routing: Routing) -> list[Piece]:
-        positions, queues = self._queue_numbers(keep, routing)
-        if not len(positions):
-            return []
-        # A stable sort of 16-bit numbers is a radix sort.
-        order = np.argsort(queues.astype(np.uint16) if queues.max() < 1 << 16 else queues, kind="stable")
-        queues = queues[order]
-        parts, per_record = self._shaped_parts(positions[order], routing.shape)
-        bounds = [0, *(np.flatnonzero(np.diff(queues)) + 1).tolist(), len(queues)]
-        return [
-            Piece(
-                self._key(int(queues[start]), routing),
-                end - start,
-                b"".join(parts[start * per_record : end * per_record]),
-            )
-            for start, end in pairwise(bounds)
-        ]
+    def _queue_numbers(self, kept: Mask, routing: Routing) -> Positions:
+        queues: Positions = self.survey.source_numbers[kept] * routing.by_source
+        if routing.hashes_ids:
+            queues += slot_numbers(compress(self._utf8_ids, kept.tobytes()), routing.slots) * len(self.survey.sources)
+        return queues
 
-    def rows(self, keep: Mask, routing: Routing) -> list[Row]:
-        """The records one by one, for when their order across queues matters."""
-        positions, queues = self._queue_numbers(keep, routing)
-        parts, per_record = self._shaped_parts(positions, routing.shape)
-        lines = _joined(parts, per_record)
-        keys = {queue: self._key(queue, routing) for queue in np.unique(queues).tolist()}
-        return [
-            Row(position, keys[queue], from_utf8(self._ids[position]), line, self._keywords.get(position))
-            for position, queue, line in zip(positions.tolist(), queues.tolist(), lines, strict=True)
-        ]
-
-    def _queue_numbers(self, keep: Mask, routing: Routing) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
-        positions = np.flatnonzero(keep)
-        queues = self._source_numbers[positions] if routing.by_source else np.zeros(len(positions), np.int64)
-        if routing.pinned_slot is None and routing.slots > 1:
-            slots = slot_numbers(list(compress(self._ids, keep.tobytes())), routing.slots)
-            queues = queues + slots * len(self._sources)
-        return positions, queues
-
-    def _key(self, queue: int, routing: Routing) -> QueueKey:
-        slot, source = divmod(queue, len(self._sources))
-        hashed = routing.pinned_slot is None and routing.slots > 1
-        return str(slot) if hashed else routing.pinned_slot, self._sources[source] if routing.by_source else ""
-
-    def _shaped_parts(self, positions: NDArray[np.intp], shape: Shape) -> tuple[Sequence[bytes], int]:
-        parts = self._line_parts(positions)
+    def _finished(self, positions: Positions, ids: list[str], shape: Shape) -> list[Spans]:
+        """Columns that join into the lines as they are queued."""
+        columns = self._stamps.applied(self._lines, positions, ids) if self._stamps else [self._lines.take(positions)]
         if not shape.changes_records:
-            return parts
-        return shape.for_queue(_joined(*parts), map(from_utf8, _pick(self._ids, positions.tolist()))), 1
+            return columns
+        return [lines_in(b"".join(shape.for_queue(split_lines(interleave(columns)[0]), ids)))]
 
-    def _line_parts(self, positions: NDArray[np.intp]) -> tuple[Sequence[bytes], int]:
-        """Parts that join into the finished lines, and how many of them make one line."""
-        chosen = positions.tolist()
-        lines = _pick(self._lines, chosen)
-        if self._stamps is None:
-            return lines, 1
-        ids = _pick(self._ids, chosen)
-        fields, to_replace = self._stamps
-        parts = [b"", b',%b,"id":"' % encode_line(fields)[1:-2], b"", b'"}\n'] * len(lines)
-        parts[0::4] = [line[_UNCLOSED] if line[-2] == _BRACE else line.rstrip()[:-1] for line in lines]
-        parts[2::4] = [encode_line(from_utf8(text))[1:-2] for text in ids] if need_escapes(ids) else ids
-        if to_replace is not None:
-            for n in np.flatnonzero(to_replace[positions]).tolist():
-                stamped = with_fields(lines[n], {**fields, "id": from_utf8(ids[n])})
-                parts[4 * n : 4 * n + 4] = stamped, b"", b"", b""
-        return parts, 4
+    def _repeats(self, is_repeat: Mask) -> list[Repeat]:
+        found = zip(is_repeat.nonzero()[0].tolist(), keywords_of(self._lines.take(is_repeat).texts()), strict=True)
+        return [Repeat(position, self._ids[position], keywords) for position, keywords in found if keywords]
 
 
-def _joined(parts: Sequence[bytes], per_record: int) -> Iterator[bytes]:
-    return map(b"".join, zip(*[iter(parts)] * per_record, strict=True))
-
-
-def _pick(values: list[bytes], positions: list[int]) -> Sequence[bytes]:
-    return itemgetter(*positions)(values) if len(positions) > 1 else [values[position] for position in positions]
-
-
-def _number_sources(sources: list[object]) -> tuple[list[str], NDArray[np.intp]]:
+def _number_sources(sources: Sequence[object]) -> tuple[list[str], Positions]:
     """The distinct sources, and each record's position among them."""
     numbers: defaultdict[object, int] = defaultdict(count().__next__)
     with suppress(TypeError):

@@ -10,7 +10,8 @@ from shub_workflow import _clock
 from shub_workflow._engine.id_segments import Days, Segment, build_segment, days_in
 from shub_workflow._engine.id_table import IdTable
 from shub_workflow._engine.id_tiers import StoreSegment, Tiers
-from shub_workflow._engine.ids import Fingerprints, Mask, fingerprint
+from shub_workflow._engine.ids import Fingerprints, fingerprint
+from shub_workflow._formats.spans import Mask
 from shub_workflow._signals import stop_request
 
 TABLE_CAPACITY = 1 << 21

@@ -18,7 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shub_workflow._disk_errors import disk_errors
-from shub_workflow._engine.ids import Fingerprints, Mask
+from shub_workflow._engine.ids import Fingerprints
+from shub_workflow._formats.spans import Mask
 
 Days = NDArray[np.uint16]
 """UTC days since 1970, with 0 for an id that is not there."""

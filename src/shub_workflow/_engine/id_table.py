@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from shub_workflow._engine.ids import Fingerprints, Mask
+from shub_workflow._engine.ids import Fingerprints
+from shub_workflow._formats.spans import Mask
 
 
 class IdTable:

@@ -1,23 +1,21 @@
 """What an id is, and the two things computed from it: its fingerprint and its slot."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest, xxh3_128_intdigest
 
-from shub_workflow._formats.fields import ABSENT, top_level_keys, value_at
-from shub_workflow._formats.records import Record, Verbatim, describe_type, encode_line
+from shub_workflow._formats.fields import ABSENT, top_level_keys, value_at, values_at
+from shub_workflow._formats.records import Record, Verbatim, describe_type, encode_line, encode_lines
 from shub_workflow.errors import ConfigurationError, RecordError
 
 try:
     from _md5 import md5  # Twice as fast as OpenSSL's on short texts, but not in every build of Python.
 except ImportError:
     from hashlib import md5
-
-Mask = NDArray[np.bool_]
 
 _NON_FINITE = ("NaN", "Infinity", "-Infinity")
 
@@ -55,13 +53,30 @@ class IdFields:
         texts = [id_text(value_at(record, name), what) for name, what in self._described]
         return texts[0] if len(texts) == 1 else id_text(tuple(texts))
 
+    def of_many(self, columns: Mapping[str, list[Any]], errors: dict[int, str]) -> list[str]:
+        """`of` for many records, given the column of each of `keys`. Where one has no id, `errors` gains the reason."""
+        parts = [_id_texts(values_at(columns, name), what, errors) for name, what in self._described]
+        return parts[0] if len(parts) == 1 else encode_lines(list(zip(*parts, strict=True))).decode().split("\n")[:-1]
+
+
+def _id_texts(values: list[Any], what: str, errors: dict[int, str]) -> list[str]:
+    kinds = set(map(type, values))
+    if kinds == {str} and all(values):
+        return values
+    if kinds == {int}:
+        return list(map(str, values))
+    texts = values.copy()
+    for position in [position for position, value in enumerate(values) if type(value) is not str or not value]:
+        try:
+            texts[position] = id_text(values[position], what)
+        except RecordError as error:
+            texts[position] = ""
+            errors.setdefault(position, str(error))
+    return texts
+
 
 def to_utf8(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
-
-
-def from_utf8(text: bytes) -> str:
-    return text.decode(errors="surrogatepass")
 
 
 def all_to_utf8(texts: list[str]) -> list[bytes]:
@@ -96,10 +111,10 @@ def hash_mod(text: str, divisor: int) -> int:
     return int.from_bytes(md5(to_utf8(text)).digest()) % divisor
 
 
-def slot_numbers(ids: list[bytes], divisor: int) -> NDArray[np.int64]:
+def slot_numbers(ids: Iterable[bytes], divisor: int) -> NDArray[np.intp]:
     """`hash_mod` of many ids."""
-    digests = b"".join(map(type(md5()).digest, map(md5, ids)))
-    remainders = np.zeros(len(ids), np.int64)
-    for word in np.frombuffer(digests, ">u4").reshape(-1, 4).T:
+    words = np.frombuffer(b"".join([md5(text).digest() for text in ids]), ">u4").reshape(-1, 4).T
+    remainders = np.zeros(words.shape[1], np.intp)
+    for word in words:
         remainders = (remainders << 32 | word) % divisor
     return remainders

@@ -29,6 +29,10 @@ def ids_of(lines: list[bytes]) -> list[str]:
     return list(map(str, _reader.column(_reader.read(lines)[0], "id")))
 
 
+def keywords_of(lines: list[bytes]) -> list[Any]:
+    return _reader.column(_reader.read(lines)[0], KEYWORDS)
+
+
 class KeywordMerger:
     """Applies a batch's merges to its lines, each to the first record of its id."""
 

@@ -1,10 +1,11 @@
 """The open batches, one for each slot and source."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
+from typing import Any, NamedTuple
 
 from shub_workflow._engine.batch import Batch, Mark, QueueKey
-from shub_workflow._engine.keywords import ids_of
+from shub_workflow._engine.keywords import ids_of, keyword_texts
 from shub_workflow._engine.layout import ObjectNames
 from shub_workflow._engine.spooler import Spooler
 from shub_workflow._formats.compression import MEMBER_BYTES
@@ -21,11 +22,14 @@ _MAX_BUFFERED_BYTES = 32 << 20
 class _Saved(NamedTuple):
     mark: Mark
     buffer: list[bytes]
+    chunks: int
+    """How much of the buffer there was. It only grows, until it is replaced."""
 
 
 class Queues:
     def __init__(self, spooler: Spooler, names: ObjectNames, scratch: str, shape: Shape) -> None:
         self.shape = shape
+        self._keeps_keywords = shape.keeps(KEYWORDS)
         self.unseen_fields = {name: encode_line(name)[:-1] + b":" for name in shape.columns}
         """The chosen fields that no record has had so far."""
         self.open: dict[QueueKey, Batch] = {}
@@ -42,7 +46,7 @@ class Queues:
 
     @property
     def tracks_ids(self) -> bool:
-        """Whether `append` needs to be told the id."""
+        """Whether `append` needs to be told the ids."""
         return self._holders is not None
 
     def size(self, key: QueueKey) -> int:
@@ -51,7 +55,7 @@ class Queues:
     def plain_bytes(self, key: QueueKey) -> int:
         return batch.spooled_bytes + batch.buffered_bytes if (batch := self.open.get(key)) else 0
 
-    def append(self, key: QueueKey, lines: Chunk, count: int = 1, item_id: str = "") -> int:
+    def append(self, key: QueueKey, lines: Chunk, count: int, ids: Sequence[str]) -> int:
         """Add whole lines, and return how many records the queue now has."""
         batch = self.open.get(key) or self._start(key)
         self._remember(batch)
@@ -64,7 +68,7 @@ class Queues:
         batch.records += count
         self._buffered += len(lines)
         if self._holders is not None:
-            self._note_holder(batch, [self.shape.id_in_queue(item_id)])
+            self._note_holder(batch, list(map(self.shape.id_in_queue, ids)) if self.shape.uses_aliases else ids)
         if batch.buffered_bytes >= MEMBER_BYTES:
             self.spool([batch])
         elif self._buffered > _MAX_BUFFERED_BYTES:
@@ -73,21 +77,23 @@ class Queues:
         return batch.records
 
     def holders(self, item_id: str) -> tuple[Batch, ...]:
-        if self._holders is None:
-            self._holders = {}
-            for batch in self.open.values():
-                for lines in self.line_blocks(batch):
-                    self._note_holder(batch, ids_of(lines))
-        return self._holders.get(self.shape.id_in_queue(item_id), ())
+        return self._tracked().get(self.shape.id_in_queue(item_id), ())
 
-    def merge_keywords(self, item_id: str, keywords: list[str], only_in: QueueKey | None = None) -> bool:
-        """Give the keywords to the queued records of this id, and say whether there are any."""
-        if not self.shape.keeps(KEYWORDS):
-            return False
-        batches = [batch for batch in self.holders(item_id) if only_in in (None, batch.key)]
-        for batch in batches:
-            self._remember(batch)
-            batch.merges.update(((self.shape.id_in_queue(item_id), keyword), None) for keyword in keywords)
+    def ids_in(self, key: QueueKey) -> list[str]:
+        """As `Shape.id_in_queue` gives them."""
+        self._tracked()
+        return self._ids_held[self.open[key]] if key in self.open else []
+
+    def merge_keywords(self, item_id: str, keywords: Any, only_in: QueueKey | None = None) -> bool:
+        """Give a record's keywords to the queued records of its id, and say whether there are any."""
+        batches = self.holders(item_id) if self._keeps_keywords else ()
+        if only_in is not None:
+            batches = tuple(batch for batch in batches if batch.key == only_in)
+        if batches:
+            merges = dict.fromkeys(zip(repeat(self.shape.id_in_queue(item_id)), keyword_texts(keywords)))
+            for batch in batches:
+                self._remember(batch)
+                batch.merges |= merges
         return bool(batches)
 
     def line_blocks(self, batch: Batch) -> Iterator[list[bytes]]:
@@ -120,8 +126,8 @@ class Queues:
         del self.open[key]
         if self._holders is not None:
             for item_id in self._ids_held.pop(batch, ()):
-                if others := tuple(other for other in self._holders.pop(item_id) if other is not batch):
-                    self._holders[item_id] = others
+                if len(holders := self._holders.pop(item_id)) > 1:
+                    self._holders[item_id] = tuple(other for other in holders if other is not batch)
         return batch
 
     def savepoint(self) -> list[Batch]:
@@ -133,7 +139,7 @@ class Queues:
         """The spooler must be idle."""
         for batch, saved in reversed(self._touched.items()):
             batch.go_back(saved.mark)
-            batch.buffer = saved.buffer
+            batch.buffer = saved.buffer[: saved.chunks]
             batch.buffered_bytes = sum(map(len, batch.buffer))
             if batch.records:
                 self.open[batch.key] = batch
@@ -157,12 +163,23 @@ class Queues:
 
     def _remember(self, batch: Batch) -> None:
         if batch not in self._touched:
-            self._touched[batch] = _Saved(batch.mark(), batch.buffer.copy())
+            self._touched[batch] = _Saved(batch.mark(), batch.buffer, len(batch.buffer))
 
-    def _note_holder(self, batch: Batch, ids: list[str]) -> None:
-        assert self._holders is not None
-        held = self._ids_held.setdefault(batch, [])
-        for item_id in ids:
-            if batch not in (holders := self._holders.get(item_id, ())):
-                self._holders[item_id] = (*holders, batch)
-                held.append(item_id)
+    def _tracked(self) -> dict[str, tuple[Batch, ...]]:
+        if self._holders is None:
+            self._holders = {}
+            for batch in self.open.values():
+                for lines in self.line_blocks(batch):
+                    self._note_holder(batch, ids_of(lines))
+        return self._holders
+
+    def _note_holder(self, batch: Batch, ids: Sequence[str]) -> None:
+        holders = self._tracked()
+        gained: dict[str, tuple[Batch, ...]] = dict.fromkeys(ids, (batch,))
+        for item_id in list(filter(holders.__contains__, gained)):
+            if batch in holders[item_id]:
+                del gained[item_id]
+            else:
+                gained[item_id] = (*holders[item_id], batch)
+        holders |= gained
+        self._ids_held.setdefault(batch, []).extend(gained)

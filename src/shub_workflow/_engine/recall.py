@@ -14,11 +14,12 @@ from shub_workflow._engine.head import SegmentRef
 from shub_workflow._engine.history import History
 from shub_workflow._engine.id_index import first_day_of
 from shub_workflow._engine.id_segments import Geometry, Run, Segment, build_segment, days_in, runs_of, select
-from shub_workflow._engine.ids import IdFields, Mask, all_to_utf8, fingerprint, fingerprints, id_text
+from shub_workflow._engine.ids import IdFields, all_to_utf8, fingerprint, fingerprints, id_text
 from shub_workflow._engine.layout import ObjectNames
 from shub_workflow._engine.states import State, keeping_up
 from shub_workflow._formats.reading import is_table
 from shub_workflow._formats.records import decode_record
+from shub_workflow._formats.spans import Mask
 from shub_workflow._formats.writing import unguarded
 from shub_workflow.errors import ConfigurationError, InputError, RecordError
 

@@ -13,17 +13,16 @@ import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn, Protocol, cast
 
 import numpy as np
 
-from shub_workflow._engine.batch import QueueKey
-from shub_workflow._engine.block import Block, Origin, Piece, Routing, Row, Survey
-from shub_workflow._engine.ids import Mask
+from shub_workflow._engine.block import Block, Order, Origin, Selection, Survey
 from shub_workflow._formats.lines import MAX_BLOCK_BYTES
+from shub_workflow._formats.spans import Mask
 from shub_workflow._signals import STOP_SIGNALS, stop_request
 from shub_workflow._storage.store import Chunk
 from shub_workflow.errors import WorkerError
@@ -44,9 +43,9 @@ class Job(Protocol):
 
     def survey(self) -> Survey: ...
 
-    def select(self, keep: Mask, routing: Routing, singly: bool) -> None: ...
+    def select(self, is_new: Mask, order: Order) -> None: ...
 
-    def selected(self) -> list[Piece] | list[Row]:
+    def selected(self) -> Selection:
         """Valid until `close`."""
 
     def close(self) -> None: ...
@@ -60,12 +59,12 @@ class LocalJob:
 
     def survey(self) -> Survey:
         self._block = self._read()
-        return self._block.survey()
+        return self._block.survey
 
-    def select(self, keep: Mask, routing: Routing, singly: bool) -> None:
-        self._selected = self._block.rows(keep, routing) if singly else self._block.pieces(keep, routing)
+    def select(self, is_new: Mask, order: Order) -> None:
+        self._selected = self._block.select(is_new, order)
 
-    def selected(self) -> list[Piece] | list[Row]:
+    def selected(self) -> Selection:
         return self._selected
 
     def close(self) -> None:
@@ -91,12 +90,15 @@ class _Worker:
             _serve(far_end, self.trays, scanner)
         far_end.close()
 
-    def ask(self, tray: int, payload: Chunk, *request: Any) -> None:
-        """Requests are tiny, so that sending one never waits for a worker that waits to send its reply."""
+    def ask(self, tray: int, payload: Chunk, request: Origin | Order) -> None:
+        """For the survey of a block from this origin, or for the selection that the order describes.
+
+        Requests are tiny, so that sending one never waits for a worker that waits to send its reply.
+        """
         self.trays[tray][: len(payload)] = payload
         self._awaited.add(tray)
         with suppress(OSError):  # If the worker is gone, the wait for its reply says so.
-            self.connection.send_bytes(pickle.dumps((tray, len(payload), *request)))
+            self.connection.send_bytes(pickle.dumps((tray, len(payload), request)))
 
     def reply(self, tray: int) -> Any:
         while tray in self._awaited:
@@ -126,22 +128,19 @@ class _RemoteJob:
         self._worker = worker
         self._tray = worker.free_trays.pop()
         self._survey: Survey | None = None
-        worker.ask(self._tray, data, "survey", origin)
+        worker.ask(self._tray, data, origin)
 
     def survey(self) -> Survey:
         self._survey = self._survey or cast(Survey, self._reply())
         return self._survey
 
-    def select(self, keep: Mask, routing: Routing, singly: bool) -> None:
+    def select(self, is_new: Mask, order: Order) -> None:
         self._worker.reply(self._tray)
-        self._singly = singly
-        self._worker.ask(self._tray, keep.tobytes(), "rows" if singly else "pieces", routing)
+        self._worker.ask(self._tray, is_new.tobytes(), order)
 
-    def selected(self) -> list[Piece] | list[Row]:
-        if self._singly:
-            return list(map(Row._make, self._reply()))
-        tray = self._worker.trays[self._tray]
-        return [Piece(key, records, lines or tray[start:end]) for key, records, start, end, lines in self._reply()]
+    def selected(self) -> Selection:
+        selection: Selection = self._reply()
+        return selection._replace(lines=selection.lines or self._worker.trays[self._tray][: selection.offsets[-1]])
 
     def close(self) -> None:
         self._worker.reply(self._tray)
@@ -187,15 +186,14 @@ def _serve(connection: Connection, trays: list[memoryview], scanner: Scanner) ->
     """A worker's whole life. It ends when the pipe does, so it never outlives a killed owner."""
     blocks: dict[int, Block] = {}
 
-    def answer(tray: int, size: int, verb: str, argument: Any) -> Any:
-        if verb == "survey":
+    def answer(tray: int, size: int, request: Origin | Order) -> Survey | Selection:
+        room = trays[tray]
+        if isinstance(request, Origin):
             blocks.pop(tray, None)
-            blocks[tray] = scanner(bytes(trays[tray][:size]), argument)
-            return blocks[tray].survey()
-        block, keep = blocks[tray], np.frombuffer(trays[tray][:size], bool).copy()
-        if verb == "rows":
-            return list(map(tuple, block.rows(keep, argument)))
-        return list(_place(block.pieces(keep, argument), trays[tray]))
+            blocks[tray] = scanner(bytes(room[:size]), request)
+            return blocks[tray].survey
+        selection = blocks[tray].select(np.frombuffer(room[:size], bool).copy(), request, room)
+        return selection._replace(lines=b"" if len(selection.lines) <= len(room) else bytes(selection.lines))
 
     try:
         for number in STOP_SIGNALS:
@@ -207,28 +205,16 @@ def _serve(connection: Connection, trays: list[memoryview], scanner: Scanner) ->
             while not requests or has_request(0):
                 requests.append(connection.recv())
             # The owner is waiting for a selection, while surveys are work ahead of time.
-            request = min(requests, key=lambda request: request[2] == "survey")
+            request = min(requests, key=lambda request: isinstance(request[2], Origin))
             requests.remove(request)
             try:
-                reply = answer(*request)
+                reply: object = answer(*request)
             except BaseException as error:
                 reply = _portable(error)
             sys.stdout.flush()
             connection.send_bytes(pickle.dumps((request[0], reply), pickle.HIGHEST_PROTOCOL))
     finally:
         os._exit(0)
-
-
-def _place(pieces: list[Piece], tray: memoryview) -> Iterator[tuple[QueueKey, int, int, int, Chunk]]:
-    """Each piece with its place in the tray, or with its lines if they do not fit."""
-    start = 0
-    for key, records, lines in pieces:
-        if (end := start + len(lines)) > len(tray):
-            yield key, records, 0, 0, lines
-        else:
-            tray[start:end] = lines
-            yield key, records, start, end, b""
-            start = end
 
 
 def _portable(error: BaseException) -> BaseException:

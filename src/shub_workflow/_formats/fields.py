@@ -1,12 +1,17 @@
 """A few fields out of many lines, without building the records."""
 
-from collections.abc import Iterable
-from operator import attrgetter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from itertools import repeat
+from operator import attrgetter, is_not, itemgetter
 from typing import Any
 
 import msgspec
+import numpy as np
 
+from shub_workflow._formats.lines import as_lines
 from shub_workflow._formats.records import DECODE_ERRORS, Verbatim, decode_exactly
+from shub_workflow._formats.spans import Mask, Spans
 from shub_workflow.errors import ConfigurationError, RecordError
 
 ABSENT = msgspec.UNSET
@@ -21,18 +26,44 @@ def value_at(record: dict[str, Any], name: str) -> Any:
     return value
 
 
+def values_at(columns: Mapping[str, list[Any]], name: str) -> list[Any]:
+    """`value_at` of many records, given the column of each of its `top_level_keys`."""
+    values, (first, *path) = columns[name], name.split(".")
+    if not path:
+        return values
+    if values.count(ABSENT) == len(values):
+        with suppress(KeyError, TypeError):
+            found: Iterable[Any] = columns[first]
+            for key in path:
+                found = map(itemgetter(key), found)
+            return list(found)
+    return [value_at({name: value, first: outer}, name) for value, outer in zip(values, columns[first], strict=True)]
+
+
 def top_level_keys(names: Iterable[str]) -> list[str]:
     """Those that `value_at` looks at."""
     return list(dict.fromkeys(key for name in names for key in (name, name.partition(".")[0])))
 
 
+def decode_each_line(decoder: msgspec.json.Decoder[Any], lines: Spans) -> list[Any]:
+    """All the lines of a buffer in one call. Raises one of `DECODE_ERRORS` unless each is just one object."""
+    # msgspec takes no notice of lines. But no value has `}` and then `{` in it, so none goes on in the next line.
+    if (lines.codes[lines.starts] == ord("{")).all() and (lines.codes[lines.ends - 2] == ord("}")).all():
+        rows = decoder.decode_lines(lines.data)
+        if len(rows) == len(lines.ends):
+            return rows
+    raise msgspec.DecodeError("not one object on each line")
+
+
 class FieldReader:
-    def __init__(self, names: Iterable[str]) -> None:
-        self._attributes = {name: f"field_{number}" for number, name in enumerate(dict.fromkeys(names))}
+    def __init__(self, names: Iterable[str], undecoded: Iterable[str] = ()) -> None:
+        """Of the `undecoded` fields one can only ask whether they are there."""
+        kinds: dict[str, Any] = dict.fromkeys(undecoded, msgspec.Raw) | dict.fromkeys(names, Any)
+        self._attributes = {name: f"field_{number}" for number, name in enumerate(kinds)}
         try:
             self._row_type = msgspec.defstruct(
                 "Row",
-                [(attribute, Any, ABSENT) for attribute in self._attributes.values()],
+                [(attribute, kinds[name], ABSENT) for name, attribute in self._attributes.items()],
                 rename={attribute: name for name, attribute in self._attributes.items()},
                 gc=False,
             )
@@ -41,7 +72,14 @@ class FieldReader:
                 f"One of the field names {list(self._attributes)} has a quote, a backslash or a control character. "
                 "Read such a field in build_item_id."
             ) from None
-        self._decode = msgspec.json.Decoder(self._row_type, float_hook=Verbatim).decode
+        self._decoder = msgspec.json.Decoder(self._row_type, float_hook=Verbatim)
+
+    def read_block(self, lines: Spans, known_utf8: bool) -> tuple[list[Any], dict[int, str]]:
+        """As `read`, for all the lines of a buffer."""
+        if known_utf8:
+            with suppress(*DECODE_ERRORS):
+                return decode_each_line(self._decoder, lines), {}
+        return self.read(as_lines(lines.data), known_utf8)
 
     def read(self, lines: list[bytes], known_utf8: bool = True) -> tuple[list[Any], dict[int, str]]:
         """One row for each line, and the errors by position. The row of a bad or blank line has no fields.
@@ -50,7 +88,7 @@ class FieldReader:
         """
         rows: list[Any] = []
         errors: dict[int, str] = {}
-        decode = self._decode if known_utf8 else lambda line: self._decode(line.decode())
+        decode = self._decoder.decode if known_utf8 else lambda line: self._decoder.decode(line.decode())
         remaining = iter(lines)
         while len(rows) < len(lines):
             try:
@@ -65,3 +103,14 @@ class FieldReader:
 
     def column(self, rows: list[Any], name: str) -> list[Any]:
         return list(map(attrgetter(self._attributes[name]), rows))
+
+    def any_has(self, rows: list[Any], name: str) -> bool:
+        return any(map(is_not, map(attrgetter(self._attributes[name]), rows), repeat(ABSENT)))
+
+    def which_have(self, rows: list[Any], names: Iterable[str]) -> Mask | None:
+        """The rows that have any of these fields, or None if there are no such rows."""
+        found = np.zeros(len(rows), bool)
+        for name in names:
+            if not found.all() and self.any_has(rows, name):
+                found |= np.frombuffer(bytes(map(is_not, self.column(rows, name), repeat(ABSENT))), bool)
+        return found if found.any() else None

@@ -49,17 +49,21 @@ def blocks_of_lines(
     return _blocks_in_memory(content)
 
 
-def split_lines(data: bytes | memoryview, is_ascii: bool = False) -> list[bytes]:
+def tidy_lines(block: bytes, is_ascii: bool = False) -> bytes:
     """Lines that each end in one newline, without byte order marks or carriage returns. Only `\\n` ends a line."""
-    block = bytes(data)
     if b"\r" in block:
         block = block.replace(b"\r\n", b"\n")
     if not is_ascii and codecs.BOM_UTF8[:1] in block:
         block = block.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
-    lines = io.BytesIO(block).readlines()
-    if lines and not lines[-1].endswith(b"\n"):
-        lines[-1] = lines[-1].removesuffix(b"\r") + b"\n"
-    return lines
+    return block.removesuffix(b"\r") + b"\n" if block and not block.endswith(b"\n") else block
+
+
+def as_lines(tidy_block: bytes | bytearray) -> list[bytes]:
+    return io.BytesIO(tidy_block).readlines()
+
+
+def split_lines(data: bytes | memoryview) -> list[bytes]:
+    return as_lines(tidy_lines(bytes(data)))
 
 
 def is_utf8(block: bytes) -> bool:

@@ -6,16 +6,17 @@ through `json` itself.
 
 import json
 from collections.abc import Mapping, Sequence
+from operator import or_
 from typing import Any, Self
 
 import msgspec
-import numpy as np
 
 from shub_workflow.errors import RecordError
 
 Record = dict[str, Any]
 
 DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_ENCODE_ERRORS = (TypeError, ValueError, RecursionError)
 
 _JSON_TYPE_NAMES = {list: "a list", dict: "an object", str: "text", bool: "true or false", type(None): "null"}
 
@@ -39,7 +40,8 @@ def _encodable(value: Any) -> Any:
     raise TypeError(f"a value of type {type(value).__name__} has no JSON form")
 
 
-_encode = msgspec.json.Encoder(enc_hook=_encodable).encode
+_encoder = msgspec.json.Encoder(enc_hook=_encodable)
+_encode = _encoder.encode
 _decode_object = msgspec.json.Decoder(dict).decode
 decode_raw_values = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -84,21 +86,31 @@ def encode_line(value: Any) -> bytes:
     """JSON and a newline. Dates become ISO text, decimals text, and sets lists."""
     try:
         return _encode(value) + b"\n"
-    except (TypeError, ValueError, RecursionError):
+    except _ENCODE_ERRORS:
         pass
     try:
         text = json.dumps(value, separators=(",", ":"), default=_as_builtin)
-    except (TypeError, ValueError, RecursionError) as error:
+    except _ENCODE_ERRORS as error:
         raise RecordError(f"cannot be written: {error}") from None
     return text.encode() + b"\n"
 
 
-def need_escapes(texts: Sequence[bytes]) -> bool:
-    """Whether any of the UTF-8 texts cannot stand between quotes as it is. ED starts a lone surrogate."""
-    joined = b"".join(texts)
-    return (
-        b'"' in joined or b"\\" in joined or b"\xed" in joined or np.frombuffer(joined, np.uint8).min(initial=32) < 32
-    )
+def encode_lines(values: Sequence[Any]) -> bytes:
+    try:
+        return _encoder.encode_lines(values)
+    except _ENCODE_ERRORS:
+        return b"".join(map(encode_line, values))
+
+
+def append_line(value: Any, lines: bytearray) -> None:
+    """As `encode_line`, with no bytes object in between."""
+    start = len(lines)
+    try:
+        _encoder.encode_into(value, lines, start)
+        lines += b"\n"
+    except _ENCODE_ERRORS:
+        del lines[start:]
+        lines += encode_line(value)
 
 
 def with_fields(line: bytes, fields: Record) -> bytes:
@@ -107,3 +119,11 @@ def with_fields(line: bytes, fields: Record) -> bytes:
         return _encode(decode_raw_values(line) | fields) + b"\n"
     except (*DECODE_ERRORS, UnicodeEncodeError):
         return encode_line(decode_exactly(line) | fields)
+
+
+def all_with_fields(lines: list[bytes], fields: list[Record]) -> bytes:
+    """`with_fields` of each line and its own fields."""
+    try:
+        return _encoder.encode_lines(list(map(or_, map(decode_raw_values, lines), fields)))
+    except (*DECODE_ERRORS, UnicodeEncodeError):
+        return b"".join(map(with_fields, lines, fields))

@@ -7,17 +7,19 @@ then deduplicated and routed at once. Whatever could tell the difference settles
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from shub_workflow._cloud.retries import is_cloud_error
 from shub_workflow._engine.batch import QueueKey
 from shub_workflow._engine.block import Block, Findings, Origin, source_text
-from shub_workflow._engine.keywords import keyword_texts
 from shub_workflow._engine.ledger import Balance, Ledger
 from shub_workflow._engine.rejects import Blame
 from shub_workflow._engine.stage import Stage
 from shub_workflow._engine.workers import LocalJob
 from shub_workflow._formats.lines import MAX_BLOCK_BYTES, split_lines
-from shub_workflow._formats.records import decode_record, describe_type, encode_line
+from shub_workflow._formats.records import append_line, decode_record, describe_type, encode_line
 from shub_workflow._formats.shape import KEYWORDS, check_required
+from shub_workflow._formats.spans import ending_at
 from shub_workflow.errors import ConfigurationError, HookError, IssuaryError, RecordError
 from shub_workflow.issuer._overrides import BATCH_HOOKS, ROUTING_HOOKS, overridden, stock_hook
 from shub_workflow.issuer._settings import field_names
@@ -98,27 +100,28 @@ class RecordFlow:
 
     def _start_collection(self) -> None:
         self._ids: list[str] = []
-        self._lines: list[bytes] = []
+        self._lines = bytearray()
+        self._line_ends: list[int] = []
         self._sources: list[object] = []
-        self._keywords: dict[int, list[str]] = {}
-        self._collected_bytes = 0
+        self._has_keywords = False
 
     def _collect(self, item: Any, item_id: str) -> None:
-        if self._collected_bytes > MAX_BLOCK_BYTES and not self._in_worker:
+        if len(self._lines) > MAX_BLOCK_BYTES and not self._in_worker:
             self._admit_collected()
         if self._required:
             check_required(item, self._required)
-        line = encode_line(item)
-        if KEYWORDS in item and (keywords := keyword_texts(item[KEYWORDS])):
-            self._keywords[len(self._ids)] = keywords
+        source = item.get("source")
+        append_line(item, self._lines)
+        if KEYWORDS in item:
+            self._has_keywords = True
         self._ids.append(item_id)
-        self._lines.append(line)
-        self._sources.append(item.get("source"))
+        self._line_ends.append(len(self._lines))
+        self._sources.append(source)
         self._outcomes += 1
-        self._collected_bytes += len(line)
 
     def _collected_block(self, findings: Findings) -> Block:
-        block = Block(self._ids, self._lines, self._sources, self._keywords, findings)
+        lines = ending_at(self._lines, np.array(self._line_ends, np.intp))
+        block = Block(self._ids, lines, self._sources, self._has_keywords, findings)
         self._start_collection()
         return block
 
@@ -133,7 +136,7 @@ class RecordFlow:
         if self._required and not overridden(self._script, "issue_item"):
             check_required(item, self._required)
         is_repeat = driver.seen.is_repeat(stage, item_id)
-        if is_repeat and driver.intake.absorbs(item_id, keyword_texts(item.get(KEYWORDS)), self._script.dedupe):
+        if is_repeat and driver.intake.absorbs(item_id, item.get(KEYWORDS), self._script.dedupe):
             self._outcomes += 1
         else:
             was_issuing, self._issuing, self._last_queued_id = self._issuing, True, None
@@ -154,7 +157,7 @@ class RecordFlow:
     def enqueue(self, item: Any, slot: object, source: object) -> None:
         stage, key, line = self.settled_stage(), queue_key(slot, source), encode_line(item)
         check_required(item, self._required)
-        item_id, keywords = str(item.get("id")), not self._issuing and keyword_texts(item.get(KEYWORDS))
+        item_id, keywords = str(item.get("id")), not self._issuing and item.get(KEYWORDS)
         if keywords and stage.queues.merge_keywords(item_id, keywords, only_in=key):
             stage.ledger.balance.duplicates += 1
         else:
@@ -162,7 +165,7 @@ class RecordFlow:
                 (line,) = stage.queues.shape.for_queue([line], [item_id])
             if limit := self._script.max_batch_bytes:
                 self._driver.intake.make_room(key, len(line), limit, self._script.send_file)
-            stage.queues.append(key, line, 1, item_id)
+            stage.queues.append(key, line, 1, [item_id])
         self.bypassed_seen, self._last_queued_id = self.bypassed_seen or not self._issuing, item_id
         if self.record_is_counted:
             self._outcomes += 1
@@ -189,9 +192,8 @@ class RecordFlow:
                 f"A hook raised {type(error).__name__}: {error}, when its record was already queued and could no "
                 "longer be rejected. Nothing is lost: correct the hook and start again."
             ) from error
-        for position in range(kept, len(self._ids)):
-            self._keywords.pop(position, None)
-        del self._ids[kept:], self._lines[kept:], self._sources[kept:]
+        del self._ids[kept:], self._line_ends[kept:], self._sources[kept:]
+        del self._lines[self._line_ends[-1] if kept else 0 :]
         self._outcomes = outcomes_before
 
     def count_and_process(self, process: Callable[[], None], item: Any) -> None:

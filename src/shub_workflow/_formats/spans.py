@@ -1,0 +1,83 @@
+"""Many stretches of one buffer, cut and joined by array work instead of as one object each."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Positions = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+
+class Spans(NamedTuple):
+    data: bytes | bytearray
+    starts: Positions
+    ends: Positions
+
+    @property
+    def codes(self) -> NDArray[np.uint8]:
+        return np.frombuffer(self.data, np.uint8)
+
+    def take(self, chosen: Positions | Mask) -> "Spans":
+        return Spans(self.data, self.starts[chosen], self.ends[chosen])
+
+    def spread(self, present: Mask) -> "Spans":
+        """These where the mask is set, and empty ones elsewhere."""
+        starts, ends = np.zeros((2, len(present)), np.intp)
+        starts[present], ends[present] = self.starts, self.ends
+        return Spans(self.data, starts, ends)
+
+    def texts(self) -> list[bytes]:
+        data = bytes(self.data)
+        return [data[start:end] for start, end in zip(self.starts.tolist(), self.ends.tolist(), strict=True)]
+
+    def has_at(self, offsets: Positions, text: bytes) -> Mask:
+        """Whether the text stands at each of these offsets of the buffer."""
+        windows = _windows(self.data, len(text))
+        is_inside = (offsets >= 0) & (offsets < len(windows))
+        found: Mask = is_inside.copy()
+        found[is_inside] = windows[offsets[is_inside]].view(f"S{len(text)}") == text
+        return found
+
+
+def ending_at(data: bytes | bytearray, ends: Positions) -> Spans:
+    """Spans that follow one another."""
+    return Spans(data, np.concatenate(([0], ends))[:-1], ends)
+
+
+def lines_in(data: bytes | bytearray) -> Spans:
+    """Each with its newline. What follows the last newline is left out."""
+    return ending_at(data, (np.frombuffer(data, np.uint8) == ord("\n")).nonzero()[0] + 1)
+
+
+def interleave(columns: Sequence[Spans], room: memoryview | None = None) -> tuple[memoryview, Positions]:
+    """Join the first span of each column, then the second, and so on, in `room` if they fit.
+
+    Return the bytes, and the offset at which each row starts, followed by their total.
+    """
+    lengths = [column.ends - column.starts for column in columns]
+    offsets = np.concatenate(([0], np.add.reduce(lengths).cumsum()))
+    size = int(offsets[-1])
+    joined = room[:size] if room is not None and size <= len(room) else np.empty(size, np.uint8).data
+    destinations = offsets[:-1]
+    for column, length in zip(columns, lengths, strict=True):
+        _copy(column, length, joined, destinations)
+        destinations = destinations + length
+    return joined, offsets
+
+
+def _copy(spans: Spans, lengths: Positions, target: memoryview, destinations: Positions) -> None:
+    """An array's elements have one width. Two of a width, overlapping, cover any span up to twice as long."""
+    bit_lengths = np.frexp(lengths)[1]
+    for bits in np.bincount(bit_lengths)[1:].nonzero()[0].tolist():
+        alike, width = (bit_lengths == bits + 1).nonzero()[0], 1 << bits
+        source, sink = _windows(spans.data, width), _windows(target, width)
+        starts, places, rests = spans.starts[alike], destinations[alike], lengths[alike] - width
+        sink[places] = source[starts]
+        sink[places + rests] = source[starts + rests]
+
+
+def _windows(data: bytes | bytearray | memoryview, width: int) -> NDArray[Any]:
+    """Element n is the `width` bytes from offset n."""
+    return np.ndarray(max(0, len(data) - width + 1), (np.void, width), data, strides=(1,))
