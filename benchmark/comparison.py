@@ -12,7 +12,7 @@ from corpora import Corpus
 HEADER = """
 | Input | Contender | Seconds | Speed against the fastest peer | Against Polars | Memory, MB | Output size |
 |---|---|--:|--:|--:|--:|--:|"""
-# Who is this many times slower than the fastest peer, and takes this many seconds, has shown it in one round.
+# DuckDB and the incumbent get one round if they are this many times slower than the fastest peer, and this slow.
 FAR_BEHIND, SLOW = 1.5, 2
 
 
@@ -43,7 +43,7 @@ def race(scratch: Path, corpus: Corpus, commands: dict[str, list], rounds: dict[
     results = {name: checked_run(scratch, corpus, name, command) for name, command in commands.items()}
     peer = _fastest_peer(results)
     limit = max(SLOW, FAR_BEHIND * peer.seconds if peer else 0)
-    behind = [name for name in (*PEERS, "incumbent") if name in results and results[name].seconds > limit]
+    behind = [name for name in ("duckdb", "incumbent") if name in results and results[name].seconds > limit]
     for number in range(1, max(rounds.values())):
         for name, command in commands.items():
             if number < rounds[name] and name not in behind:

@@ -27,13 +27,13 @@ def below(struct: pl.Expr, path: list[str]) -> pl.Expr:
 
 def as_tables() -> None:
     records = pl.scan_ndjson("in/*.gz", include_file_paths="path")
-    item_id = joined([below(pl.col(name), rest) for name, *rest in PATHS])
-    records = records.with_columns(input_source="path", id=item_id).drop("path")
+    parts = [below(pl.col(name), rest) for name, *rest in PATHS]
     if JOB.merges_keywords:
         keywords = pl.col("search_keywords").explode().unique()
-        records = records.group_by("id").agg(pl.exclude("search_keywords").first(), keywords)
+        records = records.group_by(parts).agg(pl.exclude("search_keywords").first(), keywords)
     else:
-        records = records.unique("id", keep="any")
+        records = records.unique(parts, keep="any")
+    records = records.with_columns(input_source="path", id=joined(parts)).drop("path")
     records.with_columns(**KEYS).sink_ndjson(SLOTS, **GZIP)
 
 
