@@ -80,6 +80,24 @@ def test_mistakes_are_caught_before_anything_starts(stages, message, capsys):
     assert (main(["up"]), message in capsys.readouterr().err, names(".")) == (2, True, before)
 
 
+def test_a_plain_script_is_refused_without_being_run(capsys):
+    pipeline(a=folders("in", "out"))
+    Path("a.py").write_text("import os, requests\nfrom shub_workflow.utils import hashstr\nos.mkdir('ran')\n")
+    assert (main(["up"]), "a.py imports no script" in capsys.readouterr().err, Path("ran").exists()) == (2, True, False)
+
+
+def test_a_stage_may_come_from_a_package(tmp_path_factory, monkeypatch):
+    pipeline(a=folders("in", "out"))
+    site = tmp_path_factory.mktemp("site")
+    (site / "stages").mkdir()
+    Path("a.py").rename(site / "stages/unique.py")
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    Path("a.py").write_text("import os, neighbour")
+    Path("neighbour.py").write_text("from stages import unique")
+    assert [row["problem"] for row in statuses()[1]] == ["never started"]
+
+
 def test_local_folders_are_refused_for_other_machines(capsys):
     pipeline(a=folders("in", "out"))
     assert (main(["up", "--on", "dask:tcp://127.0.0.1:9"]), "Use a bucket" in capsys.readouterr().err) == (2, True)

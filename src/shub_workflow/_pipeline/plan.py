@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from shub_workflow._pipeline.plain_scripts import is_plain
 from shub_workflow.errors import ConfigurationError
 
 PIPELINE_FILE = "pipeline.toml"
@@ -84,6 +85,11 @@ def load(path: Path) -> Pipeline:
         stage = entry.name or Path(entry.script).stem
         if not (root / entry.script).is_file():
             raise ConfigurationError(f"The script {entry.script} of {path} is not in {root}. Correct its path.")
+        if is_plain(root / entry.script, root):
+            raise ConfigurationError(
+                f"{entry.script} imports no script class or issuer, and a stage needs one. "
+                "Put its work in the run method of a BaseScript."
+            )
         if any(instance.stage == stage for instance in instances):
             raise ConfigurationError(f"{path} has two stages called {stage}. Give one another name.")
         slots = [["--input-slot", str(slot)] for slot in range(entry.slots)] if entry.slots else [[]]
