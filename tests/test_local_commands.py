@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -70,6 +71,12 @@ def test_mistakes(project, args, status, message):
     result = issuary(*args.split())
     assert (result.returncode, "Traceback" in result.stderr) == (status, False)
     assert message in result.stderr
+
+
+def test_a_port_that_is_taken(project):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        refusal = issuary("serve", "--port", taken.getsockname()[1])
+    assert (refusal.returncode, "Choose another with --port" in refusal.stderr) == (2, True)
 
 
 def test_outside_a_project_or_with_broken_spiders(tmp_path):

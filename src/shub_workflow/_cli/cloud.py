@@ -10,9 +10,8 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from shub_workflow._cli.arguments import AddParser, number_up_to
-from shub_workflow._cli.jobs import printable
-from shub_workflow._cli.pipelines import page_address
-from shub_workflow._cli.statuses import CLEAN, FAILURE, stopped_by
+from shub_workflow._cli.exit_statuses import CLEAN, FAILURE, stopped_by
+from shub_workflow._cli.wording import page_address, printable
 from shub_workflow._cloud.jobs import RUN_FIELDS
 from shub_workflow._cloud.local_home import MAX_JOBS, LocalHome
 from shub_workflow.errors import ConfigurationError
@@ -41,7 +40,7 @@ def add_commands(add_parser: AddParser) -> None:
         type=number_up_to(100_000),
         default=MAX_JOBS,
         metavar="N",
-        help="jobs that run at once (default: 8)",
+        help="jobs that run at once (default: %(default)s)",
     )
     option("--on-demand", action="store_true", help=argparse.SUPPRESS)
 

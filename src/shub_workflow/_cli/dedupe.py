@@ -11,7 +11,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from shub_workflow._cli.arguments import AddParser, number_up_to
-from shub_workflow._cli.statuses import CLEAN, FINISHED_WITH_FAULTS, stopped_by
+from shub_workflow._cli.exit_statuses import CLEAN, FINISHED_WITH_FAULTS, stopped_by
+from shub_workflow._cli.wording import counted
 
 if TYPE_CHECKING:
     from shub_workflow.issuer._dedupe import DedupeReport
@@ -133,29 +134,26 @@ def _summary(report: "DedupeReport", args: argparse.Namespace, seconds: float) -
     counts = report.balance
     if counts.read or report.inputs_read or not report.inputs_known:
         yield (
-            f"Read {_some(counts.read, 'record')} from {_some(report.inputs_read, 'file')} "
+            f"Read {counted(counts.read, 'record')} from {counted(report.inputs_read, 'file')} "
             f"in {seconds:.2f} s ({counts.read / seconds:,.0f} a second)."
         )
-        yield f"  {counts.written:>11,} written to {args.output_folder} ({_some(report.batches, 'batch file')})"
-        yield f"  {counts.duplicates:>11,} duplicate{'s' * (counts.duplicates != 1)}"
+        yield f"  {counts.written:>11,} written to {args.output_folder} ({counted(report.batches, 'batch file')})"
+        yield f"  {counted(counts.duplicates, 'duplicate', width=11)}"
     else:
         yield "Nothing new."
     if counts.rejected:
         yield f"  {counts.rejected:>11,} rejected, and kept in {report.rejected_folder}"
     if report.inputs_known:
-        yield f"Skipped {_some(report.inputs_known, 'unchanged file')}, already read. --restart reads everything again."
+        skipped = counted(report.inputs_known, "unchanged file")
+        yield f"Skipped {skipped}, already read. --restart reads everything again."
     if report.resumed_records:
-        yield f"Also wrote {_some(report.resumed_records, 'record')} that an interrupted run had queued."
+        yield f"Also wrote {counted(report.resumed_records, 'record')} that an interrupted run had queued."
     if report.refused:
-        yield f"Could not use {_some(len(report.refused), 'file')}: {_names(report.refused)}"
+        yield f"Could not use {counted(len(report.refused), 'file')}: {_names(report.refused)}"
     if report.unfinished:
         yield f"Left for the next run, as still being written: {_names(report.unfinished)}"
     if report.stop_signal:
         yield f"Stopped before the end. Run the same command again{', without --restart,' * args.restart} to go on."
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _names(paths: list[str]) -> str:

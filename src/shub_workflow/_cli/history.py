@@ -6,7 +6,8 @@ import sys
 from datetime import date
 
 from shub_workflow._cli.arguments import FOLDER_OF_STAGES, AddParser
-from shub_workflow._cli.statuses import CLEAN, NOT_SEEN
+from shub_workflow._cli.exit_statuses import CLEAN, NOT_SEEN
+from shub_workflow._cli.wording import counted
 from shub_workflow.errors import ConfigurationError, RecordError
 
 _EPOCH = date(1970, 1, 1).toordinal()
@@ -76,7 +77,7 @@ def run_forget(args: argparse.Namespace) -> int:
     total = 0
     for state in states_named_by(Stores(), args.folder):
         count = forget(state, [*args.ids, *args.more_ids, *ids_in_batches(state, args.batch)], args.day)
-        print(f"{state.name}: forgot {count:,} id{'s' * (count != 1)}.")
+        print(f"{state.name}: forgot {counted(count, 'id')}.")
         total += count
     if not total:
         print("None of them was remembered.", file=sys.stderr)

@@ -5,8 +5,8 @@ import json
 from dataclasses import asdict
 
 from shub_workflow._cli.arguments import FOLDER_OF_STAGES, AddParser, number_up_to
-from shub_workflow._cli.jobs import printable
-from shub_workflow._cli.statuses import CLEAN, FINISHED_WITH_FAULTS
+from shub_workflow._cli.exit_statuses import CLEAN, FINISHED_WITH_FAULTS
+from shub_workflow._cli.wording import counted, printable
 
 
 def add_commands(add_parser: AddParser) -> None:
@@ -36,21 +36,21 @@ def run_rejects(args: argparse.Namespace) -> int:
     files = [(layout, path) for layout, _ in states_named_by(store, args.folder) for path in rejected_files(layout)]
     groups = grouped((entry for file in files for entry in read_rejected(*file)), args.samples)
     total = sum(group.count for group in groups)
-    counted = f"{total:,} rejected record{'s' * (total != 1)}"
+    records = counted(total, "rejected record")
     if args.drop:
         store.each(store.delete, [path for _, path in files])
         store.sync()
     if args.json:
         print(json.dumps(list(map(asdict, groups))))
     elif args.drop:
-        print(f"Dropped {counted}.")
+        print(f"Dropped {records}.")
     else:
         for group in groups:
             print(printable(f"{group.count:>7,}  {group.reason}"))
             for sample in group.samples:
                 place = f"{sample['input']}, line {sample['line']}" if sample["line"] else sample["input"]
                 print(printable(f"{'':9}{place}: {sample['original']}"))
-        print(f"{counted}. After a fix, run the stage with --retry-rejects." if total else "No rejected records.")
+        print(f"{records}. After a fix, run the stage with --retry-rejects." if total else "No rejected records.")
     return CLEAN
 
 
@@ -61,6 +61,6 @@ def run_verify(args: argparse.Namespace) -> int:
     verdict = verify(Stores(), args.folder)
     for fault in verdict.faults:
         print(printable(fault))
-    outcome = f"{len(verdict.faults):,} faults" if verdict.faults else "all as listed"
+    outcome = counted(len(verdict.faults), "fault") if verdict.faults else "all as listed"
     print(f"Manifests: {verdict.manifests:,}, files: {verdict.files:,}, records: {verdict.records:,}; {outcome}.")
     return FINISHED_WITH_FAULTS if verdict.faults else CLEAN

@@ -2,25 +2,18 @@
 
 import argparse
 import json
-import re
 import sys
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 from shub_workflow._cli.arguments import AddParser
-from shub_workflow._cli.statuses import CLEAN
+from shub_workflow._cli.exit_statuses import CLEAN
+from shub_workflow._cli.wording import printable
 from shub_workflow._cloud.local_home import LocalHome
 from shub_workflow.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from shub_workflow._local.database import Database
-
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Scraped text must not steer the terminal."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def add_commands(add_parser: AddParser) -> None:

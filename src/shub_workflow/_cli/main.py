@@ -1,4 +1,4 @@
-"""The entry point, and the exit statuses."""
+"""The entry point: it runs one command, and turns an error into a message and an exit status."""
 
 import argparse
 import gc
@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from shub_workflow._cli import cloud, dedupe, history, inspection, jobs, pipelines, status
-from shub_workflow._cli.statuses import FAILURE, USAGE, stopped_by
+from shub_workflow._cli.exit_statuses import FAILURE, USAGE, stopped_by
 from shub_workflow.errors import ConfigurationError, IssuaryError
 
 

@@ -3,7 +3,6 @@
 import argparse
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -13,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shub_workflow._cli.arguments import AddParser, number_up_to
-from shub_workflow._cli.jobs import printable
-from shub_workflow._cli.statuses import CLEAN, FINISHED_WITH_FAULTS, stopped_by
+from shub_workflow._cli.exit_statuses import CLEAN, FINISHED_WITH_FAULTS, stopped_by
+from shub_workflow._cli.wording import page_address, printable
 from shub_workflow._cloud.local_home import LocalHome
 from shub_workflow.errors import MissingExtraError
 
@@ -89,13 +88,14 @@ def up(args: argparse.Namespace) -> int:
         for job in finished
         if job.get("close_reason") == "failed"
     ]
-    for status in statuses(Stores(), pipeline) if is_through else ():
-        faults += [f"{status.stage} {status.slot or ''}".strip() + f" {status.problem}"] if status.problem else []
-    verdict = "Everything has flowed through" if is_through and not faults else "All stages have stopped"
-    print(printable(f"{verdict}{', but ' + '; '.join(faults) if faults else ''}."))
-    return (
-        FINISHED_WITH_FAULTS if faults else stopped_by(signal.SIGINT) if args.until_idle and not is_through else CLEAN
-    )
+    if is_through:
+        unwell = [status for status in statuses(Stores(), pipeline) if status.problem]
+        faults += [" ".join(filter(None, (status.stage, status.slot, status.problem))) for status in unwell]
+    if faults:
+        print(printable(f"All stages have stopped, but {'; '.join(faults)}."))
+        return FINISHED_WITH_FAULTS
+    print("Everything has flowed through." if is_through else "All stages have stopped.")
+    return stopped_by(signal.SIGINT) if args.until_idle and not is_through else CLEAN
 
 
 def _settle_spiders(flow: "Flow", is_own_cloud: bool) -> None:
@@ -117,13 +117,6 @@ def _merged_log(pipeline: "Pipeline") -> Callable[[str, str], None]:
                 print(f"{name:{width}} | {printable(line)}", flush=True)
 
     return say
-
-
-def page_address(port: int, home: LocalHome) -> str:
-    """With the key only on a terminal, since anything else may be a log."""
-    if sys.stdout.isatty():
-        return f"The page is at http://127.0.0.1:{port}/#key={home.key_file.read_text()}"
-    return f"The page is at http://127.0.0.1:{port}/ and its key is in {home.key_file}"
 
 
 def _serve_page(pipeline: "Pipeline", port: int, held: ExitStack) -> None:

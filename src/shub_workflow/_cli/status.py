@@ -7,8 +7,8 @@ import time
 from typing import TYPE_CHECKING
 
 from shub_workflow._cli.arguments import AddParser
-from shub_workflow._cli.jobs import printable
-from shub_workflow._cli.statuses import CLEAN, UNHEALTHY
+from shub_workflow._cli.exit_statuses import CLEAN, UNHEALTHY
+from shub_workflow._cli.wording import printable
 
 if TYPE_CHECKING:
     from shub_workflow._pipeline.status import Status
@@ -38,8 +38,6 @@ def add_command(add_parser: AddParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from msgspec.structs import asdict
-
     from shub_workflow._pipeline.status import pipeline_of, statuses
     from shub_workflow._storage import Stores
 
@@ -48,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     while True:
         found = statuses(store, pipeline)
         if args.json:
-            rows = [{name: value for name, value in asdict(status).items() if name != "samples"} for status in found]
+            rows = [{name: value for name, value in status.as_dict().items() if name != "samples"} for status in found]
             print(json.dumps(rows), flush=True)
         else:
             print(_CLEAR_SCREEN * (args.watch and sys.stdout.isatty()) + _table(found), flush=True)

@@ -9,6 +9,8 @@ from typing import Any
 
 from shub_workflow._cloud.retries import Backoff, is_transient, retrying, status_of
 
+ACTIVE = ("pending", "running")
+STATES = (*ACTIVE, "finished", "deleted")
 PAGE_SIZE = 1000
 RUN_FIELDS = {"project", "spider", "add_tag", "units", "priority", "cmd_args", "job_settings", "meta", "environment"}
 """The fields of a request to run a job. Any other becomes a spider argument."""
@@ -54,8 +56,7 @@ def start_job(project: Any, spider: str, meta: dict[str, Any] | str | None = Non
 
     def marked_job() -> str | None:
         since = int((began - _CLOCK_TOLERANCE_SECS) * 1000)
-        states = ["pending", "running", "finished", "deleted"]
-        rows = list_jobs(project, spider=spider, state=states, startts=since, meta=[REQUEST_MARK])
+        rows = list_jobs(project, spider=spider, state=STATES, startts=since, meta=[REQUEST_MARK])
         return next((row["key"] for row in rows if row.get(REQUEST_MARK) == mark), None)
 
     while True:

@@ -16,6 +16,7 @@ class Balance(Struct):
     filtered: int = 0
     rejected: int = 0
 
+    @property
     def queued(self) -> int:
         return self.read + self.created - self.written - self.duplicates - self.filtered - self.rejected
 

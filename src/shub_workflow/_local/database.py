@@ -12,8 +12,6 @@ from typing import Any
 from shub_workflow.errors import StateError
 
 FORMAT = 1
-STATES = ("pending", "running", "finished", "deleted")
-ACTIVE = ("pending", "running")
 
 _SCHEMA = f"""
 BEGIN;

@@ -9,12 +9,12 @@ from datetime import datetime
 from typing import Any
 
 from shub_workflow._cloud.client import build_client
-from shub_workflow._cloud.jobs import start_job
+from shub_workflow._cloud.jobs import ACTIVE, start_job
 from shub_workflow._cloud.local_home import LOCAL_PROJECT_ID, LocalHome
 from shub_workflow._cloud.retries import is_cloud_error, single_attempt
 from shub_workflow._formats.lines import split_lines
 from shub_workflow._formats.records import decode_record
-from shub_workflow._local.database import ACTIVE, Database, Job, JobFilter
+from shub_workflow._local.database import Database, Job, JobFilter
 from shub_workflow._local.sharing import using_cloud
 from shub_workflow._signals import stop_request
 from shub_workflow.errors import CloudError, ConfigurationError

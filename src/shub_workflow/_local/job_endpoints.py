@@ -8,7 +8,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from shub_workflow._local.database import STATES, Job, JobFilter
+from shub_workflow._cloud.jobs import STATES
+from shub_workflow._local.database import Job, JobFilter
 from shub_workflow._local.replies import job_of, json_lines, optional_number, parse_json, read_body, runner_of
 
 _PAGE_SIZE = 1000

@@ -4,7 +4,8 @@ import asyncio
 import logging
 from typing import Any
 
-from shub_workflow._local.database import ACTIVE, STATES, Database, Job, JobFilter
+from shub_workflow._cloud.jobs import ACTIVE, STATES
+from shub_workflow._local.database import Database, Job, JobFilter
 from shub_workflow._local.job_process import JobProcess
 from shub_workflow._local.keys import Keys
 from shub_workflow._local.project import Project

@@ -15,10 +15,11 @@ from shub_workflow._cloud.local_home import LocalHome
 from shub_workflow._local.app import build_app
 from shub_workflow._local.database import Database
 from shub_workflow._local.keys import Keys
+from shub_workflow._local.listening import listen, server_config
 from shub_workflow._local.project import Project
 from shub_workflow._local.runner import Runner
 from shub_workflow._local.sharing import try_lock, users_file
-from shub_workflow.errors import CloudError
+from shub_workflow.errors import CloudError, ConfigurationError
 
 
 class _Server(uvicorn.Server):
@@ -68,14 +69,9 @@ def serve(
 def _listen(home: LocalHome, port: int | None) -> socket.socket:
     """By default on the last port, so that variables from `issuary env` outlive a restart."""
     if port is None:
-        with suppress(OSError, ValueError, CloudError):
-            return _listen(home, int(home.port_file.read_text()))
-    try:
-        listener = socket.create_server(("127.0.0.1", port or 0))
-    except OSError as error:
-        raise CloudError(f"Cannot listen on port {port}: {error.strerror}. Choose another with --port.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+        with suppress(OSError, ValueError, ConfigurationError):
+            return listen(int(home.port_file.read_text()))
+    return listen(port or 0)
 
 
 async def _run(
@@ -85,10 +81,7 @@ async def _run(
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    config = uvicorn.Config(
-        app, lifespan="off", ws="none", log_config=None, log_level="warning", timeout_graceful_shutdown=2
-    )
-    server = _Server(config)
+    server = _Server(server_config(app))
     serving = asyncio.create_task(server.serve([listener]))
     runner.start()
     announce()

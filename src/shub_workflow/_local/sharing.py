@@ -9,8 +9,9 @@ from contextlib import closing, contextmanager, suppress
 from importlib.util import find_spec
 from typing import IO
 
+from shub_workflow._cloud.jobs import ACTIVE
 from shub_workflow._cloud.local_home import MAX_JOBS, LocalHome
-from shub_workflow._local.database import ACTIVE, Database, JobFilter
+from shub_workflow._local.database import Database, JobFilter
 from shub_workflow.errors import CloudError, MissingExtraError
 
 

@@ -5,6 +5,7 @@ import time
 from typing import Any
 from urllib.parse import urlsplit
 
+from shub_workflow._cloud.jobs import ACTIVE
 from shub_workflow._cloud.retries import retrying
 from shub_workflow._pipeline.launcher import Log, Running
 from shub_workflow._pipeline.plan import Instance
@@ -12,8 +13,6 @@ from shub_workflow._signals import stop_request
 from shub_workflow.errors import CloudError
 from shub_workflow.script import BaseScript, JobDict, JobKey
 from shub_workflow.script._jobs import FLOW_TAG
-
-_ACTIVE = ["pending", "running"]
 
 
 def is_local_cloud() -> bool:
@@ -38,16 +37,15 @@ class Flow(BaseScript):
         return [job for job in jobs if not job["spider"].startswith("py:")]
 
     def active_spiders(self) -> list[JobDict]:
-        return self.spiders(state=_ACTIVE)
+        return self.spiders(state=ACTIVE)
 
     def start(self, instance: Instance, argv: list[str], log: Log) -> Running:
         tag = f"INSTANCE={self.flow_id}/{instance.name}"
-
         command = [os.path.basename(instance.script), *argv]
 
         def active() -> JobKey | None:
             """One that was started with other arguments is ended instead."""
-            for job in self.get_jobs(state=_ACTIVE, has_tag=[tag], meta=["job_cmd"]):
+            for job in self.get_jobs(state=ACTIVE, has_tag=[tag], meta=["job_cmd"]):
                 if job.get("job_cmd", [])[1:] == argv:
                     return job["key"]
                 log(f"replaces job {job['key']}")

@@ -4,15 +4,15 @@ import fcntl
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from msgspec import Struct
 from msgspec.structs import asdict
 
 from shub_workflow import _clock
 from shub_workflow._engine.head import Head, read_head
 from shub_workflow._engine.heartbeat import Beat, Sample, read_beat
 from shub_workflow._engine.layout import HEAD, Layout
+from shub_workflow._engine.ledger import Balance
 from shub_workflow._engine.listing import files_under, is_finished
 from shub_workflow._engine.states import State, states_named_by
 from shub_workflow._formats.kinds import format_of
@@ -27,18 +27,11 @@ _MISSED_BEATS = 5
 _RATE_SECS = 30
 
 
-class Status(Struct, kw_only=True):
+class Status(Balance, kw_only=True):
     stage: str
     slot: str | None
     state: Literal["running", "stopped", "stuck"]
     problem: str | None = None
-    read: int = 0
-    created: int = 0
-    written: int = 0
-    duplicates: int = 0
-    filtered: int = 0
-    rejected: int = 0
-    queued: int = 0
     records_per_second: float = 0
     inputs_waiting: int = 0
     oldest_waiting_secs: float | None = None
@@ -46,6 +39,9 @@ class Status(Struct, kw_only=True):
     last_commit_secs_ago: float | None = None
     state_folder: str = ""
     samples: list[Sample] = []
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"stage": self.stage, "slot": self.slot, **asdict(self), "queued": self.queued}
 
 
 def pipeline_of(store: Stores, places: Iterable[str]) -> Pipeline:
@@ -81,7 +77,7 @@ def _status_of(store: Stores, instance: Instance) -> Status:
     head, stored = read_head(store, layout.path(HEAD))[0], store.stat(layout.path(HEAD))
     beat = read_beat(layout) or Beat("stopped")
     status = Status(stage=instance.stage, slot=instance.slot, state="stopped", **asdict(head.balance))
-    status.queued, status.state_folder, status.samples = head.balance.queued(), layout.folder, beat.samples
+    status.state_folder, status.samples = layout.folder, beat.samples
     status.ids_remembered = sum(segment.count for segment in head.ids + head.loaded_ids)
     status.last_commit_secs_ago = round(max(0, now - stored.modified), 1) if stored else None
     waiting, oldest = beat.waiting, beat.oldest_waiting

@@ -90,7 +90,7 @@ class Page:
             }
             for instance in pipeline.instances
         }
-        found = statuses(self._store, pipeline)
+        found = [status.as_dict() for status in statuses(self._store, pipeline)]
         return _json({"name": pipeline.name, "stages": list(stages.values()), "instances": found})
 
     def _rejects(self, request: Request) -> Response:

@@ -140,7 +140,7 @@ class DedupeStage(IssuerScript[Any, tuple[()]]):
         if not driver.is_claimed:
             raise KeyboardInterrupt
         balance = driver.ledger.balance + Balance()
-        resumed = min(driver.stage.head_at_start.balance.queued(), balance.written)
+        resumed = min(driver.stage.head_at_start.balance.queued, balance.written)
         balance.written -= resumed
         return DedupeReport(
             balance,

@@ -6,15 +6,8 @@ from typing import TypeVar
 Hook = TypeVar("Hook", bound=Callable[..., object])
 
 RECORD_HOOKS = ("explode_input_record", "adapt_input_item", "process_item", "build_item_id")
-ROUTING_HOOKS = (
-    "issue_item",
-    "get_output_slot_for_item",
-    "enqueue_item",
-    "add_item_to_queue",
-    "output_source",
-    "get_filesize_from_item",
-    "send_file",
-)
+SLOT_HOOKS = ("issue_item", "get_output_slot_for_item", "enqueue_item", "add_item_to_queue")
+ROUTING_HOOKS = (*SLOT_HOOKS, "output_source", "get_filesize_from_item", "send_file")
 BATCH_HOOKS = ("compute_destination_filename", "write_items_file")
 
 _stock_hooks: set[object] = set()

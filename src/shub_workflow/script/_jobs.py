@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, cast
 
 from shub_workflow._cloud import pipe
-from shub_workflow._cloud.jobs import list_jobs, read_metadata
+from shub_workflow._cloud.jobs import ACTIVE, list_jobs, read_metadata
 from shub_workflow._cloud.retries import retrying
 from shub_workflow.script._project import SCProjectClass
 from shub_workflow.script._threads import in_thread
@@ -62,7 +62,7 @@ class JobQueries(SCProjectClass):
 
     def is_running(self, jobkey: str) -> bool:
         """True for a pending job too."""
-        return self.get_metadata_key(self.get_job_metadata(jobkey), "state") in ("pending", "running")
+        return self.get_metadata_key(self.get_job_metadata(jobkey), "state") in ACTIVE
 
     def is_finished(self, jobkey: str) -> Outcome | None:
         """The close reason, once there is one."""

@@ -1,3 +1,5 @@
+"""What the commands exit with."""
+
 CLEAN = 0
 FAILURE = 1
 USAGE = 2
