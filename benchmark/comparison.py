@@ -1,6 +1,7 @@
 """Contenders take turns at one input."""
 
 import statistics
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,8 +13,7 @@ from corpora import Corpus
 HEADER = """
 | Input | Contender | Seconds | Speed against the fastest peer | Against Polars | Memory, MB | Output size |
 |---|---|--:|--:|--:|--:|--:|"""
-# DuckDB and the incumbent get one round if they are this many times slower than the fastest peer, and this slow.
-FAR_BEHIND, SLOW = 1.5, 2
+QUICK, SLOW = 1, 6  # Seconds.
 
 
 class Result(NamedTuple):
@@ -37,17 +37,26 @@ def _fastest_peer(results: dict[str, Result]) -> Result | None:
     return min((results[name] for name in PEERS if name in results), key=lambda peer: peer.seconds, default=None)
 
 
-def race(scratch: Path, corpus: Corpus, commands: dict[str, list], rounds: dict[str, int]) -> dict[str, Result]:
+def on_a_corpus(first_round: dict[str, Result]) -> list[str]:
+    """Who runs again. The others are far behind."""
+    peer = _fastest_peer(first_round)
+    return [name for name, own in first_round.items() if name not in ("duckdb", "incumbent") or own is peer]
+
+
+def on_a_variation(first_round: dict[str, Result]) -> list[str]:
+    """Who runs again. There are too many variations for all to."""
+    peer = _fastest_peer(first_round)
+    return [
+        name for name, own in first_round.items() if own.seconds < (SLOW if name == "command" or own is peer else QUICK)
+    ]
+
+
+def race(scratch: Path, corpus: Corpus, commands: dict, rounds: int, who_goes_on: Callable) -> dict[str, Result]:
     """The first round is also the one whose memory is watched and whose output is checked."""
     measure.into_page_cache(corpus.folder)
     results = {name: checked_run(scratch, corpus, name, command) for name, command in commands.items()}
-    peer = _fastest_peer(results)
-    limit = max(SLOW, FAR_BEHIND * peer.seconds if peer else 0)
-    behind = [name for name in ("duckdb", "incumbent") if name in results and results[name].seconds > limit]
-    for number in range(1, max(rounds.values())):
-        for name, command in commands.items():
-            if number < rounds[name] and name not in behind:
-                results[name].times.append(measure.seconds(command, measure.fresh_folder(scratch, corpus.folder)))
+    for name in who_goes_on(results) * (rounds - 1):
+        results[name].times.append(measure.seconds(commands[name], measure.fresh_folder(scratch, corpus.folder)))
     return results
 
 

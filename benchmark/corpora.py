@@ -24,9 +24,9 @@ class Corpora(NamedTuple):
     scale: float
     feeds: Path | None
 
-    def get(self, name: str) -> Corpus:
+    def get(self, name: str, share: float = 1) -> Corpus:
         recipe = INPUTS[name]
-        records = max(1, int(recipe.records * self.scale))
+        records = max(1, int(recipe.records * share * self.scale))
         return self._kept(
             name,
             records,

@@ -50,15 +50,14 @@ def urls_in(output: Path, extension: str) -> pl.Series:
 
 
 def compare(work: Path, corpus: Path, facts: dict, command: list, rounds: int) -> None:
-    print("\n| From | To | Issuary, s | Polars, s | Speed against Polars | Memory, MB |\n|---|---|--:|--:|--:|--:|")
+    print(f"\n| {facts['records']:,} products from | To | Issuary, s | Polars, s | Speed against Polars | Memory, MB |")
+    print("|---|---|--:|--:|--:|--:|")
     for reads, writes in [*((kind, USUAL) for kind in FORMATS), *((USUAL, kind) for kind in FORMATS)]:
         source, ours, theirs = corpus_as(corpus, reads), [*command, "--format", writes], [*PEER, reads, writes]
-        megabytes = measure.watched(ours, folder := measure.fresh_folder(work, source)).megabytes
+        first, megabytes = measure.watched(ours, folder := measure.fresh_folder(work, source))
         if not len(urls := urls_in(folder / "out", writes)) == urls.n_unique() == facts["unique"]:
             raise SystemExit(f"The wrong records are in {folder}")
-        pairs = [
-            [measure.seconds(c, measure.fresh_folder(work, source)) for c in (ours, theirs)] for _ in range(rounds)
-        ]
-        own, peer = zip(*pairs, strict=True)
+        rest = [measure.seconds(c, measure.fresh_folder(work, source)) for c in ([ours, theirs] * rounds)[1:]]
+        own, peer = [first, *rest[1::2]], rest[::2]
         times = f"{statistics.median(own):.2f} | {statistics.median(peer):.2f}"
         print(f"| {reads} | {writes} | {times} | {measure.ratio(peer, own):.2f}x | {megabytes:.0f} |", flush=True)

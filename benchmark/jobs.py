@@ -61,11 +61,11 @@ def compare(work: Path, corpus: Path, facts: dict, file_stage: list, rounds: int
         add_finished_jobs("catalogue", (gzip.decompress(path.read_bytes()) for path in sorted(corpus.iterdir())))
         pairs = [[timed(c, facts["unique"]) for c in (file_stage, [sys.executable, *job_stage])] for _ in range(rounds)]
         files, jobs = zip(*pairs, strict=True)
-        row("Products from files, `id_field`", files)
-        row("Products from jobs, `id_field`", jobs, f"{measure.ratio(files, jobs):.0%} of the speed from files")
+        row(f"{facts['records']:,} products from files, `id_field`", files)
+        row("The same from jobs, `id_field`", jobs, f"{measure.ratio(files, jobs):.0%} of the speed from files")
         if incumbent:
             theirs = [timed([incumbent, *job_stage], facts["unique"])]
-            row("Products from jobs, shub-workflow", theirs, f"Issuary is {measure.ratio(theirs, jobs):.0f}x as fast")
+            row("The same from jobs, shub-workflow", theirs, f"Issuary is {measure.ratio(theirs, jobs):.0f}x as fast")
 
         add_finished_jobs("offers", (json.dumps({"url": str(number)}) for number in range(SMALL_JOBS)))
         seconds = timed([sys.executable, HERE / "job_stage.py", "spider:offers"], SMALL_JOBS)

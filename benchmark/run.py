@@ -26,6 +26,7 @@ from job import Job
 GROUPS = {"corpora": [*CORPORA], "inputs": [*VARIATIONS, *FEEDS], "scaling": ["tenfold", "cores", "startup"]}
 OTHER_PARTS = ["jobs", "formats", "buckets", "history", "pipelines", "huge"]
 FOR_THE_INCUMBENT = ("products", "small")  # It does some 5,000 records a second.
+SHARE = 0.4  # Of the products, for the parts that would take too long with all.
 
 
 def arguments() -> argparse.Namespace:
@@ -44,17 +45,13 @@ def arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def rounds_for(contender: str, name: str, asked: int) -> int:
-    """One, where more would make the whole run too long."""
-    return 1 if name == "one-file" or (contender in ("hooks", "parallel") and name not in CORPORA) else asked
-
-
 def compare(name: str, scratch: Path, corpora: Corpora, args: argparse.Namespace) -> dict[str, comparison.Result]:
     recipe, corpus = INPUTS[name], corpora.get(name)
     entered = [who for who in args.contenders if who != "incumbent" or (args.incumbent and name in FOR_THE_INCUMBENT)]
     obstacles = {who: reason for who in entered if (reason := contenders.obstacle(who, recipe.job))}
     commands = {who: contenders.command(who, recipe.job, args.incumbent) for who in entered if who not in obstacles}
-    results = comparison.race(scratch, corpus, commands, {who: rounds_for(who, name, args.rounds) for who in entered})
+    who_goes_on = comparison.on_a_corpus if name in CORPORA else comparison.on_a_variation
+    results = comparison.race(scratch, corpus, commands, args.rounds, who_goes_on)
     size = f"{corpus.facts['records']:,} {recipe.shape}"
     comparison.print_rows(size if name in CORPORA else f"{recipe.title}: {size}", results, obstacles)
     return results
@@ -95,9 +92,9 @@ def main() -> None:
         startup.compare(scratch, args.incumbent)
     if "jobs" in parts:
         file_stage = contenders.command("id_field", Job())
-        jobs.compare(scratch, *corpora.get("products"), file_stage, args.rounds, args.incumbent)
+        jobs.compare(scratch, *corpora.get("products", SHARE), file_stage, args.rounds, args.incumbent)
     if "formats" in parts:
-        formats.compare(scratch, *corpora.get("products"), contenders.command("command", Job()), args.rounds)
+        formats.compare(scratch, *corpora.get("products", SHARE), contenders.command("command", Job()), args.rounds)
     if "buckets" in parts:
         buckets.compare(scratch, *corpora.get("products"), [*STAGE, "declared"], args.rounds)
     if "history" in parts:
