@@ -9,7 +9,7 @@ demo: .venv/has-core
 	cd build/demo && ../../$(BIN)/issuary dedupe crawl --to unique --id url --slots 2
 	ls build/demo/unique
 
-pipeline: .venv/has-local,parquet
+pipeline: .venv/has-local
 	cd example && ../$(BIN)/issuary up --until-idle && ../$(BIN)/issuary status && ../$(BIN)/issuary verify delivery
 	ls example/delivery
 

@@ -8,12 +8,15 @@ import math
 import re
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from bucket_support import paths_in, records_in
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support import Declared, Hooks, counts, each_front_end, issuary, names, output, put, run, urls
 
-from shub_workflow._formats import writing
+from shub_workflow._formats import column_kinds, csv_writing, writing
 from shub_workflow._formats.compression import zstd
 from shub_workflow.errors import ConfigurationError, RecordError
 from shub_workflow.issuer import IssuerScriptWithSCJobInput
@@ -54,7 +57,9 @@ def chunks(request, monkeypatch):
     if request.param == "many chunks":
         request.getfixturevalue("tiny_limits")
         monkeypatch.setattr(writing, "_CHUNK_BYTES", 1)
-        monkeypatch.setattr(writing, "_CELLS_PER_CHUNK", 10)
+        monkeypatch.setattr(writing, "_ROW_GROUP_BYTES", 1)
+        monkeypatch.setattr(csv_writing, "_CELLS_AT_ONCE", 10)
+        monkeypatch.setattr(column_kinds, "_SAMPLED_ROWS", 1)
 
 
 def test_csv_loses_no_field(chunks):
@@ -93,6 +98,59 @@ def test_parquet_keeps_values_of_plain_columns_exactly(chunks):
         {"url": "\0é", "n": None, "x": 3, "tags": [None]},
     ]
     assert pq.read_table(deliver(records, output_format="parquet")).to_pylist() == records
+
+
+@pytest.mark.parametrize(
+    ("earlier", "last", "expected"),
+    [
+        (None, 1, pa.int64()),
+        (1, 0.5, pa.float64()),
+        (2**53 + 1, 0.5, pa.json_()),
+        (0.5, 2**53 + 1, pa.json_()),
+        (1, -(2**63), pa.json_()),
+        (1, True, pa.json_()),
+        ("1", 1, pa.json_()),
+        ([], [[1]], pa.list_(pa.list_(pa.int64()))),
+        ({"a": 1}, {"é": "x"}, pa.struct({"a": pa.int64(), "é": pa.string()})),
+        ({"a": 1}, {'"': 1}, pa.struct({"a": pa.int64(), '"': pa.int64()})),
+    ],
+)
+def test_the_last_record_can_change_a_columns_type(chunks, earlier, last, expected):
+    path = deliver(urls(*range(99), v=earlier) + urls(99, v=last), output_format="parquet")
+    assert pq.read_schema(path).field("v").type == expected
+
+
+def csv_cell(value):
+    if isinstance(value, str):
+        text = "'" * value.startswith(tuple("=+-@\t\r")) + value
+    else:
+        text = "" if value is None else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return '"' + text.replace('"', '""') + '"' if isinstance(value, str | list | dict) else text
+
+
+awkward_text = st.text('n"\\,[{=-\t\r\n\0é😀', max_size=3)
+cell_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.just(-0.5) | awkward_text,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(awkward_text, inner, max_size=2),
+    max_leaves=3,
+)
+
+
+@settings(max_examples=60)
+@given(st.lists(st.dictionaries(awkward_text, cell_values, max_size=4), min_size=1, max_size=5))
+def test_any_records_as_csv(records):
+    records = [record | {"url": number} for number, record in enumerate(records)]
+    columns = list({name: None for record in records for name in record})
+    rows = [columns, *(map(record.get, columns) for record in records)]
+    rig = Rig(Declared, output_format="csv", drop_fields=INTERNAL)
+    rig.run(records)
+    (path,) = (rig.folder / "out").iterdir()
+    assert path.read_bytes().decode() == "".join(",".join(map(csv_cell, row)) + "\r\n" for row in rows)
+
+
+def test_an_empty_cell_alone_makes_no_blank_line():
+    path = deliver(urls(1) + urls(2, n=math.nan), output_format="csv", output_fields=["n"])
+    assert path.read_bytes() == b'"n"\r\n""\r\nNaN\r\n'
 
 
 def test_an_own_writer_can_fall_back_on_the_format():

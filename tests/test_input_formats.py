@@ -10,6 +10,7 @@ import io
 import json
 import lzma
 import math
+import random
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,9 +20,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import Declared, Hooks, as_lines, counts, issuary, names, output, put, rejected, run, urls, written
 
-from shub_workflow._formats import arrays, compression, lines, unreadable
+from shub_workflow._formats import arrays, compression, csv_reading, lines, unreadable
 from shub_workflow._formats.compression import zstd
-from shub_workflow.errors import NoUsableInputError
+from shub_workflow._formats.options import ReadOptions
+from shub_workflow._formats.reading import read_blocks
+from shub_workflow.errors import InputError, NoUsableInputError
 from shub_workflow.testing import run_stage
 
 RECORDS = [{"url": "a", "name": 'größe, "XL"'}, {"url": "b", "name": "two\nlines; [here]"}, {"url": "a", "name": "x"}]
@@ -166,6 +169,46 @@ def test_a_table_that_grows_in_mid_row_loses_nothing():
     assert written() == ["1", "22", "33"]
 
 
+def messy_table(rng):
+    def scrap():
+        return "".join(rng.choices('ab "",;\t\n\\é\0\ufeff', k=rng.randrange(4)))
+
+    header, text = rng.sample(["url", "n", 'a "b"', "é"], rng.randint(1, 4)), io.StringIO()
+    writer = csv.writer(text, delimiter=rng.choice(",;\t"), lineterminator=rng.choice(["\n", "\r\n"]))
+    writer.writerow(header)
+    for _ in range(20):
+        odd_rows = [header[::-1], [" "] * len(header), ["url", *header[1:], "more"], []]
+        writer.writerow(rng.choice(odd_rows) if rng.random() < 0.08 else [scrap() for _ in header])
+        text.write(scrap() * (rng.random() < 0.01))
+    return text.getvalue().encode()[: rng.choice([None, None, -1])]
+
+
+def test_rows_read_in_bulk_are_those_read_singly(monkeypatch):
+    def outcome(content, options, least_bytes):
+        monkeypatch.setattr(csv_reading, "_LEAST_BYTES_PER_COLUMN", least_bytes)
+        try:
+            return b"".join(read_blocks(io.BytesIO(content), len(content), "a.csv", options))
+        except InputError as error:
+            return str(error)
+
+    for rng in map(random.Random, range(600)):
+        monkeypatch.setattr(csv_reading, "_CHUNK_BYTES", rng.choice([20, 60, 1000]))
+        quoting = csv.QUOTE_NONE if rng.random() < 0.2 else csv.QUOTE_MINIMAL
+        case = messy_table(rng), ReadOptions(id_keys=("url",), quoting=quoting)
+        assert outcome(*case, least_bytes=0) == outcome(*case, least_bytes=math.inf), case
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [(b'9,"a"b\n', "at or before line 40002"), (b"9,a\rb\n", "at or before line 40002"), (b"9,\xff\n", "not UTF-8")],
+)
+def test_a_fault_deep_in_a_table_is_found(monkeypatch, fault, message):
+    monkeypatch.setattr(csv_reading, "_CHUNK_BYTES", 50_000)
+    put("in/a.csv", [b"url,n\n", b'1,"two long\nlines"\n' * 20_000, fault, b"2,b\n" * 3000])
+    with pytest.raises(NoUsableInputError, match=message):
+        run(Declared)
+
+
 @both_front_ends
 def test_elements_that_are_no_records_are_rejected(front_end):
     put("in/a.json", [b'[{"url": 1}, null, "a, b", {}, [1], {"url": 2, "v": NaN,\n"w": 1e999}, 7]'])
@@ -202,6 +245,32 @@ def test_the_values_of_parquet(front_end):
         "map": {"k": 1.5},
     }
     assert unstamped() == [{name: values[0] for name, values in columns.items()} | expected]
+
+
+def maybe(strategy):
+    return st.none() | strategy
+
+
+any_text = maybe(st.text('a"\\\n\t\0\x1f\x7fé😀', max_size=4))
+point = maybe(st.fixed_dictionaries({'x"': maybe(st.floats()), "tags": maybe(st.lists(any_text, max_size=2))}))
+POINT = pa.struct({'x"': pa.float64(), "tags": pa.large_list(pa.large_string())})
+COLUMNS = {
+    "text": (any_text, pa.string()),
+    "kind": (any_text, pa.dictionary(pa.int32(), pa.string())),
+    "count": (maybe(st.integers(0, 2**64 - 1)), pa.uint64()),
+    "share": (maybe(st.floats(width=32)), pa.float32()),
+    "sold": (maybe(st.booleans()), pa.bool_()),
+    "point": (point, POINT),
+    "points": (maybe(st.lists(point, max_size=2)), pa.list_(POINT)),
+}
+
+
+@settings(max_examples=40)
+@given(st.lists(st.fixed_dictionaries({name: cells for name, (cells, _) in COLUMNS.items()}), min_size=1, max_size=5))
+def test_any_parquet_rows_come_out_as_they_went_in(rows):
+    content = parquet(pa.Table.from_pylist(rows, pa.schema({name: kind for name, (_, kind) in COLUMNS.items()})))
+    found = b"".join(read_blocks(io.BytesIO(content), len(content), "a.parquet", ReadOptions()))
+    assert json.dumps(list(map(json.loads, found.splitlines())), sort_keys=True) == json.dumps(rows, sort_keys=True)
 
 
 @both_front_ends

@@ -35,8 +35,6 @@ def test_a_module_that_only_the_incumbent_has_is_explained():
 
 
 def test_a_missing_extra_gives_its_install_command():
-    put("a.jl", urls(1))
-    source = "import sys; sys.modules['pyarrow'] = None; from shub_workflow._cli.main import main; sys.exit(main())"
-    arguments = ["dedupe", "a.jl", "--to", "out", "--id", "url", "--format", "parquet"]
-    done = subprocess.run([sys.executable, "-c", source, *arguments], capture_output=True, text=True)
-    assert (done.returncode, "pip install '.[parquet]'" in done.stderr, Path("out.state").exists()) == (1, True, False)
+    source = "import sys; sys.modules['uvicorn'] = None; from shub_workflow._cli.main import main; sys.exit(main())"
+    done = subprocess.run([sys.executable, "-c", source, "serve"], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "pip install '.[local]'" in done.stderr) == (1, True)

@@ -5,7 +5,8 @@ import os
 from array import array
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from shub_workflow import _clock
 from shub_workflow._disk_errors import disk_errors
@@ -101,12 +102,17 @@ class Batch:
     def line_blocks(self) -> Iterator[list[bytes]]:
         """All the records so far, with their merged keywords. Members must not be on their way."""
         merger = KeywordMerger(self.merges)
+        return (merger.apply(split_lines(block)) for block in self._blocks())
+
+    def _blocks(self) -> Iterator[memoryview]:
         buffered = b"".join(self.buffer)
         if self.members:
-            with disk_errors("read", self.path), io.FileIO(self.path) as file:
-                for block in blocks_of_lines(plain_content(file, self.member_ends[-1]), has_limit=False):
-                    yield merger.apply(split_lines(block))
-        yield merger.apply(split_lines(buffered))
+            with disk_errors("read", self.path), open(self.path, "rb") as file:
+                # One at a time, members are small enough for the fastest inflater.
+                for start, end in pairwise(self.member_ends[:]):
+                    member: Any = io.BytesIO(file.read(end - start))
+                    yield from blocks_of_lines(plain_content(member, end - start), has_limit=False)
+        yield memoryview(buffered)
 
     def final_blocks(self, shape: Shape) -> Iterator[list[bytes]]:
         """As they go into the file."""
@@ -115,14 +121,18 @@ class Batch:
 
     def finished_file(self, output_format: Format, shape: Shape) -> str:
         """A file of the whole batch: the spool itself, if that is as it should be and its members pack well."""
-        is_final = output_format[1:] == GZIPPED_LINES[1:] and not (
-            self.merges or self.is_restored or shape.uses_aliases
-        )
+        is_unchanged = not (self.merges or self.is_restored or shape.uses_aliases)
+        is_final = is_unchanged and output_format[1:] == GZIPPED_LINES[1:]
         if is_final and (self.members == 1 or self.spooled_bytes >= self.members * _SMALL_MEMBER_BYTES):
             return self.path
         with disk_errors("write", self.path), open(f"{self.path}.{output_format.extension}", "wb") as file:
             self.finished_paths.append(file.name)
-            write_batch(lambda: self.final_blocks(shape), output_format, shape.columns, file)
+            write_batch(
+                lambda: zip(self._blocks()) if is_unchanged else self.final_blocks(shape),
+                output_format,
+                shape.columns,
+                file,
+            )
         return file.name
 
     def discard_finished_file(self) -> None:

@@ -17,10 +17,10 @@ from shub_workflow._engine.id_segments import Geometry, Run, Segment, build_segm
 from shub_workflow._engine.ids import IdFields, all_to_utf8, fingerprint, fingerprints, id_text
 from shub_workflow._engine.layout import ObjectNames
 from shub_workflow._engine.states import State, keeping_up
+from shub_workflow._formats.formulas import unguarded
 from shub_workflow._formats.reading import is_table
 from shub_workflow._formats.records import decode_record
 from shub_workflow._formats.spans import Mask
-from shub_workflow._formats.writing import unguarded
 from shub_workflow.errors import ConfigurationError, InputError, RecordError
 
 

@@ -10,7 +10,7 @@ from shub_workflow._formats.compression import compress
 _MAX_BYTES_ON_THEIR_WAY = 24 << 20
 _MAX_TASKS_ON_THEIR_WAY = 256
 _STORING_THREADS = 8
-_CONVERTING_THREADS = 1
+_CONVERTING_THREADS = 2
 
 
 class Spooler:

@@ -1,111 +1,167 @@
 """CSV and TSV as JSON lines. Every value is text, and a line's number is its row's in a spreadsheet."""
 
+import codecs
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
-from typing import Any, NamedTuple
 
 import msgspec
 
+from shub_workflow._formats.csv_header import DELIMITERS, Header, find_header, titles_of
+from shub_workflow._formats.lines import blocks_of_lines
 from shub_workflow._formats.options import ReadOptions
 from shub_workflow._formats.unreadable import MAX_RECORD_BYTES, Unreadable
 from shub_workflow.errors import InputError
 
-_DELIMITERS = ",;\t|"
-_DELIMITER_HINT = re.compile(r'"?sep=(.)"?\r?\n?', re.IGNORECASE)
 _LONE_RETURN = re.compile(rb"\r[^\n]")
-_SAMPLED_ROWS = 50
-_BLOCK_CHARACTERS = 1 << 20
-_REMEDY = "Set --delimiter or --header-row (input_delimiter, input_header_row)"
+_PADDING = " \t\ufeff"
+_CHUNK_BYTES = 1 << 20
+_MOST_JSON_BYTES = 16 << 20
+_LEAST_BYTES_PER_COLUMN = 4 << 10
+"""With less, Arrow takes longer to call than it saves."""
 _QUOTES_REMEDY = "If quotes are just text in this file, give --no-quoting (input_quoting = False)"
 
 _encode = msgspec.json.Encoder().encode
 
 
-class _Header(NamedTuple):
-    has_id: bool
-    agreeing_cells: int
-    row: int
-    delimiter: str
-    cells: list[str]
-    is_doubtful: bool
-
-
 class _Text:
+    """Lines, and chunks of them that are looked at ahead."""
+
     def __init__(self, stream: io.BufferedReader) -> None:
-        # Looking for one kind of line ending is faster than for any.
-        self._text = io.TextIOWrapper(stream, "utf-8-sig", newline="" if _LONE_RETURN.search(stream.peek()) else "\n")
-        self.last_line = "\n"
+        if stream.peek().startswith(codecs.BOM_UTF8):
+            stream.read(len(codecs.BOM_UTF8))
+        self._stream = stream
+        self._any_ending = io.TextIOWrapper(stream, "utf-8", newline="") if _LONE_RETURN.search(stream.peek()) else None
+        self._ahead = io.BytesIO()
+        self._bytes_ahead = 0
+        self.line_number = 0
+        self.last_line = b"\n"
 
     def __iter__(self) -> Iterator[str]:
-        while line := self._text.readline(MAX_RECORD_BYTES + 1):
+        while line := self._next_line():
             if len(line) > MAX_RECORD_BYTES:
                 raise InputError(f"a row is longer than {MAX_RECORD_BYTES >> 20} MB. Take it out")
             self.last_line = line
-            yield line
+            self.line_number += 1
+            yield line.decode()
+
+    def look_ahead(self, size: int) -> bytes:
+        """What comes next, or nothing while some of the last chunk is left."""
+        if self._bytes_ahead > 0 or self._any_ending:
+            return b""
+        chunk = self._stream.read(size)
+        self._ahead, self._bytes_ahead = io.BytesIO(chunk), len(chunk)
+        return chunk
+
+    def skip(self, size: int, lines: int) -> None:
+        self._bytes_ahead -= self._ahead.seek(size)
+        self.line_number += lines
+
+    def _next_line(self) -> bytes:
+        if self._any_ending:
+            return self._any_ending.readline(MAX_RECORD_BYTES + 1).encode()
+        line = self._ahead.readline()
+        self._bytes_ahead -= len(line)
+        return line if line.endswith(b"\n") else line + self._stream.readline(MAX_RECORD_BYTES + 1)
 
 
 def blocks_of_table(stream: io.BufferedReader, is_tsv: bool, options: ReadOptions) -> Iterator[memoryview]:
     """Only a last row that may yet grow lacks its newline."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
-    header = _find_header(stream.peek().decode("utf-8-sig", "replace"), is_tsv, options)
-    has_padding = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
+    header = find_header(stream.peek().decode("utf-8-sig", "replace"), is_tsv, options)
     text = _Text(stream)
-    rows = csv.reader(
-        text, delimiter=header.delimiter, skipinitialspace=has_padding, strict=True, quoting=options.quoting
-    )
-    lines: list[bytes] = []
+    parts: list[bytes | memoryview] = []
+    size = 0
     try:
-        for _ in range(header.row):
-            text.last_line = "\n"
-            with suppress(csv.Error):  # A title need not be sound CSV.
-                next(rows, None)
-            lines.append(b"")
-        size = 0
-        for line in _as_lines(next(rows, []), rows, header.delimiter, options.id_keys):
-            if size > _BLOCK_CHARACTERS:
-                yield memoryview(b"\n".join([*lines, b""]))
-                lines, size = [], 0
-            lines.append(line)
-            size += len(line) + 1
+        for part in _Rows(text, header, options).as_lines():
+            if size > _CHUNK_BYTES:
+                yield from blocks_of_lines(b"".join(parts))
+                parts, size = [], 0
+            parts.append(part)
+            size += len(part)
     except csv.Error as error:
         raise InputError(
-            f"its quotes are wrong at or before line {rows.line_num} ({error}). {_QUOTES_REMEDY}"
+            f"its quotes are wrong at or before line {text.line_number} ({error}). {_QUOTES_REMEDY}"
         ) from None
-    yield memoryview(b"\n".join(lines) + b"\n" * text.last_line.endswith(("\n", "\r")))
+    yield from blocks_of_lines(b"".join(parts)[: None if text.last_line.endswith((b"\n", b"\r")) else -1])
 
 
-def _as_lines(header: list[str], rows: Any, delimiter: str, id_keys: Sequence[str]) -> Iterator[bytes]:
-    """A row that holds no record gives a blank line."""
-    names, titles, line_number = _names(header), set(_titles(header)), rows.line_num
-    record_of = _record_maker(names)
-    id_title = next((key for key in id_keys if key in titles), None)
-    yield b""
-    for row in rows:
-        if delimiter == "\t":
-            _check_not_swallowing(row, rows.line_num - line_number, len(header), rows.line_num)
-            line_number = rows.line_num
-        first = row[0].strip(" \t\ufeff") if row else ""
-        if len(row) == len(names) and first and first not in titles and id_title not in row:
-            yield _encode(record_of(*row))
-        elif not any(map(str.strip, row)):
-            yield b""
-        elif _is_header(row, titles):
-            header, names = row, _names(row)  # Another run was appended to the file, perhaps with other columns.
-            record_of = _record_maker(names)
-            titles.update(names)
-            yield b""
-        elif len(row) < len(names) or any(row[len(header) :]):
+class _Rows:
+    def __init__(self, text: _Text, header: Header, options: ReadOptions) -> None:
+        self._text = text
+        self._delimiter = header.delimiter
+        self._has_quoting = options.quoting != csv.QUOTE_NONE
+        has_padding = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
+        self._may_be_plain = header.delimiter in DELIMITERS and not has_padding
+        self._rows = csv.reader(
+            text, delimiter=header.delimiter, skipinitialspace=has_padding, strict=True, quoting=options.quoting
+        )
+        self._header_row = header.row
+        for _ in range(header.row):
+            text.last_line = b"\n"
+            with suppress(csv.Error):  # A title need not be sound CSV.
+                next(self._rows, None)
+        self._take_header(next(self._rows, []))
+        self._titles = set(titles_of(self._header))
+        self._id_title = next((key for key in options.id_keys if key in self._titles), None)
+
+    def as_lines(self) -> Iterator[bytes | memoryview]:
+        """A row that holds no record gives a blank line."""
+        yield b"\n" * (self._header_row + 1)
+        while True:
+            if chunk := self._text.look_ahead(self._chunk_bytes):
+                yield from self._plain_lines(chunk)
+            line_number = self._text.line_number
+            if (row := next(self._rows, None)) is None:
+                return
+            if self._delimiter == "\t":
+                lines = self._text.line_number - line_number
+                _check_not_swallowing(row, lines, len(self._header), self._text.line_number)
+            yield self._line_of(row)
+
+    def _take_header(self, header: list[str]) -> None:
+        self._header, self._names = header, _names(header)
+        self._record_of = _record_maker(self._names)
+        # A cell of one byte can become a name of any length.
+        self._chunk_bytes = min(_CHUNK_BYTES, _MOST_JSON_BYTES * len(self._names) // len(_encode(self._names)))
+
+    def _line_of(self, row: list[str]) -> bytes:
+        header, names = self._header, self._names
+        first = row[0].strip(_PADDING) if row else ""
+        if len(row) == len(names) and first and first not in self._titles and self._id_title not in row:
+            return _encode(self._record_of(*row)) + b"\n"
+        if _is_blank(row):
+            return b"\n"
+        if _is_header(row, self._titles):
+            self._take_header(row)  # Another run was appended to the file, perhaps with other columns.
+            self._titles.update(self._names)
+            return b"\n"
+        if len(row) < len(names) or any(row[len(header) :]):
             original = io.StringIO()
-            csv.writer(original, delimiter=delimiter, lineterminator="").writerow(row)
+            csv.writer(original, delimiter=self._delimiter, lineterminator="").writerow(row)
             reason = f"the row has {len(row)} cells, and the header {len(header)}"
-            yield Unreadable(reason, original.getvalue()).as_line()[:-1]
-        else:
-            yield _encode(dict(zip(_names(header, any(row[len(names) :])), row, strict=False)))
+            return Unreadable(reason, original.getvalue()).as_line()
+        return _encode(dict(zip(_names(header, any(row[len(names) :])), row, strict=False))) + b"\n"
+
+    def _plain_lines(self, chunk: bytes) -> Iterator[memoryview]:
+        """The chunk's whole rows at once, if each is simply a record. Otherwise they are left to be read singly."""
+        if not (self._may_be_plain and len(self._names) * _LEAST_BYTES_PER_COLUMN <= len(chunk)):
+            return
+        from shub_workflow._formats.csv_plain import plain_rows
+
+        rows = plain_rows(chunk, len(self._names), self._delimiter, self._has_quoting)
+        if not rows or (self._delimiter == "\t" and rows.lines > len(rows.row_ends)):
+            return
+        doubtful = csv.reader(rows.with_cells(self._titles | {""}, _PADDING, self._id_title), self._rows.dialect)
+        if not any(_is_blank(row) or _is_header(row, self._titles) for row in doubtful):
+            self._text.skip(rows.size, rows.lines)
+            yield rows.as_json(self._names)
+
+
+def _is_blank(row: list[str]) -> bool:
+    return not any(map(str.strip, row))
 
 
 def _record_maker(names: list[str]) -> Callable[..., object]:
@@ -117,7 +173,7 @@ def _record_maker(names: list[str]) -> Callable[..., object]:
 
 
 def _is_header(row: list[str], titles: set[str]) -> bool:
-    filled = list(filter(None, _titles(row)))
+    filled = list(filter(None, titles_of(row)))
     known = len(titles.intersection(filled))
     return 2 * known > len(filled) and known >= min(2, len(titles - {""}))
 
@@ -128,13 +184,9 @@ def _check_not_swallowing(row: list[str], lines: int, width: int, line_number: i
         raise InputError(f"a quoted cell that ends in line {line_number} seems to hold whole rows. {_QUOTES_REMEDY}")
 
 
-def _titles(cells: Sequence[str]) -> list[str]:
-    return [cell.lstrip("\ufeff").strip() for cell in cells]
-
-
 def _names(header: Sequence[str], keep_last_unnamed: bool = False) -> list[str]:
     """A column with no name, or with that of another, gets one from its position."""
-    titles = _titles(header)
+    titles = titles_of(header)
     while titles and not titles[-1] and not keep_last_unnamed:
         titles.pop()
     names: dict[str, None] = {}
@@ -143,43 +195,3 @@ def _names(header: Sequence[str], keep_last_unnamed: bool = False) -> list[str]:
             name = f"{name or 'column'}_{position}"
         names[name] = None
     return list(names)
-
-
-def _find_header(sample: str, is_tsv: bool, options: ReadOptions) -> _Header:
-    hint = _DELIMITER_HINT.match(sample)
-    delimiters = options.delimiter or (hint[1] if hint else "\t" * is_tsv + _DELIMITERS)
-    candidates = [_header_with(delimiter, sample, bool(hint), options) for delimiter in dict.fromkeys(delimiters)]
-    best = max(candidates, key=lambda header: header[:2])
-    rivals = [header for header in candidates if header[:2] == best[:2] and len(header.cells) > 1]
-    if len(rivals) > 1 and not (is_tsv and best.delimiter == "\t"):
-        raise InputError(f"its cells may be split by {rivals[0].delimiter!r} or by {rivals[1].delimiter!r}. {_REMEDY}")
-    if best.is_doubtful:
-        raise InputError(f"its header may be row {best.row + 1} or row {best.row + 2}. {_REMEDY}")
-    return best
-
-
-def _header_with(delimiter: str, sample: str, has_hint: bool, options: ReadOptions) -> _Header:
-    """The header is the first row that names an id field, or else the first that is mostly filled."""
-    rows: list[list[str]] = []
-    with suppress(csv.Error):
-        rows.extend(
-            islice(
-                csv.reader(io.StringIO(sample, newline=""), delimiter=delimiter, quoting=options.quoting),
-                options.header_row + _SAMPLED_ROWS,
-            )
-        )
-    filled = [sum(map(bool, _titles(row))) for row in rows]
-    usual_width = Counter(len(row) for row in rows if any(row)).most_common(1)[0][0] if any(filled) else 0
-    numbers = range(has_hint, len(rows))
-    with_id = [
-        n for n in numbers if not set(options.id_keys).isdisjoint(title.strip('"') for title in _titles(rows[n]))
-    ]
-    full = [n for n in numbers if len(rows[n]) >= usual_width and 2 * filled[n] > min(usual_width, max(filled))]
-    # What is skipped must be clearly less than a row of the table, or records could go unseen.
-    whole = [n for n in numbers if filled[n] == len(rows[n]) == usual_width > 1]
-    named = [n for n in with_id if filled[n] >= min(2, usual_width) and n <= min(whole, default=n)]
-    row = options.header_row - 1 if options.header_row else next(iter(named + full), int(has_hint))
-    cells = rows[row] if row < len(rows) else []
-    agreeing = sum(len(cells) - 1 for other in rows[row:] if len(other) == len(cells))
-    is_doubtful = not options.header_row and row in with_id and row + 1 in with_id and rows[row + 1] != cells
-    return _Header(row in with_id, agreeing, row, delimiter, cells, is_doubtful)

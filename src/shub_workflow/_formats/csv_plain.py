@@ -1,0 +1,106 @@
+"""Many rows of CSV as JSON lines at once, if each has a cell for each name, and quotes only around cells."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shub_workflow._formats.arrow_text import cut_at, spliced
+from shub_workflow._formats.lines import is_utf8
+from shub_workflow._formats.spans import Positions, Spans
+
+_QUOTE, _BACKSLASH, _NEWLINE, _RETURN = b'"\\\n\r'
+
+_encode = msgspec.json.Encoder().encode
+
+_ESCAPES = [_encode(chr(code))[1:-1] for code in range(128)]
+
+
+class PlainRows(NamedTuple):
+    cells: Spans
+    """Without the quotes around them."""
+    row_ends: Positions
+    lines: int
+    doubled_quotes: Positions
+    needing_escapes: Positions
+
+    @property
+    def size(self) -> int:
+        return int(self.row_ends[-1])
+
+    def with_cells(self, first: set[str], padding: str, anywhere: str | None) -> Iterator[str]:
+        """Those that start with one of the `first`, padding aside, or that have the other cell. Perhaps some more."""
+        data, starts, ends = self.cells
+        width = len(starts) // len(self.row_ends)
+        bounds = np.stack([starts[::width], ends[::width]], axis=1).ravel()
+        firsts = cut_at(data, bounds).take(np.arange(0, len(bounds), 2)).view(pa.large_string())
+        spellings = pa.array({spelling for text in first for spelling in _spellings(text)}, firsts.type)
+        found = pc.is_in(pc.utf8_trim(firsts, padding), spellings).to_numpy(zero_copy_only=False)
+        for spelling in map(str.encode, _spellings(anywhere) if anywhere else ()):
+            alike = np.flatnonzero(ends - starts == len(spelling))
+            found[alike[self.cells.has_at(starts[alike], spelling)] // width] = True
+        row_starts = np.append(0, self.row_ends)
+        return (data[row_starts[row] : row_starts[row + 1]].decode() for row in np.flatnonzero(found))
+
+    def as_json(self, names: list[str]) -> memoryview:
+        codes = self.cells.codes.copy()
+        codes[self.doubled_quotes] = _BACKSLASH
+        opening, *keys = (b'%b:"' % _encode(name) for name in names)
+        inserts = [*_ESCAPES, b'"}\n{' + opening, *(b'",' + key for key in keys), b"{" + opening, b'"}\n']
+        choices = np.append(np.tile(len(_ESCAPES) + np.arange(len(names)), len(self.row_ends)), len(inserts) - 1)
+        choices[0] = len(inserts) - 2
+        # A character that needs an escape splits its cell in two.
+        _, starts, ends = self.cells
+        if len(splits := self.needing_escapes):
+            cells = np.searchsorted(ends, splits)
+            starts, ends = np.insert(starts, cells + 1, splits + 1), np.insert(ends, cells, splits)
+            choices = np.insert(choices, cells + 1, codes[splits])
+        return spliced(codes.data, starts, ends, inserts, choices)
+
+
+def _spellings(text: str) -> set[str]:
+    return {text, text.replace('"', '""')}
+
+
+def plain_rows(chunk: bytes, width: int, delimiter: str, has_quoting: bool) -> PlainRows | None:
+    """The whole rows at the start of the chunk, or None if there is any doubt about one."""
+    codes = np.frombuffer(chunk, np.uint8)
+    is_quote, is_mark = codes == _QUOTE, (codes == ord(delimiter)) | (codes < 32) | (codes == _BACKSLASH)
+    quotes = np.flatnonzero(is_quote) if has_quoting else np.empty(0, np.intp)
+    marks = np.flatnonzero(is_mark if has_quoting else is_mark | is_quote)
+    kinds, is_outside = codes[marks], np.searchsorted(quotes, marks) & 1 == 0
+    newlines = np.flatnonzero(is_outside & (kinds == _NEWLINE))
+    if not len(newlines):
+        return None
+    whole = slice(newlines[-1] + 1)
+    marks, kinds, is_outside = marks[whole], kinds[whole], is_outside[whole]
+    codes, quotes = codes[: marks[-1] + 1], quotes[: np.searchsorted(quotes, marks[-1])]
+
+    is_separator = is_outside & ((kinds == ord(delimiter)) | (kinds == _NEWLINE))
+    is_return = is_outside & (kinds == _RETURN)
+    separators = marks[is_separator]
+    # A doubled quote counts as one that closes and one that opens. The last newline stands before the first row.
+    before_opening, after_closing = codes.take(quotes[::2] - 1), codes.take(quotes[1::2] + 1)
+    if not (
+        np.array_equal(separators[width - 1 :: width], marks[newlines])
+        and (codes[marks[is_return] + 1] == _NEWLINE).all()
+        and not (before_opening.tobytes() + after_closing.tobytes()).translate(None, f'"\r\n{delimiter}'.encode())
+        and (chunk.isascii() or is_utf8(chunk[: len(codes)]))
+    ):
+        return None
+
+    starts = np.append(0, separators[:-1] + 1)
+    ends = separators.copy()
+    ends[width - 1 :: width] -= codes[marks[newlines] - 1] == _RETURN
+    is_quoted = (codes[starts] == _QUOTE) & has_quoting
+    needs_escape = ~(is_separator | is_return) & ((kinds < 32) | (kinds != ord(delimiter)))
+    return PlainRows(
+        Spans(chunk, starts + is_quoted, ends - is_quoted),
+        marks[newlines] + 1,
+        int(np.count_nonzero(kinds == _NEWLINE)),
+        quotes[1::2][after_closing == _QUOTE],
+        marks[needs_escape],
+    )

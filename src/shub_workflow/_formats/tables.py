@@ -1,0 +1,64 @@
+"""Blocks of JSON lines as the rows of a table."""
+
+from collections.abc import Callable, Iterable, Iterator, Sized
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from shub_workflow._formats.lines import as_lines
+from shub_workflow._formats.records import DECODE_ERRORS, Record, decode_record
+from shub_workflow._formats.spans import lines_in
+from shub_workflow.errors import ConfigurationError
+
+MOST_COLUMNS = 10_000
+
+Blocks = Callable[[], Iterable[bytes]]
+"""Gives all the lines each time that it is called, since the last record may bring a new field."""
+
+Decode = Callable[[bytes], list[Any]]
+
+_decode_objects = msgspec.json.Decoder(dict).decode_lines
+
+
+def check_width(names: Sized) -> None:
+    if len(names) > MOST_COLUMNS:
+        raise ConfigurationError(
+            f"A batch has over {MOST_COLUMNS:,} different fields, which make no table. "
+            "Choose some with output_fields or --field, or write JSON."
+        )
+
+
+def pieces(block: bytes, rows: int) -> Iterator[bytes]:
+    """Runs of up to that many lines."""
+    if np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")) <= rows:
+        return iter([block])
+    cuts = [0, *lines_in(block).ends[rows - 1 : -1 : rows].tolist(), len(block)]
+    return (block[start:end] for start, end in pairwise(cuts))
+
+
+def records_of(block: bytes) -> list[Record]:
+    try:
+        return _decode_objects(block)
+    except DECODE_ERRORS:
+        return list(map(decode_record, as_lines(block)))
+
+
+def row_type(types: dict[str, Any]) -> Any:
+    """A struct of these fields and no others. A name that JSON must escape raises ValueError."""
+    names = {f"field_{number}": name for number, name in enumerate(types)}
+    fields = [(field, types[name], None) for field, name in names.items()]
+    return msgspec.defstruct("Row", fields, rename=names, forbid_unknown_fields=True, gc=False)
+
+
+def row_decoder(row: Any) -> Decode:
+    return msgspec.json.Decoder(row).decode_lines
+
+
+def fitting_rows(decode: Decode | None, block: bytes) -> list[Any] | None:
+    """None unless each record fits."""
+    try:
+        return decode(block) if decode else None
+    except DECODE_ERRORS:
+        return None
