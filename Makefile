@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo pipeline test proof benchmark
+.PHONY: demo pipeline test installs proof benchmark
 
 demo: .venv/has-core
 	rm -rf build/demo
@@ -19,6 +19,9 @@ test: .venv/has-dev .venv/minio
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	PATH="$(CURDIR)/.venv/minio/bin:$$PATH" $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+installs: .venv/has-dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -rs tests/installs.py
 
 proof: .venv/has-dev
 	$(BIN)/python tests/chaos.py --crashes 10000

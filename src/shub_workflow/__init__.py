@@ -1,5 +1,3 @@
 """Issuary: issuers and scripts for everything that follows a crawl."""
 
-from shub_workflow import _installation
-
-_installation.check()
+from shub_workflow import _installation  # noqa: F401

@@ -1,4 +1,8 @@
-"""Issuary takes the place of shub-workflow, and says so where that shows."""
+"""Issuary takes the place of shub-workflow, and importing this makes it say so where that shows.
+
+Installing or uninstalling shub-workflow replaces or deletes the top `__init__.py`. So the packages that only Issuary
+has import this too.
+"""
 
 import os
 import sys
@@ -25,11 +29,18 @@ class _Explainer:
             )
 
 
-def check() -> None:
-    if os.path.isfile(os.path.join(os.path.dirname(__file__), "script.py")):
-        raise ImportError(
-            "Issuary and shub-workflow are both installed here, and have overwritten each other's files. "
-            "Run `pip uninstall issuary shub-workflow`, and then install one of them."
-        )
-    if _Explainer not in sys.meta_path:
-        sys.meta_path.append(_Explainer)
+def _has(name: str) -> bool:
+    return os.path.isfile(os.path.join(os.path.dirname(__file__), name))
+
+
+if _has("script.py"):
+    raise ImportError(
+        "Issuary and shub-workflow are both installed here, and have overwritten each other's files. "
+        "Run `pip uninstall issuary shub-workflow`, and then install one of them."
+    )
+if not _has("__init__.py"):
+    raise ImportError(
+        "Some of Issuary's files are gone, as happens when shub-workflow is uninstalled from beside it. "
+        "Run `pip uninstall issuary`, and then install it again."
+    )
+sys.meta_path.append(_Explainer)

@@ -1,6 +1,6 @@
 """Base classes for scripts."""
 
-from shub_workflow import _installation
+from shub_workflow import _installation  # noqa: F401
 from shub_workflow.script._arguments import ArgumentParserScript
 from shub_workflow.script._async import BaseLoopScriptAsyncMixin
 from shub_workflow.script._base import BaseScript
@@ -14,9 +14,6 @@ from shub_workflow.script._protocols import (
     SCProjectClassProtocol,
 )
 from shub_workflow.script._types import CommandLineProgram, JobDict, JobKey, Outcome, SpiderName
-
-# If shub-workflow was installed later, it has replaced the top `__init__.py`, but not this one.
-_installation.check()
 
 __all__ = [
     "ArgumentParser",
