@@ -27,7 +27,7 @@ class StageEntry(Struct, forbid_unknown_fields=True):
     slots: Annotated[int, Meta(ge=1, le=1000)] | None = None
 
 
-class _File(Struct, forbid_unknown_fields=True):
+class PipelineFile(Struct, forbid_unknown_fields=True):
     stage: Annotated[list[StageEntry], Meta(min_length=1)]
     name: _Name | None = None
 
@@ -69,7 +69,7 @@ class Pipeline(Struct):
 def load(path: Path) -> Pipeline:
     """Constructs each script in another process, and runs none."""
     try:
-        file = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), _File)
+        file = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), PipelineFile)
     except FileNotFoundError:
         raise ConfigurationError(
             f"There is no {path}. Name a pipeline file, or write one with `issuary init`."
