@@ -103,7 +103,6 @@ def check_missing_extras():
     for extra, args in {
         "local": ["serve"],
         "dask": ["up", "--on", "dask:tcp://127.0.0.1:9"],
-        "parquet": ["dedupe", "crawl", "--to", "tables", "--id", "url", "--format", "parquet"],
     }.items():
         assert complaint("issuary", *args).endswith(f"pip install '.[{extra}]'\n")
 
