@@ -50,6 +50,7 @@ def no_other_path(monkeypatch):
 
 
 def create_environment(version):
+    # Where pyenv is in use, only that variable makes the command work.
     python, choosing = f"python{version}", INSTALLING | {"PYENV_VERSION": version}
     if not shutil.which(python) or subprocess.run([python, "--version"], env=choosing).returncode:
         pytest.skip(f"There is no {python}")

@@ -24,6 +24,10 @@ def blocks(text):
     return [(token.info, token.content) for token in MarkdownIt().parse(text) if token.type in ("fence", "code_block")]
 
 
+def spans(text, *kinds):
+    return [span for token in MarkdownIt().parse(text) for span in token.children or () if span.type in kinds]
+
+
 def follow(text):
     """Run every block, in the working directory, and return what they print.
 
@@ -49,6 +53,18 @@ def follow(text):
 
 def undocumented(names, texts):
     """Those that no piece of code in the texts has as a whole word."""
-    spans = [span for text in texts for token in MarkdownIt().parse(text) for span in token.children or ()]
-    words = {word for span in spans if span.type == "code_inline" for word in re.findall(r"[\w-]+", span.content)}
-    return sorted(set(names) - words)
+    code = " ".join(span.content for text in texts for span in spans(text, "code_inline"))
+    return sorted(set(names) - set(re.findall(r"[\w-]+", code)))
+
+
+def broken_links(name):
+    def is_there(target):
+        file, _, anchor = target.partition("#")
+        path = (ROOT / name).parent / file if file else ROOT / name
+        if not anchor or not path.exists():
+            return path.exists()
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+        return anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+    targets = [span.attrs.get("href") or span.attrs["src"] for span in spans(PAGES[name], "link_open", "image")]
+    return [target for target in targets if "://" not in target and not is_there(target)]

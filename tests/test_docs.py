@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from bucket_support import urls_in
 from cloud_support import make_project
-from manual import PAGES, blocks, follow, undocumented
+from manual import PAGES, blocks, broken_links, follow, undocumented
 from support import ISSUARY, ROOT, Declared, names, put, rejected, urls, variant, written
 
 from shub_workflow._cli.main import build_parser
@@ -138,6 +138,11 @@ def test_the_local_cloud(page):
 def test_scheduling(page):
     make_project(".")
     assert "finished ['PARENT_NAME=offers-manager', 'weekly']" in follow(page)
+
+
+@pytest.mark.parametrize("name", sorted(PAGES))
+def test_every_link_leads_somewhere(name):
+    assert broken_links(name) == []
 
 
 def test_only_a_whole_word_of_code_documents_a_name():
