@@ -179,6 +179,12 @@ def test_fields_are_chosen_dropped_and_required(front_end):
     assert list(record.items()) == [("seller.name", "x"), ("id", "1")]
 
 
+def test_a_value_at_the_end_of_a_path_keeps_its_digits():
+    put("in/a.jl", [b'{"url": 1, "a": {"b": [1.10, 1e999, 123456789012345678901234567890], "c": 0}}\n'])
+    run(Declared, output_fields=["a.b"], output_format="jl")
+    assert Path("out", *names("out")).read_text() == '{"a.b":[1.10,1e999,123456789012345678901234567890]}\n'
+
+
 def test_a_dropped_field_is_nowhere_and_a_misspelt_one_is_named(log):
     record = {"url": "1", "source": "secret", "a.b.c": "secret", "a": {"b.c": "secret", "b": {"c": "secret"}}}
     assert "secret" not in str(run_stage(Declared, [record], drop_fields=("source", "a.b.c")).batches)

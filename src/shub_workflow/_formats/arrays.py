@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from shub_workflow._formats.quotes import is_quoted
 from shub_workflow._formats.records import DECODE_ERRORS
 from shub_workflow._formats.unreadable import GrowingRecord
 from shub_workflow.errors import InputError
@@ -21,6 +22,7 @@ CHUNK_BYTES = 1 << 20
 
 _BETWEEN_RECORDS = b" \t\r\n,[]" + codecs.BOM_UTF8
 _LONE_VALUE = re.compile(rb'"(?:[^"\\\n]|\\.)*+"|[^\s,\[\]]+')
+_NEWLINE = ord("\n")
 _LOWER_CASE = 0x20
 """Also all that tells square brackets from curly ones."""
 
@@ -45,12 +47,12 @@ class _Brackets:
         is_quote[escaped] = False
         self._ends_in_escape = bool(len(escaped) and escaped[-1] == len(data))
 
-        quotes, folded = np.flatnonzero(is_quote), data | _LOWER_CASE
+        folded = data | _LOWER_CASE
         positions = np.flatnonzero((folded == ord("{")) | (folded == ord("}")))
-        positions = positions[np.searchsorted(quotes, positions) % 2 == self.in_string]
+        positions = positions[is_quoted(is_quote, positions) == self.in_string]
         opens = folded[positions] == ord("{")
         depths = self.depth + np.cumsum(2 * opens - 1)
-        self.in_string ^= bool(len(quotes) % 2)
+        self.in_string ^= bool(np.count_nonzero(is_quote) % 2)
         self.depth = int(depths[-1]) if len(depths) else self.depth
         return positions, opens, depths - opens
 
@@ -86,7 +88,7 @@ def _lines_of(parts: list[bytes], starts_with_record: bool) -> list[bytes]:
         for is_record, part in enumerate(parts, starts_with_record):
             is_whole = is_record % 2 or part.startswith(b"\0")
             records += [part] if is_whole else _LONE_VALUE.findall(part.strip(_BETWEEN_RECORDS))
-    return [_on_one_line(record) if b"\n" in record else record for record in records]
+    return [_on_one_line(record) if _NEWLINE in record else record for record in records]
 
 
 def _on_one_line(record: bytes) -> bytes:

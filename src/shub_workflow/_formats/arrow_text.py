@@ -12,6 +12,9 @@ from shub_workflow._formats.spans import Positions, lines_in
 
 TEXTS = pa.large_binary()
 
+# Arrow's own allocator would keep tens of megabytes for each thread, beside what the system's keeps.
+pa.set_memory_pool(pa.system_memory_pool())
+
 
 def bytes_of(texts: Any) -> memoryview:
     """All the texts of a `TEXTS` array, end to end, without a copy."""
@@ -31,9 +34,22 @@ def json_texts(values: Sequence[Any]) -> Any:
     return pc.binary_slice(cut_at(lines.data, np.append(0, lines.ends)), 0, -1)
 
 
+def is_utf8(data: Any) -> bool:
+    """Unlike decoding, this builds no text, and other threads run meanwhile."""
+    try:
+        _as_one(data).cast(pa.large_string())
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _as_one(data: Any) -> Any:
+    return cut_at(data, np.array([0, len(data)]))
+
+
 def replaced(data: bytes, old: bytes, new: bytes) -> Any:
     """As `bytes.replace`, but other threads run meanwhile."""
-    return bytes_of(pc.replace_substring(cut_at(data, np.array([0, len(data)])), old, new))
+    return bytes_of(pc.replace_substring(_as_one(data), old, new))
 
 
 def spliced(data: Any, starts: Positions, ends: Positions, inserts: Sequence[bytes], choices: Positions) -> memoryview:

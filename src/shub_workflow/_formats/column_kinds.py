@@ -1,8 +1,8 @@
 """The narrowest type that holds each of a batch's columns exactly."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import reduce
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import Annotated, Any
 
 import msgspec
@@ -30,18 +30,22 @@ _PYTHON_TYPES: dict[str | None, Any] = {
 }
 
 
-def kinds_of_columns(blocks: Iterable[bytes], columns: Sequence[str]) -> dict[str, Kind]:
+class Survey:
     """Most records fit the kinds so far, which msgspec tells fast. Only those near one that does not are examined."""
-    kinds: dict[str, Kind] = dict.fromkeys(columns)
-    decode = _decoder(kinds)
-    for block in blocks:
-        for piece in pieces(block, _CELLS_PER_CHECK // (len(kinds) + 1)):
-            if fitting_rows(decode, piece) is not None:
-                continue
-            for sample in pieces(piece, _SAMPLED_ROWS):
-                if fitting_rows(decode, sample) is None and (wider := _widened(kinds, sample)) != kinds:
-                    kinds, decode = wider, _decoder(wider)
-    return kinds
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self.kinds: dict[str, Kind] = dict.fromkeys(columns)
+        self._decode = _decoder(self.kinds)
+
+    def add(self, block: bytes) -> None:
+        for piece in pieces(block, _CELLS_PER_CHECK // (len(self.kinds) + 1)):
+            if not self._fits(piece):
+                for sample in filterfalse(self._fits, pieces(piece, _SAMPLED_ROWS)):
+                    if (wider := _widened(self.kinds, sample)) != self.kinds:
+                        self.kinds, self._decode = wider, _decoder(wider)
+
+    def _fits(self, block: bytes) -> bool:
+        return fitting_rows(self._decode, block) is not None
 
 
 def _widened(kinds: dict[str, Kind], block: bytes) -> dict[str, Kind]:

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, repeat
 from typing import NamedTuple
 
 from shub_workflow._formats.options import ReadOptions
@@ -56,13 +56,13 @@ def _header_with(delimiter: str, lines: io.StringIO, has_hint: bool, options: Re
                 options.header_row + _SAMPLED_ROWS,
             )
         )
-    filled = [sum(map(bool, titles_of(row))) for row in rows]
+    titles = list(map(titles_of, rows))
+    filled = [len(row) - row.count("") for row in titles]
     usual_width = Counter(len(row) for row in rows if any(row)).most_common(1)[0][0] if any(filled) else 0
     numbers = range(has_hint, len(rows))
-    with_id = [
-        n for n in numbers if not set(options.id_keys).isdisjoint(title.strip('"') for title in titles_of(rows[n]))
-    ]
-    full = [n for n in numbers if len(rows[n]) >= usual_width and 2 * filled[n] > min(usual_width, max(filled))]
+    id_keys, most_filled = set(options.id_keys), min(usual_width, max(filled, default=0))
+    with_id = [n for n in numbers if not id_keys.isdisjoint(map(str.strip, titles[n], repeat('"')))]
+    full = [n for n in numbers if len(rows[n]) >= usual_width and 2 * filled[n] > most_filled]
     # What is skipped must be clearly less than a row of the table, or records could go unseen.
     whole = [n for n in numbers if filled[n] == len(rows[n]) == usual_width > 1]
     named = [n for n in with_id if filled[n] >= min(2, usual_width) and n <= min(whole, default=n)]

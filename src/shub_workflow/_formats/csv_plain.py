@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shub_workflow._formats.arrow_text import cut_at, spliced
-from shub_workflow._formats.lines import is_utf8
+from shub_workflow._formats.arrow_text import cut_at, is_utf8, spliced
+from shub_workflow._formats.quotes import is_quoted
 from shub_workflow._formats.spans import Positions, Spans
 
 _QUOTE, _BACKSLASH, _NEWLINE, _RETURN = b'"\\\n\r'
@@ -69,38 +69,39 @@ def plain_rows(chunk: bytes, width: int, delimiter: str, has_quoting: bool) -> P
     """The whole rows at the start of the chunk, or None if there is any doubt about one."""
     codes = np.frombuffer(chunk, np.uint8)
     is_quote, is_mark = codes == _QUOTE, (codes == ord(delimiter)) | (codes < 32) | (codes == _BACKSLASH)
-    quotes = np.flatnonzero(is_quote) if has_quoting else np.empty(0, np.intp)
-    marks = np.flatnonzero(is_mark if has_quoting else is_mark | is_quote)
-    kinds, is_outside = codes[marks], np.searchsorted(quotes, marks) & 1 == 0
+    if not has_quoting:
+        is_quote, is_mark = np.zeros_like(is_quote), is_mark | is_quote
+    marks = np.flatnonzero(is_mark)
+    kinds, is_outside = codes[marks], ~is_quoted(is_quote, marks)
     newlines = np.flatnonzero(is_outside & (kinds == _NEWLINE))
     if not len(newlines):
         return None
     whole = slice(newlines[-1] + 1)
     marks, kinds, is_outside = marks[whole], kinds[whole], is_outside[whole]
-    codes, quotes = codes[: marks[-1] + 1], quotes[: np.searchsorted(quotes, marks[-1])]
+    codes, quotes = codes[: marks[-1] + 1], np.flatnonzero(is_quote[: marks[-1]])
 
     is_separator = is_outside & ((kinds == ord(delimiter)) | (kinds == _NEWLINE))
     is_return = is_outside & (kinds == _RETURN)
-    separators = marks[is_separator]
+    separators = marks.compress(is_separator)
     # A doubled quote counts as one that closes and one that opens. The last newline stands before the first row.
     before_opening, after_closing = codes.take(quotes[::2] - 1), codes.take(quotes[1::2] + 1)
     if not (
         np.array_equal(separators[width - 1 :: width], marks[newlines])
         and (codes[marks[is_return] + 1] == _NEWLINE).all()
         and not (before_opening.tobytes() + after_closing.tobytes()).translate(None, f'"\r\n{delimiter}'.encode())
-        and (chunk.isascii() or is_utf8(chunk[: len(codes)]))
+        and is_utf8(codes)
     ):
         return None
 
     starts = np.append(0, separators[:-1] + 1)
     ends = separators.copy()
     ends[width - 1 :: width] -= codes[marks[newlines] - 1] == _RETURN
-    is_quoted = (codes[starts] == _QUOTE) & has_quoting
+    has_quotes = is_quote[starts]
     needs_escape = ~(is_separator | is_return) & ((kinds < 32) | (kinds != ord(delimiter)))
     return PlainRows(
-        Spans(chunk, starts + is_quoted, ends - is_quoted),
+        Spans(chunk, starts + has_quotes, ends - has_quotes),
         marks[newlines] + 1,
         int(np.count_nonzero(kinds == _NEWLINE)),
-        quotes[1::2][after_closing == _QUOTE],
+        quotes[1::2].compress(after_closing == _QUOTE),
         marks[needs_escape],
     )

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import astuple
 
 from shub_workflow._formats.arrow_text import replaced, spliced
-from shub_workflow._formats.column_kinds import kinds_of_columns
+from shub_workflow._formats.column_kinds import Survey
 from shub_workflow._formats.compression import write_compressed
 from shub_workflow._formats.formulas import GUARD, STARTS_A_FORMULA
 from shub_workflow._formats.kinds import Format
@@ -51,7 +51,10 @@ def write_csv(blocks: Blocks, columns: Sequence[str], output: Format, file: Bina
 
 
 def _names(blocks: Iterable[bytes], columns: Sequence[str]) -> dict[str, None]:
-    return dict.fromkeys(kinds_of_columns(blocks, columns))
+    survey = Survey(columns)
+    for block in blocks:
+        survey.add(block)
+    return dict.fromkeys(survey.kinds)
 
 
 def _as_csv(blocks: Iterable[bytes], names: dict[str, None], delimiter: str) -> Iterator[Any]:
@@ -92,7 +95,7 @@ def _rows(values: list[Any], width: int, delimiter: str) -> memoryview:
     # Text is as in its JSON, unless that has escapes.
     escaped = np.flatnonzero(np.bincount(np.searchsorted(cells.ends, np.flatnonzero(codes == ord("\\")), "right")))
     escaped = escaped[is_text[escaped]]
-    texts = [values[cell].replace('"', '""').encode(errors="backslashreplace") for cell in escaped.tolist()]
+    texts = [values[cell].encode(errors="backslashreplace").replace(b'"', b'""') for cell in escaped.tolist()]
     ends[escaped], initials[escaped] = starts[escaped], [text[0] for text in texts]
 
     # A row of one empty cell would be a blank line.

@@ -1,7 +1,8 @@
 """JSON lines as Parquet."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain, islice, takewhile
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow.json as pa_json
 import pyarrow.parquet as pq
 
 from shub_workflow._formats.arrow_text import json_texts
-from shub_workflow._formats.column_kinds import Kind, kinds_of_columns
+from shub_workflow._formats.column_kinds import Kind, Survey
 from shub_workflow._formats.tables import Blocks, pieces, records_of
 
 _CELLS_PER_GROUP = 1 << 20
@@ -26,12 +27,36 @@ _ARROW_TYPES = {
 
 
 def write_parquet(blocks: Blocks, columns: Sequence[str], file: BinaryIO) -> None:
+    """The first records usually settle the types. If a later one changes them, the file is begun again."""
+    survey = Survey(columns)
+
+    def surveyed() -> Iterator[bytes]:
+        for block in blocks():
+            survey.add(block)
+            yield block
+
+    def types() -> dict[str, Any]:
+        return {name: _arrow_type(kind) for name, kind in survey.kinds.items()}
+
+    rest = surveyed()
+    first = list(islice(rest, 1))
+    assumed = types()
+    _write(chain(first, takewhile(lambda _: types() == assumed, rest)), assumed, file)
+    if types() != assumed:
+        for _ in rest:
+            pass
+        file.seek(0)
+        file.truncate()
+        _write(blocks(), types(), file)
+
+
+def _write(blocks: Iterable[bytes], types: dict[str, Any], file: BinaryIO) -> None:
     """A column that no one type holds exactly is written as JSON text."""
-    types = {name: _arrow_type(kind) for name, kind in kinds_of_columns(blocks(), columns).items()}
     labels = [name.encode(errors="backslashreplace").decode() for name in types]
     schema = pa.schema(zip(labels, [pa.json_() if kind is None else kind for kind in types.values()], strict=True))
-    with pq.ParquetWriter(file, schema, compression="zstd") as writer:
-        for block in blocks():
+    # Much crawled text is unique, and zstd packs what repeats as well as a dictionary does.
+    with pq.ParquetWriter(file, schema, compression="zstd", compression_level=2, use_dictionary=False) as writer:
+        for block in blocks:
             for group in pieces(block, _CELLS_PER_GROUP // (len(types) + 1)):
                 writer.write_table(pa.table(_columns_of(group, types), schema=schema))
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 from xxhash import xxh3_128_hexdigest
 
 from shub_workflow._formats.fields import ABSENT, value_at
@@ -13,6 +14,8 @@ KEYWORDS = "search_keywords"
 
 _ALIAS_START = b'{"id":"~~'
 _ALIAS_BYTES = len(_ALIAS_START) + 32 + len(b'"')
+
+_decode_all_but_fractions = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 
 
 def check_required(record: Record, required: Sequence[str]) -> None:
@@ -45,12 +48,12 @@ class Shape(NamedTuple):
         return self.changes_records and self.keeps(KEYWORDS) and not self.keeps("id")
 
     def id_in_queue(self, item_id: str) -> str:
-        return f"~~{xxh3_128_hexdigest(item_id.encode(errors='surrogatepass'))}" if self.uses_aliases else item_id
+        return _alias(item_id) if self.uses_aliases else item_id
 
     def for_queue(self, lines: Iterable[bytes], ids: Iterable[str]) -> list[bytes]:
         if not self.uses_aliases:
             return [encode_line(self._applied(line)) for line in lines]
-        aliases = map(self.id_in_queue, ids)
+        aliases = map(_alias, ids)
         return [encode_line({"id": alias} | self._applied(line)) for line, alias in zip(lines, aliases, strict=True)]
 
     def for_file(self, lines: list[bytes], from_earlier_run: bool) -> list[bytes]:
@@ -73,14 +76,27 @@ class Shape(NamedTuple):
                 _drop(_opened(record, name), name)
         if not self.chosen:
             return record
-        values = (record[name] if name in record else value_at(_opened(record, name), name) for name in self.chosen)
-        return {name: value for name, value in zip(self.chosen, values, strict=True) if value is not ABSENT}
+        kept = {}
+        for name in self.chosen:
+            if name in record:
+                kept[name] = record[name]
+            elif "." in name and (value := value_at(_opened(record, name), name)) is not ABSENT:
+                kept[name] = value
+        return kept
+
+
+def _alias(item_id: str) -> str:
+    return f"~~{xxh3_128_hexdigest(item_id.encode(errors='surrogatepass'))}"
 
 
 def _opened(record: Record, path: str) -> Record:
     """The record, with the value in which the path starts decoded."""
-    if (first := path.partition(".")[0]) in record and not isinstance(record[first], dict | list):
-        record[first] = decode_exactly(encode_line({"": record[first]}))[""]
+    first = path.partition(".")[0]
+    if isinstance(value := record.get(first), msgspec.Raw):
+        try:
+            record[first] = _decode_all_but_fractions(value)
+        except DECODE_ERRORS:
+            record[first] = decode_exactly(encode_line({"": value}))[""]
     return record
 
 

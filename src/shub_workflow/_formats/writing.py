@@ -51,8 +51,8 @@ def _gathered(blocks: LineBlocks, least_bytes: int) -> Iterator[bytes]:
     for parts in blocks():
         gathered += parts
         if (size := size + sum(map(len, parts))) >= least_bytes:
-            yield b"".join(gathered)
-            gathered, size = [], 0
+            block, gathered, size = b"".join(gathered), [], 0
+            yield block
     if size:
         yield b"".join(gathered)
 
