@@ -12,9 +12,6 @@ from shub_workflow._formats.spans import Positions, lines_in
 
 TEXTS = pa.large_binary()
 
-# Arrow's own allocator would keep tens of megabytes for each thread, beside what the system's keeps.
-pa.set_memory_pool(pa.system_memory_pool())
-
 
 def bytes_of(texts: Any) -> memoryview:
     """All the texts of a `TEXTS` array, end to end, without a copy."""

@@ -12,7 +12,7 @@ LineBlocks = Callable[[], Iterable[Sequence[bytes | memoryview]]]
 """Gives all the lines each time that it is called, in parts that each hold one or more."""
 
 _CHUNK_BYTES = 1 << 20
-_ROW_GROUP_BYTES = 3 << 20
+_ROW_GROUP_BYTES = 2 << 20
 
 
 def output_format_named(name: str) -> Format:
