@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 
 from shub_workflow._formats.arrow_text import cut_at, is_utf8, spliced
 from shub_workflow._formats.quotes import is_quoted
-from shub_workflow._formats.spans import Positions, Spans
+from shub_workflow._formats.spans import Mask, Positions, Spans
 
 _QUOTE, _BACKSLASH, _NEWLINE, _RETURN = b'"\\\n\r'
+_BLANKS = "".join(filter(str.isspace, map(chr, range(ord("\N{IDEOGRAPHIC SPACE}") + 1)))) + "\ufeff"
 
 _encode = msgspec.json.Encoder().encode
 
@@ -31,19 +32,28 @@ class PlainRows(NamedTuple):
     def size(self) -> int:
         return int(self.row_ends[-1])
 
-    def with_cells(self, first: set[str], padding: str, anywhere: str | None) -> Iterator[str]:
-        """Those that start with one of the `first`, padding aside, or that have the other cell. Perhaps some more."""
+    def perhaps_no_records(self, titles: set[str], id_title: str | None) -> Iterator[str]:
+        """The text of each row that may be blank or a header: all that are, and seldom any other."""
         data, starts, ends = self.cells
-        width = len(starts) // len(self.row_ends)
-        bounds = np.stack([starts[::width], ends[::width]], axis=1).ravel()
-        firsts = cut_at(data, bounds).take(np.arange(0, len(bounds), 2)).view(pa.large_string())
-        spellings = pa.array({spelling for text in first for spelling in _spellings(text)}, firsts.type)
-        found = pc.is_in(pc.utf8_trim(firsts, padding), spellings).to_numpy(zero_copy_only=False)
-        for spelling in map(str.encode, _spellings(anywhere) if anywhere else ()):
+        numbers = np.arange(len(starts)).reshape(len(self.row_ends), -1)
+        spellings = {text.strip(_BLANKS) for title in titles for text in _spellings(title)}
+        known = pa.array({"", *spellings}, pa.large_string())
+
+        def is_title_or_blank(cells: Positions) -> Mask:
+            bounds = np.stack([starts[cells], ends[cells]], axis=-1).ravel()
+            texts = cut_at(data, bounds).take(np.arange(0, len(bounds), 2)).view(known.type)
+            found: Mask = pc.is_in(pc.utf8_trim(texts, _BLANKS), known).to_numpy(zero_copy_only=False)
+            return found.reshape(cells.shape)
+
+        is_doubtful = is_title_or_blank(numbers[:, 0])
+        for spelling in map(str.encode, _spellings(id_title) if id_title else ()):
             alike = np.flatnonzero(ends - starts == len(spelling))
-            found[alike[self.cells.has_at(starts[alike], spelling)] // width] = True
-        row_starts = np.append(0, self.row_ends)
-        return (data[row_starts[row] : row_starts[row + 1]].decode() for row in np.flatnonzero(found))
+            is_doubtful[alike[self.cells.has_at(starts[alike], spelling)] // numbers.shape[1]] = True
+        if len(rows := np.flatnonzero(is_doubtful)):
+            cells, row_starts = numbers[rows], np.append(0, self.row_ends)
+            is_filled = ends[cells] > starts[cells]
+            for row in rows[2 * (is_filled & is_title_or_blank(cells)).sum(axis=1) >= is_filled.sum(axis=1)]:
+                yield data[row_starts[row] : row_starts[row + 1]].decode()
 
     def as_json(self, names: list[str]) -> memoryview:
         codes = self.cells.codes.copy()
@@ -78,16 +88,18 @@ def plain_rows(chunk: bytes, width: int, delimiter: str, has_quoting: bool) -> P
         return None
     whole = slice(newlines[-1] + 1)
     marks, kinds, is_outside = marks[whole], kinds[whole], is_outside[whole]
-    codes, quotes = codes[: marks[-1] + 1], np.flatnonzero(is_quote[: marks[-1]])
+    codes = codes[: marks[-1] + 1]
 
     is_separator = is_outside & ((kinds == ord(delimiter)) | (kinds == _NEWLINE))
     is_return = is_outside & (kinds == _RETURN)
     separators = marks.compress(is_separator)
+    if not np.array_equal(separators[width - 1 :: width], marks[newlines]):
+        return None
+    quotes = np.flatnonzero(is_quote[: len(codes)])
     # A doubled quote counts as one that closes and one that opens. The last newline stands before the first row.
     before_opening, after_closing = codes.take(quotes[::2] - 1), codes.take(quotes[1::2] + 1)
     if not (
-        np.array_equal(separators[width - 1 :: width], marks[newlines])
-        and (codes[marks[is_return] + 1] == _NEWLINE).all()
+        (codes[marks[is_return] + 1] == _NEWLINE).all()
         and not (before_opening.tobytes() + after_closing.tobytes()).translate(None, f'"\r\n{delimiter}'.encode())
         and is_utf8(codes)
     ):

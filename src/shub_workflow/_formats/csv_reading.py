@@ -16,7 +16,6 @@ from shub_workflow._formats.unreadable import MAX_RECORD_BYTES, Unreadable
 from shub_workflow.errors import InputError
 
 _LONE_RETURN = re.compile(rb"\r[^\n]")
-_PADDING = " \t\ufeff"
 _CHUNK_BYTES = 1 << 20
 _MOST_JSON_BYTES = 16 << 20
 _LEAST_BYTES_PER_COLUMN = 4 << 10
@@ -129,7 +128,7 @@ class _Rows:
 
     def _line_of(self, row: list[str]) -> bytes:
         header, names = self._header, self._names
-        first = row[0].strip(_PADDING) if row else ""
+        first = row[0].strip(" \t\ufeff") if row else ""
         if len(row) == len(names) and first and first not in self._titles and self._id_title not in row:
             return _encode(self._record_of(*row)) + b"\n"
         if _is_blank(row):
@@ -154,7 +153,7 @@ class _Rows:
         rows = plain_rows(chunk, len(self._names), self._delimiter, self._has_quoting)
         if not rows or (self._delimiter == "\t" and rows.lines > len(rows.row_ends)):
             return
-        doubtful = csv.reader(rows.with_cells(self._titles | {""}, _PADDING, self._id_title), self._rows.dialect)
+        doubtful = csv.reader(rows.perhaps_no_records(self._titles, self._id_title), self._rows.dialect)
         if not any(_is_blank(row) or _is_header(row, self._titles) for row in doubtful):
             self._text.skip(rows.size, rows.lines)
             yield rows.as_json(self._names)

@@ -5,11 +5,11 @@ from contextlib import suppress
 from itertools import chain, islice, product
 from typing import Any, BinaryIO
 
+import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
 from shub_workflow._formats.arrow_text import replaced, spliced
-from shub_workflow._formats.column_kinds import Survey
 from shub_workflow._formats.compression import write_compressed
 from shub_workflow._formats.formulas import GUARD, STARTS_A_FORMULA
 from shub_workflow._formats.kinds import Format
@@ -18,6 +18,7 @@ from shub_workflow._formats.spans import Positions, lines_in
 from shub_workflow._formats.tables import (
     Blocks,
     Decode,
+    check_width,
     fitting_rows,
     pieces,
     records_of,
@@ -31,6 +32,8 @@ _BARE, _QUOTED, _GUARDED = range(3)
 _OPENINGS = ("", '"', '"' + GUARD)
 _CLOSINGS = ("", '"', '"')
 _STARTS_A_FORMULA = np.isin(np.arange(256), list(map(ord, STARTS_A_FORMULA)))
+
+_decode_names = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode_lines
 
 
 class _NewFieldError(Exception):
@@ -51,10 +54,11 @@ def write_csv(blocks: Blocks, columns: Sequence[str], output: Format, file: Bina
 
 
 def _names(blocks: Iterable[bytes], columns: Sequence[str]) -> dict[str, None]:
-    survey = Survey(columns)
+    names = dict.fromkeys(columns)
     for block in blocks:
-        survey.add(block)
-    return dict.fromkeys(survey.kinds)
+        names |= dict.fromkeys(chain.from_iterable(records_of(block, _decode_names)))
+        check_width(names)
+    return names
 
 
 def _as_csv(blocks: Iterable[bytes], names: dict[str, None], delimiter: str) -> Iterator[Any]:

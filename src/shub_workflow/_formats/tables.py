@@ -38,9 +38,9 @@ def pieces(block: bytes, rows: int) -> Iterator[bytes]:
     return (block[start:end] for start, end in pairwise(cuts))
 
 
-def records_of(block: bytes) -> list[Record]:
+def records_of(block: bytes, decode: Decode = _decode_objects) -> list[Record]:
     try:
-        return _decode_objects(block)
+        return decode(block)
     except DECODE_ERRORS:
         return list(map(decode_record, as_lines(block)))
 
