@@ -12,7 +12,7 @@ from bucket_support import KEYS, s3_server
 from cloud_support import Wrapper, make_project, serving
 from hypothesis import HealthCheck, settings
 
-from shub_workflow._engine import batch, id_index, id_segments, id_tiers, queues
+from shub_workflow._engine import batch, bundle, id_index, id_segments, id_tiers, queues, spooler
 from shub_workflow._formats import arrays, compression, lines
 from shub_workflow._storage import bucket
 from shub_workflow.issuer import _lines
@@ -59,7 +59,11 @@ def tiny_limits(monkeypatch):
         (arrays, "CHUNK_BYTES", 7),
         (queues, "MEMBER_BYTES", 400),
         (queues, "_MAX_BUFFERED_BYTES", 900),
-        (batch, "_SMALL_MEMBER_BYTES", 300),
+        (batch, "SMALL_MEMBER_BYTES", 300),
+        (queues, "SMALL_MEMBER_BYTES", 150),
+        (queues, "_MOST_PARKINGS", 3),
+        (spooler, "MEMBER_BYTES", 400),
+        (bundle, "FEWEST_FILES", 2),
         (id_index, "TABLE_CAPACITY", 16),
         (id_segments, "_IDS_PER_MERGE_STEP", 8),
         (id_tiers, "MOST_IDS_MERGED_AT_ONCE", 40),

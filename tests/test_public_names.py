@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+from functools import cached_property
 from importlib import import_module
 
 import pytest
@@ -34,6 +35,10 @@ PUBLIC = {
 }
 
 
+def is_ours(thing):
+    return getattr(thing, "__module__", "").startswith("shub_workflow.")
+
+
 def exported_by(name):
     """A package lists its names in `__all__`, and a plain module offers those that it defines."""
     module = import_module(f"shub_workflow.{name}")
@@ -57,12 +62,16 @@ def test_the_exported_names(module):
     assert sorted(exported_by(module)) == sorted(PUBLIC[module].split())
 
 
-def has_a_docstring(thing):
+def lacking_a_docstring(name, thing):
     # A dataclass or a named tuple that has none is given its signature instead.
-    return thing.__doc__ and not thing.__doc__.startswith(f"{thing.__name__}(")
+    if (inspect.isclass(thing) or inspect.isfunction(thing)) and (thing.__doc__ or f"{name}(").startswith(f"{name}("):
+        yield name
+    for key, member in inspect.getmembers(thing) if inspect.isclass(thing) else ():
+        function = member.func if isinstance(member, cached_property) else getattr(member, "fget", member)
+        if key[0] != "_" and inspect.isfunction(function) and is_ours(function) and not inspect.getdoc(function):
+            yield function.__qualname__
 
 
 @pytest.mark.parametrize("module", PUBLIC)
-def test_every_public_class_and_function_has_a_docstring(module):
-    things = [thing for thing in exported_by(module).values() if inspect.isclass(thing) or inspect.isfunction(thing)]
-    assert [thing for thing in things if not has_a_docstring(thing)] == []
+def test_every_public_class_function_and_method_has_a_docstring(module):
+    assert {found for item in exported_by(module).items() for found in lacking_a_docstring(*item)} == set()

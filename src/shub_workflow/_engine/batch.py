@@ -8,9 +8,12 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+import msgspec
+
 from shub_workflow import _clock
 from shub_workflow._disk_errors import disk_errors
 from shub_workflow._engine.keywords import KeywordMerger, Merge
+from shub_workflow._engine.parking import Parked
 from shub_workflow._formats.compression import plain_content
 from shub_workflow._formats.kinds import GZIPPED_LINES, Format
 from shub_workflow._formats.lines import blocks_of_lines, split_lines
@@ -21,7 +24,7 @@ from shub_workflow.errors import StorageError
 QueueKey = tuple[str | None, str]
 """The output slot and the source."""
 
-_SMALL_MEMBER_BYTES = 32 << 10
+SMALL_MEMBER_BYTES = 32 << 10
 
 
 class Output(NamedTuple):
@@ -30,7 +33,7 @@ class Output(NamedTuple):
     has_manifest: bool = False
 
 
-class Mark(NamedTuple):
+class Mark(msgspec.Struct, frozen=True, gc=False):
     """How far a batch had come. A batch only grows, so two marks give what it gained between them."""
 
     records: int = 0
@@ -41,11 +44,10 @@ class Mark(NamedTuple):
 
 
 class Batch:
-    """The records are gzip members in a local spool file, followed by the plain lines in `buffer`."""
+    """The records are gzip members in a local spool file, followed by plain lines: `parked`, then `buffer`."""
 
     __slots__ = (
         "buffer",
-        "buffered_bytes",
         "finished_paths",
         "id",
         "inputs",
@@ -55,9 +57,11 @@ class Batch:
         "members",
         "merges",
         "opened_at",
+        "parked",
         "path",
         "records",
         "spooled_bytes",
+        "waiting_bytes",
     )
 
     def __init__(self, batch_id: str, key: QueueKey, scratch: str) -> None:
@@ -68,8 +72,10 @@ class Batch:
         self.is_restored = False
         self.finished_paths: list[str] = []
         self.records = 0
+        self.parked: tuple[Parked, ...] = ()
         self.buffer: list[bytes] = []
-        self.buffered_bytes = 0
+        self.waiting_bytes = 0
+        """Parked and in the buffer."""
         self.members = 0
         self.spooled_bytes = 0
         """Before compression."""
@@ -92,8 +98,16 @@ class Batch:
             with disk_errors("write", self.path):
                 os.truncate(self.path, self.member_ends[-1])
 
+    @property
+    def buffered_bytes(self) -> int:
+        return self.waiting_bytes - sum(part.size for part in self.parked)
+
+    def joined(self, parked: tuple[Parked, ...], buffer: list[bytes]) -> bytes:
+        with disk_errors("read the lines that wait for", self.path):
+            return b"".join([*map(Parked.read, parked), *buffer])
+
     def append_member(self, member: bytes | bytearray) -> None:
-        with disk_errors("write", self.path), open(self.path, "ab") as file:
+        with disk_errors("write", self.path), open(self.path, "ab", buffering=1 << 12) as file:
             if file.tell() != self.member_ends[-1]:
                 raise StorageError(f"{self.path} was changed from outside. Nothing is lost: start again.")
             file.write(member)
@@ -105,30 +119,33 @@ class Batch:
         return (merger.apply(split_lines(block)) for block in self._blocks())
 
     def _blocks(self) -> Iterator[memoryview]:
-        buffered = b"".join(self.buffer)
+        waiting = self.joined(self.parked, self.buffer)
         if self.members:
             with disk_errors("read", self.path), open(self.path, "rb") as file:
                 # One at a time, members are small enough for the fastest inflater.
                 for start, end in pairwise(self.member_ends[:]):
                     member: Any = io.BytesIO(file.read(end - start))
                     yield from blocks_of_lines(plain_content(member, end - start), has_limit=False)
-        yield memoryview(buffered)
+        yield memoryview(waiting)
 
     def final_blocks(self, shape: Shape) -> Iterator[list[bytes]]:
         """As they go into the file."""
         for lines in self.line_blocks():
             yield shape.for_file(lines, self.is_restored) if shape.uses_aliases or self.is_restored else lines
 
-    def finished_file(self, output_format: Format, shape: Shape) -> str:
-        """A file of the whole batch: the spool itself, if that is as it should be and its members pack well."""
-        is_unchanged = not (self.merges or self.is_restored or shape.uses_aliases)
-        is_final = is_unchanged and output_format[1:] == GZIPPED_LINES[1:]
-        if is_final and (self.members == 1 or self.spooled_bytes >= self.members * _SMALL_MEMBER_BYTES):
-            return self.path
+    def _is_unchanged(self, shape: Shape) -> bool:
+        return not (self.merges or self.is_restored or shape.uses_aliases)
+
+    def spool_is_finished(self, output_format: Format, shape: Shape) -> bool:
+        """Whether the spool is a file of the whole batch as it should be, whose members pack well."""
+        packs_well = self.members == 1 or self.spooled_bytes >= self.members * SMALL_MEMBER_BYTES
+        return packs_well and self._is_unchanged(shape) and output_format[1:] == GZIPPED_LINES[1:]
+
+    def write_finished_file(self, output_format: Format, shape: Shape) -> str:
         with disk_errors("write", self.path), open(f"{self.path}.{output_format.extension}", "wb") as file:
             self.finished_paths.append(file.name)
             write_batch(
-                lambda: zip(self._blocks()) if is_unchanged else self.final_blocks(shape),
+                lambda: zip(self._blocks()) if self._is_unchanged(shape) else self.final_blocks(shape),
                 output_format,
                 shape.columns,
                 file,

@@ -5,11 +5,12 @@ by queue. So the bytes of a block need not be in the process that knows the ids.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
-from itertools import compress, count
+from functools import lru_cache
+from itertools import compress, count, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ from shub_workflow._formats.lines import split_lines
 from shub_workflow._formats.shape import Shape
 from shub_workflow._formats.spans import Mask, Positions, Spans, interleave, lines_in
 from shub_workflow._storage.store import Chunk
+
+_slot_name = lru_cache(4096)(str)
 
 
 def source_text(value: object) -> str:
@@ -48,6 +51,8 @@ class Origin(NamedTuple):
     input_source: str
     source: str | None = None
     """Replaces the records' own, if set."""
+    bundled: Sequence[tuple[str, int]] = ()
+    """For a bundle: the `input_source` and the number of lines of each file."""
 
 
 @dataclass
@@ -58,6 +63,8 @@ class Findings:
     balance: Balance = field(default_factory=Balance)
     rejections: list[Rejection] = field(default_factory=list)
     stats: dict[str, float] = field(default_factory=dict)
+    file_numbers: Positions | None = None
+    """For a bundle: which of its files each record is from."""
 
 
 class Survey(NamedTuple):
@@ -100,15 +107,19 @@ class Selection(NamedTuple):
     bounds: Positions
     """The number of each piece's first record, and the count of all."""
     queues: Positions
-    """Of each piece, as `queue_key` reads them."""
+    """Of each piece, as `queue_keys` reads them."""
     ids: list[str]
     repeats: list[Repeat]
     """Those that have keywords."""
 
 
-def queue_key(queue: int, sources: list[str], routing: Routing) -> QueueKey:
-    slot, source = divmod(queue, len(sources))
-    return str(slot) if routing.hashes_ids else routing.pinned_slot, sources[source] if routing.by_source else ""
+def queue_keys(queues: Positions, sources: list[str], routing: Routing) -> Iterable[QueueKey]:
+    slots, numbers = (part.tolist() for part in np.divmod(queues, len(sources) or 1))
+    return zip(
+        map(_slot_name, slots) if routing.hashes_ids else repeat(routing.pinned_slot),
+        map((sources if routing.by_source else [""]).__getitem__, numbers),
+        strict=False,
+    )
 
 
 class Block:

@@ -85,7 +85,11 @@ class _Reading:
 class Feed:
     """Gives the inputs in any order, and is fast when that is the order of `expect`."""
 
-    def __init__(self, read: Callable[[str], Iterator[Event]], origin_of: Callable[[str], Origin] = Origin) -> None:
+    def __init__(
+        self,
+        read: Callable[[str], Iterator[Event]],
+        origin_of: Callable[[str, Lines], Origin] = lambda name, lines: Origin(name),
+    ) -> None:
         self.workers: Workers | None = None
         self._smallest_for_worker = 0
         self._read = read
@@ -178,7 +182,7 @@ class Feed:
             if isinstance(event, Lines):
                 worthwhile = self.workers and len(event.data) >= self._smallest_for_worker
                 job = (
-                    self.workers.submit(event.data, self._origin_of(reading.name))
+                    self.workers.submit(event.data, self._origin_of(reading.name, event))
                     if self.workers and worthwhile
                     else None
                 )

@@ -1,9 +1,10 @@
 """One input file as blocks of lines."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
 from xxhash import xxh3_128
 
 from shub_workflow._engine.head import Receipt
@@ -29,11 +30,27 @@ class End(NamedTuple):
     open_line_may_change: bool = False
     """If that line grows, it is another record rather than a longer one."""
 
+    def receipt_after(self, lines_read: int, ends_in_reject: bool) -> Receipt:
+        receipt = replace(self.receipt, lines=lines_read - bool(self.open_line_bytes))
+        if ends_in_reject or self.open_line_may_change:
+            # Half a line may yet be completed, and must be read again then.
+            receipt.plain_bytes -= self.open_line_bytes
+        return receipt
+
+
+class Member(NamedTuple):
+    """One of the files in a bundle."""
+
+    path: str
+    lines: int
+    receipt: Receipt
+
 
 class Lines(NamedTuple):
     data: memoryview
     stored_bytes: int = 0
     """How much of the input, as stored, was used up since the block before."""
+    members: Sequence[Member] = ()
 
 
 Event = Start | Lines | End

@@ -1,5 +1,7 @@
 """What a stage knows about its inputs."""
 
+from collections.abc import Sequence
+
 from shub_workflow._engine.batch import Batch, QueueKey
 from shub_workflow._engine.head import Head, Receipt
 
@@ -42,15 +44,15 @@ class Inputs:
         if receipt:
             self.receipts[name] = receipt
 
-    def follow(self, changed: list[Batch], still_open: dict[QueueKey, Batch], current: str | None) -> None:
-        """Take note of the batches that were sealed, and of those that the current input left records in."""
-        sealed = {batch.key for batch in changed if still_open.get(batch.key) is not batch}
-        if sealed:
+    def follow(self, changed: list[Batch], still_open: dict[QueueKey, Batch], current: Sequence[str]) -> None:
+        """Take note of the batches that were sealed, and of those that the current inputs left records in."""
+        holding = [batch for batch in changed if still_open.get(batch.key) is batch]
+        if len(holding) < len(changed):
+            sealed = {batch.key for batch in set(changed).difference(holding)}
             for keys in self.pending.values():
-                keys -= sealed
-        if current is not None:
-            holding = {b.key for b in changed if still_open.get(b.key) is b and current in b.inputs}
-            self.pending[self._current_name(current)] |= holding
+                keys -= sealed & keys
+        for name in current:
+            self.pending[self._current_name(name)].update([batch.key for batch in holding if name in batch.inputs])
 
     def fully_written(self) -> list[str]:
         return [name for name, keys in self.pending.items() if not keys]

@@ -1,28 +1,16 @@
 """The owner's side of a block: decide which records are new, count them, and queue those that stay."""
 
-from collections.abc import Callable
-from functools import partial
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from shub_workflow._engine.batch import QueueKey
-from shub_workflow._engine.block import Detail, Findings, Order, Repeat, Routing, Selection, Survey, queue_key
+from shub_workflow._engine.block import Detail, Findings, Order, Survey
 from shub_workflow._engine.id_index import Reservation
-from shub_workflow._engine.queues import Queues
+from shub_workflow._engine.queueing import Policy, Queueing
 from shub_workflow._engine.stage import Stage
 from shub_workflow._engine.workers import Job
 from shub_workflow._formats.spans import Mask
-
-
-class Policy(NamedTuple):
-    dedupe: bool
-    routing: Routing
-    batch_size: int
-    batch_bytes: float
-    seal: Callable[[str | None, str], None]
 
 
 class _Plan(NamedTuple):
@@ -64,7 +52,7 @@ class Intake:
                 job.select(is_new, order)
             self.note(survey.findings, first_line)
             self._count(survey, is_new, policy.dedupe)
-            self._queue(job.selected(), survey, policy)
+            Queueing(stage, job.selected(), survey, policy).run()
             job.close()
         return survey.findings
 
@@ -73,18 +61,6 @@ class Intake:
         for rejection in findings.rejections:
             line = rejection.line and rejection.line + first_line - 1
             self._stage.rejects.add(rejection._replace(line=line))
-
-    def absorbs(self, item_id: str, keywords: Any, dedupe: bool) -> bool:
-        """Whether a repeat ends here: merged into the queued first record, or dropped."""
-        if (keywords and self._stage.queues.merge_keywords(item_id, keywords)) or dedupe:
-            self._stage.ledger.balance.duplicates += 1
-            return True
-        return False
-
-    def make_room(self, key: QueueKey, size: int, batch_bytes: float, seal: Callable[[Any, Any], None]) -> None:
-        """Seal the queue if a record of this size would take it past the limit."""
-        if self._stage.queues.plain_bytes(key) + size > batch_bytes:
-            seal(*key)
 
     def _order(self, survey: Survey, is_new: Mask, policy: Policy) -> Order:
         if survey.has_keywords and not is_new.all():
@@ -107,69 +83,3 @@ class Intake:
                 ledger.repeats_by_source[source] += repeats
             if count > dropped:
                 ledger.issued_by_source[source] += count - dropped
-
-    def _queue(self, selection: Selection, survey: Survey, policy: Policy) -> None:
-        queues, lines, ids = self._stage.queues, memoryview(selection.lines), selection.ids
-        waiting = _WaitingKeywords(queues, selection.repeats if policy.dedupe else [])
-        written_repeats = {} if policy.dedupe else {repeat.position: repeat for repeat in selection.repeats}
-        bounds, offsets = selection.bounds.tolist(), selection.offsets[selection.bounds].tolist()
-        for queue, (first, last), (start, end) in zip(
-            selection.queues.tolist(), pairwise(bounds), pairwise(offsets), strict=True
-        ):
-            key = queue_key(queue, survey.sources, policy.routing)
-            repeat = written_repeats and written_repeats.get(selection.positions[first])
-            if repeat and self.absorbs(repeat.id, repeat.keywords, dedupe=False):
-                self._stage.ledger.issued_by_source[survey.sources[survey.source_numbers[repeat.position]]] -= 1
-            elif (
-                queues.size(key) + last - first < policy.batch_size
-                and queues.plain_bytes(key) + end - start <= policy.batch_bytes
-            ):
-                queues.append(key, lines[start:end], last - first, ids[first:last])
-            else:
-                self._queue_and_seal(key, first, last, selection, policy, waiting)
-        waiting.merge_all()
-
-    def _queue_and_seal(
-        self, key: QueueKey, first: int, last: int, selection: Selection, policy: Policy, waiting: "_WaitingKeywords"
-    ) -> None:
-        """For a piece that fills its queue, perhaps several times."""
-        queues, lines, offsets = self._stage.queues, memoryview(selection.lines), selection.offsets
-
-        def seal_at(record: int, *key: Any) -> None:
-            waiting.merge_into(key, before=selection.positions[record])
-            policy.seal(*key)
-
-        while first < last:
-            self.make_room(key, offsets[first + 1] - offsets[first], policy.batch_bytes, partial(seal_at, first))
-            limit = min(offsets[first] + policy.batch_bytes - queues.plain_bytes(key), offsets[last])
-            fitting = int(offsets.searchsorted(int(limit), "right")) - 1 - first
-            end = first + max(1, min(fitting, policy.batch_size - queues.size(key)))
-            size = queues.append(key, lines[offsets[first] : offsets[end]], end - first, selection.ids[first:end])
-            if size >= policy.batch_size:
-                seal_at(end - 1, *key)
-            first = end
-
-
-class _WaitingKeywords:
-    """A block is queued a queue at a time. Its repeats' keywords still reach just the records that they would find
-    queued if it went record by record.
-    """
-
-    def __init__(self, queues: Queues, repeats: list[Repeat]) -> None:
-        self._queues = queues
-        self._repeats = repeats
-        self._by_id: dict[str, list[Repeat]] = {}
-        for repeat in repeats:
-            self._by_id.setdefault(queues.shape.id_in_queue(repeat.id), []).append(repeat)
-
-    def merge_into(self, key: QueueKey, before: int) -> None:
-        """The queue is about to be sealed, at that position of the block."""
-        if self._by_id:
-            for queued_id in filter(self._by_id.__contains__, self._queues.ids_in(key)):
-                for repeat in self._by_id[queued_id]:
-                    if repeat.position < before:
-                        self._queues.merge_keywords(repeat.id, repeat.keywords, only_in=key)
-
-    def merge_all(self) -> None:
-        for repeat in self._repeats:
-            self._queues.merge_keywords(repeat.id, repeat.keywords)

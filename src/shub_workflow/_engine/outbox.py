@@ -43,6 +43,9 @@ class Outbox:
         self._spooler = spooler
         self._sealed: list[Batch] = []
         self._taken = {delivery.destination for delivery in due}
+        # Following links takes longer than all else for a small batch, so it is done once for a folder and commit.
+        self._folder_names: dict[str, str] = {}
+        self._checked_folders: set[str] = set()
         self._last_numbers: Counter[str] = Counter()
         self.savepoint()
 
@@ -50,13 +53,7 @@ class Outbox:
         """Stage the batch. Return how many records it has in the end, and where its files will appear."""
         if max(map(len, os.fsencode(destination).split(b"/"))) > _MAX_NAME_BYTES:
             raise ConfigurationError(f"The batch name {destination} is over {_MAX_NAME_BYTES} bytes. Shorten it.")
-        staging = self._layout.batch_staging
-        between_buckets = bucket_of(destination) and bucket_of(staging)
-        if not between_buckets and not self._layout.store.same_volume(os.path.dirname(destination), staging):
-            raise ConfigurationError(
-                f"{destination} is on another volume than the output folder, so it cannot appear in one step. "
-                "Make compute_destination_filename return a path inside output_folder."
-            )
+        self._check_volume(destination)
         self._sealed.append(batch)
         self.waiting_since = self.waiting_since or time.monotonic()
         first = len(self.deliveries)
@@ -73,7 +70,7 @@ class Outbox:
         """The name itself, or with a number if another batch has it or, with `look`, a file."""
         number = 1
         while True:
-            name = self._layout.name(numbered(destination, number))
+            name = self._name_of(numbered(destination, number))
             if name not in self._taken and not (look and self._layout.store.stat(self._layout.path(name))):
                 break
             number = self._last_numbers[destination] = max(number, self._last_numbers[destination]) + 1
@@ -102,7 +99,7 @@ class Outbox:
         for batch in self._sealed:
             batch.discard_files()
         deliveries, self.deliveries, self._sealed, self.waiting_since = self.deliveries, [], [], None
-        self._taken = set()
+        self._taken, self._folder_names, self._checked_folders = set(), {}, set()
         self.savepoint()
         return deliveries
 
@@ -112,18 +109,36 @@ class Outbox:
         delivery.kind, delivery.listed = "manifest", None
         self._layout.store.write(self._layout.path(delivery.staged), [manifest_of(files)], os.urandom(16).hex())
 
+    def _check_volume(self, destination: str) -> None:
+        folder, staging = os.path.dirname(destination), self._layout.batch_staging
+        if folder in self._checked_folders or (bucket_of(destination) and bucket_of(staging)):
+            return
+        if not self._layout.store.same_volume(folder, staging):
+            raise ConfigurationError(
+                f"{destination} is on another volume than the output folder, so it cannot appear in one step. "
+                "Make compute_destination_filename return a path inside output_folder."
+            )
+        self._checked_folders.add(folder)
+
+    def _name_of(self, path: str) -> str:
+        folder, base = os.path.split(path)
+        if folder not in self._folder_names:
+            self._folder_names[folder] = self._layout.name(path).removesuffix(base)
+        return self._folder_names[folder] + base
+
     def _add(self, destination: str, records: int) -> Delivery:
         staged = os.path.join(self._layout.batch_staging, self._names.next())
         # A look into a bucket takes long, and publishing looks anyway.
         name = self.free_name(destination, look=not bucket_of(destination))
         listed = Listed(records=records) if self._output.has_manifest else None
-        self.deliveries.append(Delivery("batch", self._layout.name(staged), name, listed))
+        self.deliveries.append(Delivery("batch", self._name_of(staged), name, listed))
         return self.deliveries[-1]
 
     def _stage_as(self, batch: Batch, output_format: Format, delivery: Delivery) -> None:
-        self._stage(
-            self._spooler.converting.submit(batch.finished_file, output_format, self._output.shape).result(), delivery
-        )
+        path, shape = batch.path, self._output.shape
+        if not batch.spool_is_finished(output_format, shape):
+            path = self._spooler.converting.submit(batch.write_finished_file, output_format, shape).result()
+        self._stage(path, delivery)
 
     def _stage(self, local_path: str, delivery: Delivery) -> None:
         if listed := delivery.listed:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any
 
-from shub_workflow._engine.batch import Batch, Mark, QueueKey
+import msgspec
+
+from shub_workflow._engine.batch import SMALL_MEMBER_BYTES, Batch, Mark, QueueKey
 from shub_workflow._engine.keywords import ids_of, keyword_texts
 from shub_workflow._engine.layout import ObjectNames
+from shub_workflow._engine.parking import Parked, park
 from shub_workflow._engine.spooler import Spooler
 from shub_workflow._formats.compression import MEMBER_BYTES
 from shub_workflow._formats.records import encode_line
@@ -17,13 +20,16 @@ from shub_workflow.errors import ConfigurationError
 
 MAX_OPEN_QUEUES = 100_000
 _MAX_BUFFERED_BYTES = 32 << 20
+_MOST_PARKINGS = 12
 
 
-class _Saved(NamedTuple):
+class _Saved(msgspec.Struct, gc=False):
     mark: Mark
+    parked: tuple[Parked, ...]
     buffer: list[bytes]
     chunks: int
     """How much of the buffer there was. It only grows, until it is replaced."""
+    waiting_bytes: int
 
 
 class Queues:
@@ -33,11 +39,12 @@ class Queues:
         self.unseen_fields = {name: encode_line(name)[:-1] + b":" for name in shape.columns}
         """The chosen fields that no record has had so far."""
         self.open: dict[QueueKey, Batch] = {}
-        self.current_input: str | None = None
+        self.current_inputs: Sequence[str] = ()
+        """The input in hand, or those of a bundle."""
         self._spooler = spooler
         self._names = names
         self._scratch = scratch
-        self._buffered = 0
+        self._buffered = self._parkings = 0
         self._touched: dict[Batch, _Saved] = {}
         """Each batch that changed since the savepoint, as it was then."""
         self._holders: dict[str, tuple[Batch, ...]] | None = None
@@ -53,27 +60,33 @@ class Queues:
         return batch.records if (batch := self.open.get(key)) else 0
 
     def plain_bytes(self, key: QueueKey) -> int:
-        return batch.spooled_bytes + batch.buffered_bytes if (batch := self.open.get(key)) else 0
+        return batch.spooled_bytes + batch.waiting_bytes if (batch := self.open.get(key)) else 0
 
-    def append(self, key: QueueKey, lines: Chunk, count: int, ids: Sequence[str]) -> int:
-        """Add whole lines, and return how many records the queue now has."""
-        batch = self.open.get(key) or self._start(key)
-        self._remember(batch)
-        if self.current_input is not None:
-            batch.inputs[self.current_input] = None
-        batch.buffer.append(bytes(lines))
-        if self.unseen_fields:
-            self.unseen_fields = {name: key for name, key in self.unseen_fields.items() if key not in batch.buffer[-1]}
-        batch.buffered_bytes += len(lines)
+    def stays_within(self, key: QueueKey, count: int, size: int, most_records: int, most_bytes: float) -> bool:
+        """Whether the queue is not yet full after gaining so many records and bytes."""
+        if batch := self.open.get(key):
+            count, size = count + batch.records, size + batch.spooled_bytes + batch.waiting_bytes
+        return count < most_records and size <= most_bytes
+
+    def append(self, key: QueueKey, lines: Chunk, count: int, ids: Sequence[str], inputs: Sequence[str] = ()) -> int:
+        """Add whole lines, and return how many records the queue now has. `inputs` are the lines', in a bundle."""
+        batch, chunk = self.open.get(key) or self._start(key), bytes(lines)
+        if batch not in self._touched:
+            self._remember(batch)
+        for name in inputs or self.current_inputs:
+            batch.inputs[name] = None
+        batch.buffer.append(chunk)
+        batch.waiting_bytes += len(chunk)
         batch.records += count
-        self._buffered += len(lines)
+        self._buffered += len(chunk)
+        if self.unseen_fields:
+            self.unseen_fields = {name: key for name, key in self.unseen_fields.items() if key not in chunk}
         if self._holders is not None:
             self._note_holder(batch, list(map(self.shape.id_in_queue, ids)) if self.shape.uses_aliases else ids)
-        if batch.buffered_bytes >= MEMBER_BYTES:
-            self.spool([batch])
+        if batch.waiting_bytes >= MEMBER_BYTES:
+            self._spool([batch])
         elif self._buffered > _MAX_BUFFERED_BYTES:
-            average = self._buffered // len(self.open)
-            self.spool([batch for batch in self.open.values() if batch.buffered_bytes >= average])
+            self._free_memory()
         return batch.records
 
     def holders(self, item_id: str) -> tuple[Batch, ...]:
@@ -101,28 +114,14 @@ class Queues:
             self._spooler.wait()
         return batch.line_blocks()
 
-    def spool(self, batches: Iterable[Batch]) -> None:
-        """Move the batches' buffers to their files. Small ones travel together."""
-        with stop_request.shield():
-            group: list[Batch] = []
-            size = 0
-            for batch in batches:
-                if batch.buffer:
-                    self._remember(batch)
-                    group.append(batch)
-                    size += batch.buffered_bytes
-                if size >= MEMBER_BYTES:
-                    self._spooler.spool(group)
-                    self._buffered -= size
-                    group, size = [], 0
-            if group:
-                self._spooler.spool(group)
-                self._buffered -= size
+    def spool_all(self) -> None:
+        self._spool(self.open.values())
+        self._parkings = 0
 
     def close_batch(self, key: QueueKey) -> Batch:
         batch = self.open[key]
         self._remember(batch)
-        self.spool([batch])
+        self._spool([batch])
         del self.open[key]
         if self._holders is not None:
             for item_id in self._ids_held.pop(batch, ()):
@@ -139,8 +138,8 @@ class Queues:
         """The spooler must be idle."""
         for batch, saved in reversed(self._touched.items()):
             batch.go_back(saved.mark)
-            batch.buffer = saved.buffer[: saved.chunks]
-            batch.buffered_bytes = sum(map(len, batch.buffer))
+            batch.parked, batch.buffer = saved.parked, saved.buffer[: saved.chunks]
+            batch.waiting_bytes = saved.waiting_bytes
             if batch.records:
                 self.open[batch.key] = batch
             else:
@@ -161,9 +160,34 @@ class Queues:
         self.open[key] = batch
         return batch
 
+    def _spool(self, batches: Iterable[Batch]) -> None:
+        with stop_request.shield():
+            for batch in batches:
+                if batch.waiting_bytes:
+                    self._remember(batch)
+                    self._buffered -= batch.buffered_bytes
+                    self._spooler.spool(batch)
+
+    def _free_memory(self) -> None:
+        """Lines that would make a small member, which packs badly, are parked instead."""
+        if self._parkings == _MOST_PARKINGS:
+            return self.spool_all()
+        with stop_request.shield():
+            self._spool(batch for batch in self.open.values() if batch.waiting_bytes >= 2 * SMALL_MEMBER_BYTES)
+            batches = [batch for batch in self.open.values() if batch.buffer]
+            places = park((b"".join(batch.buffer) for batch in batches), self._scratch)
+            for batch, parked in zip(batches, places, strict=True):
+                self._remember(batch)
+                batch.parked, batch.buffer = (*batch.parked, parked), []
+            self._buffered = 0
+            self._parkings += 1
+        return None
+
     def _remember(self, batch: Batch) -> None:
         if batch not in self._touched:
-            self._touched[batch] = _Saved(batch.mark(), batch.buffer, len(batch.buffer))
+            self._touched[batch] = _Saved(
+                batch.mark(), batch.parked, batch.buffer, len(batch.buffer), batch.waiting_bytes
+            )
 
     def _tracked(self) -> dict[str, tuple[Batch, ...]]:
         if self._holders is None:

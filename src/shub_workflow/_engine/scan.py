@@ -45,6 +45,8 @@ class FieldScanner:
         is_ascii = data.isascii()
         lines, known_utf8 = lines_in(tidy_lines(data, is_ascii)), is_ascii or is_utf8(data)
         findings = Findings(lines=len(lines.ends))
+        if origin.bundled:
+            findings.file_numbers = np.arange(len(origin.bundled)).repeat([count for _, count in origin.bundled])
         if known_utf8 and self._plain:
             with suppress(*DECODE_ERRORS):
                 rows = decode_each_line(self._plain, lines)
@@ -65,6 +67,8 @@ class FieldScanner:
             ]
             ids, rows = (list(compress(values, usable.tobytes())) for values in (ids, rows))
             lines = lines.take(usable)
+            if findings.file_numbers is not None:
+                findings.file_numbers = findings.file_numbers[usable]
         findings.balance.rejected = len(findings.rejections)
         findings.balance.read = len(rows) + len(findings.rejections)
 
@@ -82,14 +86,16 @@ class FieldScanner:
         findings: Findings,
         to_replace: Mask | None,
     ) -> Block:
-        fields = {"input_source": origin.input_source}
+        names = [name for name, _ in origin.bundled] or [origin.input_source]
+        fields = [{"input_source": name} for name in names]
         if origin.source is not None and sources.count(origin.source) < len(sources):
-            fields = {"source": origin.source, **fields}
+            fields = [{"source": origin.source, **gained} for gained in fields]
             if sources.count(ABSENT) < len(sources):
                 has_source = np.array([source is not ABSENT for source in sources])
                 to_replace = has_source if to_replace is None else has_source | to_replace
             sources = [origin.source] * len(sources)
-        gains = stamps.Stamps(fields, to_replace) if self._stamping else None
+        files = np.zeros(len(ids), np.intp) if findings.file_numbers is None else findings.file_numbers
+        gains = stamps.Stamps(fields, files, to_replace) if self._stamping else None
         return Block(ids, lines, sources, has_keywords, findings, gains)
 
     def _check_required(self, rows: list[Any], origin: Origin, errors: dict[int, str]) -> None:

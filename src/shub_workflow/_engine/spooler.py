@@ -5,12 +5,15 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from shub_workflow._engine.batch import Batch
-from shub_workflow._formats.compression import compress
+from shub_workflow._engine.parking import Parked
+from shub_workflow._formats.compression import MEMBER_BYTES, compress
 
 _MAX_BYTES_ON_THEIR_WAY = 24 << 20
 _MAX_TASKS_ON_THEIR_WAY = 256
 _STORING_THREADS = 8
 _CONVERTING_THREADS = 2
+
+_Waiting = tuple[Batch, tuple[Parked, ...], list[bytes]]
 
 
 class Spooler:
@@ -25,16 +28,37 @@ class Spooler:
         self._appends: deque[tuple[Future[None], int]] = deque()
         self._stores: deque[Future[None]] = deque()
         self._bytes_on_their_way = 0
+        self._gathered: list[_Waiting] = []
+        self._gathered_bytes = 0
+        self._gathered_tasks: list[Callable[[], None]] = []
 
-    def spool(self, batches: list[Batch]) -> None:
-        """Turn each batch's buffer into one member."""
-        buffers = [batch.buffer for batch in batches]
-        size = sum(batch.buffered_bytes for batch in batches)
-        for batch in batches:
-            batch.members += 1
-            batch.spooled_bytes += batch.buffered_bytes
-            batch.buffer, batch.buffered_bytes = [], 0
-        members = self._compressing.submit(lambda: [compress(b"".join(buffer)) for buffer in buffers])
+    def spool(self, batch: Batch) -> None:
+        """Turn the batch's waiting lines into one member. Small ones travel together."""
+        self._gathered.append((batch, batch.parked, batch.buffer))
+        self._gathered_bytes += batch.waiting_bytes
+        batch.members += 1
+        batch.spooled_bytes += batch.waiting_bytes
+        batch.parked, batch.buffer, batch.waiting_bytes = (), [], 0
+        if self._gathered_bytes >= MEMBER_BYTES or len(self._gathered) >= _MAX_TASKS_ON_THEIR_WAY:
+            self._send_gathered()
+
+    def after_appends(self, task: Callable[[], None]) -> None:
+        """Run the task once all that has been spooled so far is on disk."""
+        self._gathered_tasks.append(task)
+        if not self._gathered:
+            self._send_gathered()
+
+    def _send_gathered(self) -> None:
+        if self._gathered:
+            self._send_members(self._gathered, self._gathered_bytes)
+        tasks, self._gathered_tasks = self._gathered_tasks, []
+        for task in tasks:
+            self._send_task(task)
+
+    def _send_members(self, gathered: list[_Waiting], size: int) -> None:
+        self._gathered, self._gathered_bytes = [], 0
+        batches = [batch for batch, _, _ in gathered]
+        members = self._compressing.submit(lambda: [compress(Batch.joined(*waiting)) for waiting in gathered])
 
         def append() -> None:
             for batch, member in zip(batches, members.result(), strict=True):
@@ -49,13 +73,12 @@ class Spooler:
         ):
             self._await_append()
 
-    def after_appends(self, task: Callable[[], None]) -> None:
-        """Run the task once all that has been spooled so far is on disk."""
-        earlier = [future for future, _ in self._appends]
+    def _send_task(self, task: Callable[[], None]) -> None:
+        latest = self._appends[-1][0] if self._appends else None
 
         def run() -> None:
-            for future in earlier:
-                future.result()
+            if latest:
+                latest.result()
             task()
 
         self._stores.append(self._storing.submit(run))
@@ -63,6 +86,7 @@ class Spooler:
             self._await_store()
 
     def wait_for_appends(self) -> None:
+        self._send_gathered()
         while self._appends:
             self._await_append()
 

@@ -114,16 +114,21 @@ class Stage:
 
     def begin_input(self, name: str, shown_as: str) -> None:
         self.savepoint()
-        self.queues.current_input = self.inputs.stored_name(name)
+        self.take_inputs([name])
         self.rejects.begin(shown_as)
 
-    def finish_input(self, name: str, receipt: Receipt | None) -> None:
+    def take_inputs(self, names: list[str]) -> None:
+        """Several are a bundle, which counts wholly or not at all."""
+        self.queues.current_inputs = list(map(self.inputs.stored_name, names))
+
+    def finish_inputs(self, receipts: dict[str, Receipt | None]) -> None:
         with stop_request.shield():
             self.user_state.savepoint()  # The one step that can refuse, so it comes before the input counts.
             with self.changing():
-                self.inputs.finish(name, receipt)
-                if receipt and receipt.batch_id and receipt.batch_id not in self.history.batch_ids:
-                    self.history.batch_ids.add(receipt.batch_id)
+                for name, receipt in receipts.items():
+                    self.inputs.finish(name, receipt)
+                    if receipt and receipt.batch_id and receipt.batch_id not in self.history.batch_ids:
+                        self.history.batch_ids.add(receipt.batch_id)
                 self.savepoint()
                 self._leave_input()
 
@@ -144,7 +149,7 @@ class Stage:
     def savepoint(self) -> None:
         with self.changing():
             self.user_state.savepoint()
-            self.inputs.follow(self.queues.savepoint(), self.queues.open, self.queues.current_input)
+            self.inputs.follow(self.queues.savepoint(), self.queues.open, self.queues.current_inputs)
             for part in (self.history, self._outbox, self.rejects.journal, self.new_ids, self.ledger):
                 part.savepoint()
 
@@ -159,7 +164,7 @@ class Stage:
             self._leave_input()
 
     def _leave_input(self) -> None:
-        self.queues.current_input = None
+        self.queues.current_inputs = ()
         self.rejects.begin(None)
 
     def commit_is_due(self, interval: float) -> bool:
@@ -207,7 +212,7 @@ class Stage:
 
     def _prepare(self) -> Head:
         batches = list(self.queues.open.values())
-        self.queues.spool(batches)
+        self.queues.spool_all()
         segments = self.history.prepare()
         head = Head(
             output=self._head_file.head.output,

@@ -1,6 +1,6 @@
 """How lines that pass through gain their `id` and `input_source`, without being decoded."""
 
-from itertools import compress
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,33 +14,38 @@ _QUOTES_IN_STAMPS = 8
 
 
 class Stamps(NamedTuple):
-    fields: dict[str, str]
-    """What every line gains besides its `id`."""
-    to_replace: Mask | None = None
+    fields: list[dict[str, str]]
+    """What a line gains besides its `id`, for each file of the block."""
+    file_numbers: Positions
+    to_replace: Mask | None
     """The lines that have one of these keys, or `id`, already. The others have them appended."""
 
     def applied(self, lines: Spans, positions: Positions, ids: list[str]) -> list[Spans]:
         """Columns that join into the stamped lines at these positions."""
-        lines = lines.take(positions)
+        lines, files = lines.take(positions), self.file_numbers[positions]
         if self.to_replace is None:
-            return [lines._replace(ends=_closing_braces(lines)), self._endings(ids)]
+            return [lines._replace(ends=_closing_braces(lines)), self._endings(ids, files)]
         cuts, has_keys = _closing_braces(lines), self.to_replace[positions]
-        if len(self.fields) == 1:
+        if len(self.fields[0]) == 1:
             earlier = _earlier_stamps(lines)
             cuts, has_keys = np.where(earlier < 0, cuts, earlier), has_keys & (earlier < 0)
+        gains = zip(files[has_keys].tolist(), compress(ids, has_keys.tobytes()), strict=True)
         rewritten = all_with_fields(
-            lines.take(has_keys).texts(),
-            [{**self.fields, "id": item_id} for item_id in compress(ids, has_keys.tobytes())],
+            lines.take(has_keys).texts(), [{**self.fields[file], "id": item_id} for file, item_id in gains]
         )
         return [
             lines._replace(ends=np.where(has_keys, lines.starts, cuts)),
-            self._endings(list(compress(ids, (~has_keys).tobytes()))).spread(~has_keys),
+            self._endings(list(compress(ids, (~has_keys).tobytes())), files[~has_keys]).spread(~has_keys),
             lines_in(rewritten).spread(has_keys),
         ]
 
-    def _endings(self, ids: list[str]) -> Spans:
-        opening = b',%b,"id":' % encode_line(self.fields)[1:-2]
-        return lines_in(opening + encode_lines(ids).replace(b"\n", b"}\n" + opening))
+    def _endings(self, ids: list[str], files: Positions) -> Spans:
+        bounds, parts = files.searchsorted(np.arange(len(self.fields) + 1)).tolist(), []
+        for fields, (first, last) in zip(self.fields, pairwise(bounds), strict=True):
+            if first < last:
+                opening = b',%b,"id":' % encode_line(fields)[1:-2]
+                parts += [opening, encode_lines(ids[first:last])[:-1].replace(b"\n", b"}\n" + opening), b"}\n"]
+        return lines_in(b"".join(parts))
 
 
 def _closing_braces(lines: Spans) -> Positions:

@@ -15,6 +15,7 @@ import traceback
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn, Protocol, cast
 
@@ -57,8 +58,11 @@ class LocalJob:
     def __init__(self, read: Callable[[], Block]) -> None:
         self._read = read
 
+    @cached_property
+    def _block(self) -> Block:
+        return self._read()
+
     def survey(self) -> Survey:
-        self._block = self._read()
         return self._block.survey
 
     def select(self, is_new: Mask, order: Order) -> None:
@@ -93,12 +97,14 @@ class _Worker:
     def ask(self, tray: int, payload: Chunk, request: Origin | Order) -> None:
         """For the survey of a block from this origin, or for the selection that the order describes.
 
-        Requests are tiny, so that sending one never waits for a worker that waits to send its reply.
+        Next to nothing goes through the pipe, so that sending never waits for a worker that waits to send its reply.
         """
-        self.trays[tray][: len(payload)] = payload
+        size, pickled = len(payload), pickle.dumps(request)
+        self.trays[tray][:size] = payload
+        self.trays[tray][size : size + len(pickled)] = pickled
         self._awaited.add(tray)
         with suppress(OSError):  # If the worker is gone, the wait for its reply says so.
-            self.connection.send_bytes(pickle.dumps((tray, len(payload), request)))
+            self.connection.send_bytes(pickle.dumps((tray, size)))
 
     def reply(self, tray: int) -> Any:
         while tray in self._awaited:
@@ -166,7 +172,7 @@ class Workers:
     def submit(self, data: Chunk, origin: Origin) -> Job | None:
         """None if no worker has room for the block."""
         ready = [worker for worker in self._workers if worker.free_trays]
-        if not ready or len(data) > _TRAY_BYTES:
+        if not ready or len(data) + len(pickle.dumps(origin)) > _TRAY_BYTES:
             return None
         return _RemoteJob(max(ready, key=lambda worker: len(worker.free_trays)), data, origin)
 
@@ -203,7 +209,8 @@ def _serve(connection: Connection, trays: list[memoryview], scanner: Scanner) ->
         requests: list[tuple[Any, ...]] = []
         while True:
             while not requests or has_request(0):
-                requests.append(connection.recv())
+                tray, size = connection.recv()
+                requests.append((tray, size, pickle.loads(trays[tray][size:])))
             # The owner is waiting for a selection, while surveys are work ahead of time.
             request = min(requests, key=lambda request: isinstance(request[2], Origin))
             requests.remove(request)

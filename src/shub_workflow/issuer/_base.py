@@ -150,6 +150,7 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
 
     @stock
     def get_output_slot_for_item(self, item: ITEMTYPE, input_field: str = "id") -> Slot | None:
+        """The item's slot, or None if there are no slots. Called for each item that is issued."""
         if self.output_slot is not None:
             return Slot(str(self.output_slot))
         if self.parallel_outputs > 1:
@@ -163,6 +164,7 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
 
     @stock
     def add_item_to_queue(self, item: ITEMTYPE, slot: Slot | None) -> None:
+        """What `enqueue_item` calls: puts the item in the queue of this slot and its source."""
         self._record_flow.enqueue(item, slot, self.output_source(item))
 
     @stock

@@ -6,15 +6,16 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from shub_workflow._engine.head import Receipt
 from shub_workflow._engine.heartbeat import Heartbeat
 from shub_workflow._engine.inputs import Inputs
-from shub_workflow._engine.intake import Intake, Policy
+from shub_workflow._engine.intake import Intake
 from shub_workflow._engine.ledger import Balance, Ledger
+from shub_workflow._engine.queueing import Policy
 from shub_workflow._engine.stage import Stage
 from shub_workflow._engine.user_state import UserState
 from shub_workflow._signals import stop_request
@@ -48,8 +49,12 @@ class Attempt:
 
     name: str
     receipt: Receipt | None
+    is_of_cycle: bool
+    """Otherwise the script itself asked for it, and for it alone."""
     continues_earlier: bool = False
     error: InputError | None = None
+    companions: dict[str, Receipt] = field(default_factory=dict)
+    """The later inputs that were read with it, as a bundle."""
 
 
 class Driver:
@@ -66,6 +71,7 @@ class Driver:
         self.attempt: Attempt | None = None
         self.was_cut_short = False
         self._stage: Stage | None = None
+        self._read_as_companions: set[str] = set()
         self._running = False
         self._cycle_read_all = self._has_retried = self._is_idle = self._skips_pause = False
         self._usual_switch_interval = sys.getswitchinterval()
@@ -142,7 +148,7 @@ class Driver:
 
     def cycle(self) -> bool:
         script, stage, kind = self.script, self.stage, self.input_kind
-        processed, declined, self._cycle_read_all = 0, False, False
+        processed, declined, self._cycle_read_all, self._read_as_companions = 0, False, False, set()
         if self.options["retry_rejects"] and not self._has_retried:
             self._has_retried = True
             Retry(self).run(self.real_layout)
@@ -151,10 +157,10 @@ class Driver:
             if not isinstance(name, str):
                 raise ConfigurationError(f"get_new_inputs named an input {name!r}. Names are stored, so use text.")
             self.heartbeat.note_progress()
-            if kind.is_settled(name):
+            if name in self._read_as_companions or kind.is_settled(name):
                 self.heartbeat.waiting.pop(name, None)
                 continue
-            if self.read_input(name, partial(script.process_input, name, args)):
+            if self.read_input(name, partial(script.process_input, name, args), is_of_cycle=True):
                 processed += 1
             elif name not in self.refusals.of_this_run:
                 declined = True
@@ -205,7 +211,7 @@ class Driver:
         self.commit(at_rest=not self.stage.queues.open)
         return wait
 
-    def read_input(self, name: str, process: Callable[[], bool | None]) -> bool:
+    def read_input(self, name: str, process: Callable[[], bool | None], is_of_cycle: bool = False) -> bool:
         """Take one input wholly or not at all."""
         stage, shown_as = self.stage, self.input_kind.shown_as(name)
         before = self.ledger.balance + Balance()
@@ -213,9 +219,9 @@ class Driver:
         if self.input_kind.is_repeat(receipt):
             logger.warning("%s was read before, and is retired unread. --replay would read it again.", shown_as)
             self.ledger.stats["inputs/repeated"] += 1
-            stage.finish_input(name, receipt)
+            stage.finish_inputs({name: receipt})
             return True
-        self.attempt = attempt = Attempt(name, receipt)
+        self.attempt = attempt = Attempt(name, receipt, is_of_cycle)
         try:
             stage.begin_input(name, shown_as)
             self.records.begin_input()
@@ -229,9 +235,11 @@ class Driver:
                 wanted, attempt.error = False, error
             if wanted:
                 with stop_request.shield():
-                    self.ledger.stats["inputs/processed"] += 1
-                    stage.finish_input(name, attempt.receipt)
-                    self.refusals.accept(name)
+                    self.ledger.stats["inputs/processed"] += 1 + len(attempt.companions)
+                    stage.finish_inputs({name: attempt.receipt, **attempt.companions})
+                    for done in (name, *attempt.companions):
+                        self.refusals.accept(done)
+                    self._read_as_companions = set(attempt.companions)
                 return True
         except BaseException:
             self._roll_back()
@@ -288,8 +296,10 @@ class Driver:
     def announce(self, path: str) -> None:
         if self.dry_run:
             return
-        output_folder = os.fspath(self.script.output_folder)
-        if not bucket_of(path):
+        output_folder, real_output = os.fspath(self.script.output_folder), self.real_layout.output + os.sep
+        if not bucket_of(path) and path.startswith(real_output):
+            path = os.path.join(output_folder, path.removeprefix(real_output))
+        elif not bucket_of(path):
             path = os.path.join(output_folder, os.path.relpath(path, os.path.realpath(output_folder)))
         logger.info("Published %s", path)
         self.script.on_published(path)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from shub_workflow._engine.block import Origin
+from shub_workflow._engine.bundle import bundles_among
 from shub_workflow._engine.feed import files_ahead
 from shub_workflow._engine.file_reader import Event, read_file
 from shub_workflow._engine.head import Receipt
@@ -84,7 +85,8 @@ class FileInputs(InputKind):
         self.unfinished = unfinished
         ready = [entry for entry in new if entry.path not in unfinished]
         paths = [entry.path for entry in ready]
-        self.lines.expect(paths, sum(entry.size for entry in ready), files_ahead(ready))
+        bundles = bundles_among(ready, self._may_be_bundled) if self.reads_files_itself() else ()
+        self.lines.expect(paths, sum(entry.size for entry in ready), files_ahead(ready), bundles)
         self._looks.expect(paths)
         self.driver.heartbeat.waiting = {entry.path: entry.modified for entry in ready}
         return ready
@@ -105,6 +107,14 @@ class FileInputs(InputKind):
     def stop_reading(self) -> None:
         self.lines.stop()
         self._looks.close()
+
+    def reads_files_itself(self) -> bool:
+        """Whether no hook is told of each file."""
+        return True
+
+    def _may_be_bundled(self, entry: Entry) -> bool:
+        """A file that continues an earlier one has lines to skip, and a bucket's are fetched side by side."""
+        return entry.path not in self.driver.inputs.receipts and not bucket_of(entry.path)
 
     def _is_known(self, name: str, version: str) -> bool:
         receipt = self.driver.inputs.receipts.get(name)
@@ -158,6 +168,9 @@ class FolderInputs(FileInputs):
     def is_input(self, entry: Entry) -> bool:
         """A script that reads files by itself may know other formats."""
         return is_finished(entry) if overridden(self.script, "process_input") else super().is_input(entry)
+
+    def reads_files_itself(self) -> bool:
+        return not overridden(self.script, "get_new_inputs", "process_input")
 
     def some_are_waiting(self, cycle_read_all: bool) -> bool:
         if overridden(self.script, "get_new_inputs"):

@@ -1,15 +1,14 @@
 """Inputs of JSON lines, through whichever front end the script allows."""
 
 import logging
-from collections.abc import Callable, Iterator
-from enum import Enum, auto
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
-
-from msgspec.structs import replace
+from typing import TYPE_CHECKING, cast
 
 from shub_workflow._engine.block import Findings, Origin
+from shub_workflow._engine.bundle import read_bundle
 from shub_workflow._engine.feed import Arrival, Feed
 from shub_workflow._engine.file_reader import End, Event, Lines, Start
 from shub_workflow._engine.head import Receipt
@@ -17,7 +16,7 @@ from shub_workflow._engine.scan import FieldScanner
 from shub_workflow._engine.workers import MAX_DEFAULT_WORKERS, LocalJob, Workers, usable_cores
 from shub_workflow._signals import stop_request
 from shub_workflow.errors import InputError
-from shub_workflow.issuer._overrides import RECORD_HOOKS, ROUTING_HOOKS, overridden
+from shub_workflow.issuer._front_ends import FrontEnd, allows_bundles, front_end_of
 from shub_workflow.issuer._settings import field_names
 
 if TYPE_CHECKING:
@@ -28,12 +27,6 @@ logger = logging.getLogger("shub_workflow.issuer")
 # Below these sizes, starting workers or handing a block to one costs more than it saves.
 _SMALLEST_BACKLOG_FOR_WORKERS = 1 << 20
 _SMALLEST_BLOCK_FOR_WORKER = 64 << 10
-
-
-class FrontEnd(Enum):
-    DECLARED = auto()
-    HOOKS = auto()
-    HOOKS_IN_WORKERS = auto()
 
 
 class LineInputs:
@@ -49,13 +42,22 @@ class LineInputs:
         self._script = driver.script
         self._origin_of = origin_of
         self._stamping = stamping
-        self._feed = Feed(read, origin_of)
+        self._read_one = read
+        self._feed = Feed(self._read_ahead, self._origin_of_block)
+        self._bundles: dict[str, list[str]] = {}
+        """By their first file, under whose name the feed knows them."""
+        self._unbundled: set[str] = set()
+        """The files of bundles whose turn has come. If read alone, they pass the feed by, which is further on."""
         self._front_end: FrontEnd | None = None
         self._backlog_bytes = 0
 
-    def expect(self, names: list[str], stored_bytes: int, inputs_ahead: int) -> None:
+    def expect(self, names: list[str], stored_bytes: int, inputs_ahead: int, bundles: Iterable[list[str]] = ()) -> None:
         """Announce the inputs in the order in which they will probably be processed."""
-        self._feed.expect(names, inputs_ahead)
+        self.drop_read_ahead()
+        self._bundles = {bundle[0]: bundle for bundle in bundles} if allows_bundles(self._driver) else {}
+        self._unbundled = set()
+        companions = {name for bundle in self._bundles.values() for name in bundle[1:]}
+        self._feed.expect([name for name in names if name not in companions], inputs_ahead)
         self._backlog_bytes = stored_bytes
 
     def stop(self) -> None:
@@ -71,6 +73,9 @@ class LineInputs:
         attempt = self._driver.attempt
         if attempt is None:
             return self._driver.read_input(name, lambda: self.process(name, after_records))
+        if name in self._bundles and (receipts := self._read_bundle(name, attempt.is_of_cycle)):
+            attempt.receipt, attempt.companions = receipts.pop(name), receipts
+            return True
         try:
             receipt, continues_earlier = self._read(name)
         except InputError as error:
@@ -86,8 +91,8 @@ class LineInputs:
         self._prepare(self._origin_of(name))
         self._driver.stage.rejects.source, dry_run = self._origin_of(name).source, self._driver.dry_run
         lines_read, last_rejected, continues_earlier = 0, 0, False
-        events = self._feed.events(name)
-        try:
+        events = map(_unassigned, self._read_one(name)) if name in self._unbundled else self._feed.events(name)
+        with self._stopping_on_failure():
             while not isinstance(event := self._next(events), End):
                 if isinstance(event, Start):
                     lines_read, continues_earlier = event
@@ -106,17 +111,49 @@ class LineInputs:
                     (self._script.stats.inc_value if type(value) is int else self._script.stats.set_value)(key, value)
                 if self.on_progress:
                     self.on_progress(event.lines.stored_bytes)
+        return event.receipt_after(lines_read, last_rejected == lines_read), continues_earlier
+
+    def _read_bundle(self, first: str, may_bundle: bool) -> dict[str, Receipt]:
+        """The receipt of each file. Empty, with nothing changed, if any of them needs a verdict of its own."""
+        names, driver = self._bundles[first], self._driver
+        self._unbundled.update(names)
+        if not may_bundle or not allows_bundles(driver):
+            return {}
+        self._prepare(self._origin_of(first))
+        with suppress(InputError), self._stopping_on_failure():
+            events = self._feed.events(first)
+            _, (block, job), _ = cast(list[Arrival], [self._next(events) for _ in range(3)])
+            origin = self._origin_of_block(first, block)
+            job = job or LocalJob(partial(self._scanner, bytes(block.data), origin))
+            with stop_request.shield():
+                findings = job.survey().findings
+                if findings.rejections or driver.ledger.processed + findings.lines >= self._script.MAX_ITEMS:
+                    job.close()
+                    return {}
+            driver.stage.take_inputs(names)
+            self._take(Arrival(block, job), origin, 1)
+            if self.on_progress:
+                self.on_progress(block.stored_bytes)
+            return {member.path: member.receipt for member in block.members}
+        return {}
+
+    @contextmanager
+    def _stopping_on_failure(self) -> Iterator[None]:
+        try:
+            yield
         except InputError:
             self.drop_read_ahead()
             raise
         except BaseException:
             self.stop()
             raise
-        receipt = replace(event.receipt, lines=lines_read - bool(event.open_line_bytes))
-        if last_rejected == lines_read or event.open_line_may_change:
-            # Half a line may yet be completed, and must be read again then.
-            receipt.plain_bytes -= event.open_line_bytes
-        return receipt, continues_earlier
+
+    def _read_ahead(self, name: str) -> Iterator[Event]:
+        return read_bundle(self._bundles[name], self._read_one) if name in self._bundles else self._read_one(name)
+
+    def _origin_of_block(self, name: str, block: Lines) -> Origin:
+        bundled = [(self._origin_of(member.path).input_source, member.lines) for member in block.members]
+        return self._origin_of(name)._replace(bundled=bundled)
 
     def _next(self, events: Iterator[Start | Arrival | End]) -> Start | Arrival | End:
         stop_request.check()
@@ -141,7 +178,7 @@ class LineInputs:
         return intake.admit(job, policy, first_line)
 
     def _prepare(self, origin: Origin) -> None:
-        script, front_end = self._script, self._choose_front_end(origin)
+        script, front_end = self._script, front_end_of(self._driver, origin.source is not None)
         if front_end is not self._front_end:
             self.stop()
             self._front_end = front_end
@@ -161,12 +198,6 @@ class LineInputs:
             count = script.parallel_workers or 1
             self._feed.start_workers(partial(Workers, count, self._driver.records.scan_in_worker), 0)
 
-    def _choose_front_end(self, origin: Origin) -> FrontEnd:
-        script = self._script
-        if self._driver.seen.is_replaced or overridden(script, *ROUTING_HOOKS):
-            return FrontEnd.HOOKS
-        has_hooks = script.explode_input_items or overridden(script, *RECORD_HOOKS)
-        # A source that replaces the record's own must be there before it can be part of the id.
-        if not has_hooks and (origin.source is None or "source" not in script._id_fields.keys):
-            return FrontEnd.DECLARED
-        return FrontEnd.HOOKS_IN_WORKERS if (script.parallel_workers or 1) > 1 else FrontEnd.HOOKS
+
+def _unassigned(event: Event) -> Start | Arrival | End:
+    return Arrival(event, None) if isinstance(event, Lines) else event

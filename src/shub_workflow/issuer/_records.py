@@ -13,6 +13,7 @@ from shub_workflow._cloud.retries import is_cloud_error
 from shub_workflow._engine.batch import QueueKey
 from shub_workflow._engine.block import Block, Findings, Origin, source_text
 from shub_workflow._engine.ledger import Balance, Ledger
+from shub_workflow._engine.queueing import absorbs, make_room
 from shub_workflow._engine.rejects import Blame
 from shub_workflow._engine.stage import Stage
 from shub_workflow._engine.workers import LocalJob
@@ -136,7 +137,7 @@ class RecordFlow:
         if self._required and not overridden(self._script, "issue_item"):
             check_required(item, self._required)
         is_repeat = driver.seen.is_repeat(stage, item_id)
-        if is_repeat and driver.intake.absorbs(item_id, item.get(KEYWORDS), self._script.dedupe):
+        if is_repeat and absorbs(stage, item_id, item.get(KEYWORDS), self._script.dedupe):
             self._outcomes += 1
         else:
             was_issuing, self._issuing, self._last_queued_id = self._issuing, True, None
@@ -164,7 +165,7 @@ class RecordFlow:
             if stage.queues.shape.changes_records:
                 (line,) = stage.queues.shape.for_queue([line], [item_id])
             if limit := self._script.max_batch_bytes:
-                self._driver.intake.make_room(key, len(line), limit, self._script.send_file)
+                make_room(stage, key, len(line), limit, self._script.send_file)
             stage.queues.append(key, line, 1, [item_id])
         self.bypassed_seen, self._last_queued_id = self.bypassed_seen or not self._issuing, item_id
         if self.record_is_counted:

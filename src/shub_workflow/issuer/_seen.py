@@ -12,7 +12,7 @@ from shub_workflow._engine.history import History
 from shub_workflow._engine.id_index import IdIndex
 from shub_workflow._engine.ids import id_text
 from shub_workflow._engine.layout import HEAD
-from shub_workflow._engine.preload import Preload, published_mark
+from shub_workflow._engine.preload import Preload
 from shub_workflow._engine.stage import Stage
 from shub_workflow._formats.records import encode_line
 from shub_workflow.errors import ConfigurationError, RecordError
@@ -83,7 +83,7 @@ class Seen:
             stage.history.lends = False
         if self._is_lasting() and not hold_other_ids:
             for path in paths:
-                stage.history.files.add(published_mark(path))
+                stage.history.files.add(path)  # The stage's paths are canonical, so each is its own `published_mark`.
 
     def review_lending(self, stage: Stage) -> None:
         """Others may borrow the ids only while they are just what reading the stage's batches would give."""
