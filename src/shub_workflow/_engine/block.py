@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from functools import lru_cache
 from itertools import compress, count, repeat
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from shub_workflow._engine.ledger import Balance
 from shub_workflow._engine.rejects import Rejection
 from shub_workflow._engine.stamps import Stamps
 from shub_workflow._formats.lines import split_lines
+from shub_workflow._formats.records import encode_texts
 from shub_workflow._formats.shape import Shape
 from shub_workflow._formats.spans import Mask, Positions, Spans, interleave, lines_in
 from shub_workflow._storage.store import Chunk
@@ -90,10 +91,13 @@ class Order(NamedTuple):
     detail: Detail
 
 
-class Repeat(NamedTuple):
-    position: int
-    id: str
-    keywords: Any
+class Repeats(NamedTuple):
+    """Those that have keywords."""
+
+    positions: Sequence[int] = ()
+    ids: Sequence[str] = ()
+    keywords: Sequence[str] = ()
+    """As JSON."""
 
 
 class Selection(NamedTuple):
@@ -109,8 +113,7 @@ class Selection(NamedTuple):
     queues: Positions
     """Of each piece, as `queue_keys` reads them."""
     ids: list[str]
-    repeats: list[Repeat]
-    """Those that have keywords."""
+    repeats: Repeats
 
 
 def queue_keys(queues: Positions, sources: list[str], routing: Routing) -> Iterable[QueueKey]:
@@ -158,7 +161,7 @@ class Block:
             np.append(firsts, len(ids)),
             queues[by_queue[firsts]],
             [ids[number] for number in by_queue.tolist()] if order.detail >= Detail.IDS else [],
-            self._repeats(~is_new) if self.survey.has_keywords else [],
+            self._repeats(~is_new) if self.survey.has_keywords else Repeats(),
         )
 
     def _queue_numbers(self, kept: Mask, routing: Routing) -> Positions:
@@ -174,9 +177,10 @@ class Block:
             return columns
         return [lines_in(b"".join(shape.for_queue(split_lines(interleave(columns)[0]), ids)))]
 
-    def _repeats(self, is_repeat: Mask) -> list[Repeat]:
-        found = zip(is_repeat.nonzero()[0].tolist(), keywords_of(self._lines.take(is_repeat).texts()), strict=True)
-        return [Repeat(position, self._ids[position], keywords) for position, keywords in found if keywords]
+    def _repeats(self, is_repeat: Mask) -> Repeats:
+        keywords = keywords_of(self._lines.take(is_repeat).texts())
+        positions = list(compress(is_repeat.nonzero()[0].tolist(), keywords))
+        return Repeats(positions, [self._ids[n] for n in positions], encode_texts(list(filter(None, keywords))))
 
 
 def _number_sources(sources: Sequence[object]) -> tuple[list[str], Positions]:

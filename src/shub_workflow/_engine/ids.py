@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128_digest, xxh3_128_intdigest
 
 from shub_workflow._formats.fields import ABSENT, top_level_keys, value_at, values_at
-from shub_workflow._formats.records import Record, Verbatim, describe_type, encode_line, encode_lines
+from shub_workflow._formats.records import Record, Verbatim, describe_type, encode_line, encode_texts
 from shub_workflow.errors import ConfigurationError, RecordError
 
 try:
@@ -56,7 +56,7 @@ class IdFields:
     def of_many(self, columns: Mapping[str, list[Any]], errors: dict[int, str]) -> list[str]:
         """`of` for many records, given the column of each of `keys`. Where one has no id, `errors` gains the reason."""
         parts = [_id_texts(values_at(columns, name), what, errors) for name, what in self._described]
-        return parts[0] if len(parts) == 1 else encode_lines(list(zip(*parts, strict=True))).decode().split("\n")[:-1]
+        return parts[0] if len(parts) == 1 else encode_texts(list(zip(*parts, strict=True)))
 
 
 def _id_texts(values: list[Any], what: str, errors: dict[int, str]) -> list[str]:

@@ -1,36 +1,32 @@
 """`search_keywords`: a repeat's keywords go to the first record of its id, while that is still queued."""
 
-import json
 from collections.abc import Iterable
+from itertools import compress, count
 from typing import Any
 
-from shub_workflow._formats.fields import ABSENT, FieldReader
-from shub_workflow._formats.records import encode_line, with_fields
+from shub_workflow._formats.fields import FieldReader
+from shub_workflow._formats.lines import as_lines
+from shub_workflow._formats.records import all_with_fields, encode_line, encode_texts
 from shub_workflow._formats.shape import KEYWORDS
 
 Merge = tuple[str, str]
-"""An id, and one keyword for it as JSON text."""
+"""An id, and a repeat's keywords for it as JSON text."""
 
-_reader = FieldReader(["id", KEYWORDS])
-
-
-def _as_list(value: Any) -> list[Any]:
-    if isinstance(value, list | tuple | set | frozenset):
-        return list(value)
-    return [] if value is ABSENT or not value else [value]
-
-
-def keyword_texts(value: Any) -> list[str]:
-    """The keywords of a record as JSON texts, which can be compared and stored whatever they hold."""
-    return [encode_line(keyword)[:-1].decode() for keyword in _as_list(value)]
+_id_reader = FieldReader(["id"])
+_keywords_reader = FieldReader([KEYWORDS])
 
 
 def ids_of(lines: list[bytes]) -> list[str]:
-    return list(map(str, _reader.column(_reader.read(lines)[0], "id")))
+    return list(map(str, _id_reader.column(_id_reader.read(lines)[0], "id")))
 
 
 def keywords_of(lines: list[bytes]) -> list[Any]:
-    return _reader.column(_reader.read(lines)[0], KEYWORDS)
+    return _keywords_reader.column(_keywords_reader.read(lines)[0], KEYWORDS)
+
+
+def keywords_text(item: Any) -> str:
+    """Empty if the item has none."""
+    return encode_texts([keywords])[0] if (keywords := item.get(KEYWORDS)) else ""
 
 
 class KeywordMerger:
@@ -38,16 +34,28 @@ class KeywordMerger:
 
     def __init__(self, merges: Iterable[Merge]) -> None:
         self._waiting: dict[str, list[str]] = {}
-        for item_id, keyword in merges:
-            self._waiting.setdefault(item_id, []).append(keyword)
+        for item_id, text in merges:
+            self._waiting.setdefault(item_id, []).append(text)
 
     def apply(self, lines: list[bytes]) -> list[bytes]:
         if self._waiting:
-            rows = _reader.read(lines)[0]
-            for position, (item_id, own) in enumerate(
-                zip(_reader.column(rows, "id"), _reader.column(rows, KEYWORDS), strict=True)
+            texts = [self._waiting.pop(item_id, None) for item_id in ids_of(lines)]
+            firsts = list(compress(lines, texts))
+            added = keywords_of([f'{{"{KEYWORDS}":[{",".join(some)}]}}'.encode() for some in texts if some])
+            merged = [{KEYWORDS: _union(own, *others)} for own, others in zip(keywords_of(firsts), added, strict=True)]
+            for position, line in zip(
+                compress(count(), texts), as_lines(all_with_fields(firsts, merged)), strict=False
             ):
-                if added := self._waiting.pop(str(item_id), None):
-                    merged = dict.fromkeys(keyword_texts(own) + added)
-                    lines[position] = with_fields(lines[position], {KEYWORDS: list(map(json.loads, merged))})
+                lines[position] = line
         return lines
+
+
+def _union(*values: Any) -> list[Any]:
+    """A value that is no list is one keyword. Keywords are equal if their JSON is."""
+    distinct = {
+        keyword if type(keyword) is str else encode_line(keyword): keyword
+        for value in values
+        if value
+        for keyword in (value if type(value) is list else [value])
+    }
+    return list(distinct.values())

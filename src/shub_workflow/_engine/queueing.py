@@ -1,12 +1,13 @@
 """How a block's chosen records enter their queues, and fill them."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from shub_workflow._engine.batch import QueueKey
-from shub_workflow._engine.block import Repeat, Routing, Selection, Survey, queue_keys
+from shub_workflow._engine.block import Routing, Selection, Survey, queue_keys
 from shub_workflow._engine.stage import Stage
 
 
@@ -18,9 +19,9 @@ class Policy(NamedTuple):
     seal: Callable[[str | None, str], None]
 
 
-def absorbs(stage: Stage, item_id: str, keywords: Any, dedupe: bool) -> bool:
+def absorbs(stage: Stage, item_id: str, keywords: str, dedupe: bool) -> bool:
     """Whether a repeat ends here: merged into the queued first record, or dropped."""
-    if (keywords and stage.queues.merge_keywords(item_id, keywords)) or dedupe:
+    if (keywords and stage.queues.merge_keywords([item_id], [keywords])) or dedupe:
         stage.ledger.balance.duplicates += 1
         return True
     return False
@@ -45,14 +46,13 @@ class Queueing:
         self._inputs: list[str] = []
         if (files := survey.findings.file_numbers) is not None:
             self._inputs = list(map(queues.current_inputs.__getitem__, files[selection.positions].tolist()))
-        self._dropped: dict[str, list[Repeat]] = {}
-        for repeat in selection.repeats if policy.dedupe else ():
-            self._dropped.setdefault(queues.shape.id_in_queue(repeat.id), []).append(repeat)
 
     def run(self) -> None:
         queues, selection, (dedupe, routing, batch_size, batch_bytes, _) = self._queues, self._selection, self._policy
         lines, ids, inputs = self._lines, selection.ids, self._inputs
-        written_repeats = {} if dedupe else {repeat.position: repeat for repeat in selection.repeats}
+        written_repeats = (
+            {} if dedupe else {position: number for number, position in enumerate(selection.repeats.positions)}
+        )
         for key, (first, last), (start, end) in zip(
             queue_keys(selection.queues, self._survey.sources, routing),
             pairwise(selection.bounds.tolist()),
@@ -67,13 +67,14 @@ class Queueing:
                 )
             else:
                 self._fill(key, first, last)
-        for repeat in selection.repeats if dedupe else ():
-            queues.merge_keywords(repeat.id, repeat.keywords)
+        if dedupe:
+            queues.merge_keywords(selection.repeats.ids, selection.repeats.keywords)
 
-    def _is_merged_instead(self, repeat: Repeat | None) -> bool:
-        if not repeat or not absorbs(self._stage, repeat.id, repeat.keywords, dedupe=False):
+    def _is_merged_instead(self, repeat: int | None) -> bool:
+        positions, ids, keywords = self._selection.repeats
+        if repeat is None or not absorbs(self._stage, ids[repeat], keywords[repeat], dedupe=False):
             return False
-        self._stage.ledger.issued_by_source[self._survey.sources[self._survey.source_numbers[repeat.position]]] -= 1
+        self._stage.ledger.issued_by_source[self._survey.sources[self._survey.source_numbers[positions[repeat]]]] -= 1
         return True
 
     def _fill(self, key: QueueKey, first: int, last: int) -> None:
@@ -92,9 +93,8 @@ class Queueing:
 
     def _seal_at(self, record: int, slot: str | None, source: str) -> None:
         """The repeats that come before this record still find the queue open."""
-        if self._dropped:
-            for queued_id in filter(self._dropped.__contains__, self._queues.ids_in((slot, source))):
-                for repeat in self._dropped[queued_id]:
-                    if repeat.position < self._selection.positions[record]:
-                        self._queues.merge_keywords(repeat.id, repeat.keywords, only_in=(slot, source))
+        if self._policy.dedupe:
+            positions, ids, keywords = self._selection.repeats
+            earlier = bisect_left(positions, self._selection.positions[record])
+            self._queues.merge_keywords(ids[:earlier], keywords[:earlier], only_in=(slot, source))
         self._policy.seal(slot, source)

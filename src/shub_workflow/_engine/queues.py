@@ -1,13 +1,12 @@
 """The open batches, one for each slot and source."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
-from typing import Any
+from itertools import compress
 
 import msgspec
 
 from shub_workflow._engine.batch import SMALL_MEMBER_BYTES, Batch, Mark, QueueKey
-from shub_workflow._engine.keywords import ids_of, keyword_texts
+from shub_workflow._engine.keywords import ids_of
 from shub_workflow._engine.layout import ObjectNames
 from shub_workflow._engine.parking import Parked, park
 from shub_workflow._engine.spooler import Spooler
@@ -35,7 +34,6 @@ class _Saved(msgspec.Struct, gc=False):
 class Queues:
     def __init__(self, spooler: Spooler, names: ObjectNames, scratch: str, shape: Shape) -> None:
         self.shape = shape
-        self._keeps_keywords = shape.keeps(KEYWORDS)
         self.unseen_fields = {name: encode_line(name)[:-1] + b":" for name in shape.columns}
         """The chosen fields that no record has had so far."""
         self.open: dict[QueueKey, Batch] = {}
@@ -82,7 +80,7 @@ class Queues:
         if self.unseen_fields:
             self.unseen_fields = {name: key for name, key in self.unseen_fields.items() if key not in chunk}
         if self._holders is not None:
-            self._note_holder(batch, list(map(self.shape.id_in_queue, ids)) if self.shape.uses_aliases else ids)
+            self._note_holder(batch, self._as_queued(ids))
         if batch.waiting_bytes >= MEMBER_BYTES:
             self._spool([batch])
         elif self._buffered > _MAX_BUFFERED_BYTES:
@@ -92,22 +90,19 @@ class Queues:
     def holders(self, item_id: str) -> tuple[Batch, ...]:
         return self._tracked().get(self.shape.id_in_queue(item_id), ())
 
-    def ids_in(self, key: QueueKey) -> list[str]:
-        """As `Shape.id_in_queue` gives them."""
-        self._tracked()
-        return self._ids_held[self.open[key]] if key in self.open else []
-
-    def merge_keywords(self, item_id: str, keywords: Any, only_in: QueueKey | None = None) -> bool:
-        """Give a record's keywords to the queued records of its id, and say whether there are any."""
-        batches = self.holders(item_id) if self._keeps_keywords else ()
-        if only_in is not None:
-            batches = tuple(batch for batch in batches if batch.key == only_in)
-        if batches:
-            merges = dict.fromkeys(zip(repeat(self.shape.id_in_queue(item_id)), keyword_texts(keywords)))
-            for batch in batches:
-                self._remember(batch)
-                batch.merges |= merges
-        return bool(batches)
+    def merge_keywords(self, ids: Sequence[str], keywords: Iterable[str], only_in: QueueKey | None = None) -> bool:
+        """Give each text of keywords to the queued records of its id, and say whether there are any."""
+        if not ids or not self.shape.keeps(KEYWORDS):
+            return False
+        ids, merged = self._as_queued(ids), False
+        holders = list(map(self._tracked().get, ids))
+        for batches, merge in compress(zip(holders, zip(ids, keywords, strict=True), strict=True), holders):
+            for batch in batches or ():
+                if only_in is None or batch.key == only_in:
+                    if batch not in self._touched:
+                        self._remember(batch)
+                    batch.merges[merge], merged = None, True
+        return merged
 
     def line_blocks(self, batch: Batch) -> Iterator[list[bytes]]:
         with stop_request.shield():
@@ -188,6 +183,9 @@ class Queues:
             self._touched[batch] = _Saved(
                 batch.mark(), batch.parked, batch.buffer, len(batch.buffer), batch.waiting_bytes
             )
+
+    def _as_queued(self, ids: Sequence[str]) -> Sequence[str]:
+        return list(map(self.shape.id_in_queue, ids)) if self.shape.uses_aliases else ids
 
     def _tracked(self) -> dict[str, tuple[Batch, ...]]:
         if self._holders is None:

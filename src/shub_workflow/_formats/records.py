@@ -102,6 +102,11 @@ def encode_lines(values: Sequence[Any]) -> bytes:
         return b"".join(map(encode_line, values))
 
 
+def encode_texts(values: Sequence[Any]) -> list[str]:
+    """The JSON of each."""
+    return encode_lines(values).decode().split("\n")[:-1]
+
+
 def append_line(value: Any, lines: bytearray) -> None:
     """As `encode_line`, with no bytes object in between."""
     start = len(lines)

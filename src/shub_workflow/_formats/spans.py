@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 Positions = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
+_BITS_OF_A_LONG_SPAN = 11
+"""From 1 kB on, a copy of its own costs a span less than the detour through an array."""
+
 
 class Spans(NamedTuple):
     data: bytes | bytearray
@@ -68,14 +71,21 @@ def interleave(columns: Sequence[Spans], room: memoryview | None = None) -> tupl
 
 
 def _copy(spans: Spans, lengths: Positions, target: memoryview, destinations: Positions) -> None:
-    """An array's elements have one width. Two of a width, overlapping, cover any span up to twice as long."""
-    bit_lengths = np.frexp(lengths)[1]
-    for bits in np.bincount(bit_lengths)[1:].nonzero()[0].tolist():
-        alike, width = (bit_lengths == bits + 1).nonzero()[0], 1 << bits
-        source, sink = _windows(spans.data, width), _windows(target, width)
-        starts, places, rests = spans.starts[alike], destinations[alike], lengths[alike] - width
-        sink[places] = source[starts]
-        sink[places + rests] = source[starts + rests]
+    """An array's elements have one width. Two, overlapping, cover any span that is up to twice the shortest."""
+    bit_lengths = np.minimum(np.frexp(lengths)[1], _BITS_OF_A_LONG_SPAN)
+    for bits in (np.bincount(bit_lengths)[1:].nonzero()[0] + 1).tolist():
+        alike = (bit_lengths == bits).nonzero()[0]
+        starts, places, sizes = spans.starts[alike], destinations[alike], lengths[alike]
+        if bits == _BITS_OF_A_LONG_SPAN:
+            source = memoryview(spans.data)
+            for start, place, size in zip(starts.tolist(), places.tolist(), sizes.tolist(), strict=True):
+                target[place : place + size] = source[start : start + size]
+            continue
+        width = int(sizes.min())
+        _windows(target, width)[places] = _windows(spans.data, width)[starts]
+        if rest := int(sizes.max()) - width:
+            sizes -= rest
+            _windows(target, rest)[places + sizes] = _windows(spans.data, rest)[starts + sizes]
 
 
 def _windows(data: bytes | bytearray | memoryview, width: int) -> NDArray[Any]:
