@@ -1,7 +1,7 @@
 """Processes that read blocks on the other cores. They never write state.
 
-They are forked, because a class defined in a Scrapy Cloud script cannot be pickled. A block's bytes travel through
-shared memory, and everything else through a pipe.
+They are forked, because a class defined in a Scrapy Cloud script cannot be pickled. A block and all that is said
+about it travel through shared memory. A pipe only says when, so that neither side waits for the other to read.
 """
 
 import gc
@@ -95,16 +95,11 @@ class _Worker:
         far_end.close()
 
     def ask(self, tray: int, payload: Chunk, request: Origin | Order) -> None:
-        """For the survey of a block from this origin, or for the selection that the order describes.
-
-        Next to nothing goes through the pipe, so that sending never waits for a worker that waits to send its reply.
-        """
-        size, pickled = len(payload), pickle.dumps(request)
-        self.trays[tray][:size] = payload
-        self.trays[tray][size : size + len(pickled)] = pickled
+        """For the survey of a block from this origin, or for the selection that the order describes."""
+        self.trays[tray][: len(payload)] = payload
         self._awaited.add(tray)
         with suppress(OSError):  # If the worker is gone, the wait for its reply says so.
-            self.connection.send_bytes(pickle.dumps((tray, size)))
+            _send(self.connection, self.trays, tray, len(payload), request)
 
     def reply(self, tray: int) -> Any:
         while tray in self._awaited:
@@ -112,7 +107,7 @@ class _Worker:
             while not self._has_reply(100):
                 stop_request.check()
             try:
-                answered, reply = self.connection.recv()
+                answered, _, reply = _receive(self.connection, self.trays)
             except (EOFError, OSError):
                 raise WorkerError(
                     f"Worker process {self.pid} ended unexpectedly, perhaps for lack of memory. "
@@ -181,6 +176,19 @@ class Workers:
             self._workers.pop().stop()
 
 
+def _send(connection: Connection, trays: list[memoryview], tray: int, used: int, message: object) -> None:
+    """The message follows the bytes that are in the tray already, if there is room."""
+    pickled, room = pickle.dumps(message, pickle.HIGHEST_PROTOCOL), trays[tray][used:]
+    if len(pickled) <= len(room):
+        room[: len(pickled)], pickled = pickled, b""
+    connection.send_bytes(pickle.dumps((tray, used, pickled)))
+
+
+def _receive(connection: Connection, trays: list[memoryview]) -> tuple[int, int, Any]:
+    tray, used, pickled = connection.recv()
+    return tray, used, pickle.loads(pickled or trays[tray][used:])
+
+
 def _readiness(connection: Connection) -> Callable[[int], object]:
     """As `Connection.poll`, in milliseconds, without building a selector for each call."""
     poller = select.poll()
@@ -206,11 +214,10 @@ def _serve(connection: Connection, trays: list[memoryview], scanner: Scanner) ->
             signal.signal(number, signal.SIG_IGN)
         gc.freeze()  # A collection would copy every page that is shared with the owner.
         has_request = _readiness(connection)
-        requests: list[tuple[Any, ...]] = []
+        requests: list[tuple[int, int, Any]] = []
         while True:
             while not requests or has_request(0):
-                tray, size = connection.recv()
-                requests.append((tray, size, pickle.loads(trays[tray][size:])))
+                requests.append(_receive(connection, trays))
             # The owner is waiting for a selection, while surveys are work ahead of time.
             request = min(requests, key=lambda request: isinstance(request[2], Origin))
             requests.remove(request)
@@ -219,7 +226,8 @@ def _serve(connection: Connection, trays: list[memoryview], scanner: Scanner) ->
             except BaseException as error:
                 reply = _portable(error)
             sys.stdout.flush()
-            connection.send_bytes(pickle.dumps((request[0], reply), pickle.HIGHEST_PROTOCOL))
+            in_tray = int(reply.offsets[-1]) if isinstance(reply, Selection) and not reply.lines else 0
+            _send(connection, trays, request[0], in_tray, reply)
     finally:
         os._exit(0)
 

@@ -124,7 +124,7 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         """Stamp the item and issue it, unless it is a repeat. To filter, override this and do not call it."""
         flow = self._record_flow
         if not flow.record_is_counted:
-            return flow.count_and_process(lambda: IssuerScript.process_item(self, item, input_source), item)
+            return flow.count_and_process(partial(IssuerScript.process_item, self, item, input_source), item)
         item["input_source"] = input_source
         item_id = self.build_item_id(item)
         if type(item_id) is not str or not item_id:
