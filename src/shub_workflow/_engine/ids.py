@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128_digest, xxh3_128_intdigest
 
 from shub_workflow._formats.fields import ABSENT, top_level_keys, value_at, values_at
-from shub_workflow._formats.records import Record, Verbatim, describe_type, encode_line, encode_texts
+from shub_workflow._formats.records import Record, Verbatim, describe_type, encode_texts
 from shub_workflow.errors import ConfigurationError, RecordError
 
 try:
@@ -35,7 +35,7 @@ def id_text(value: Any, what: str = "the id") -> str:
             raise RecordError(f"{what} is not a finite number")
         return float.__repr__(value)
     if isinstance(value, tuple) and value:
-        return encode_line([id_text(part, f"a part of {what}") for part in value])[:-1].decode()
+        return encode_texts([[id_text(part, f"a part of {what}") for part in value]])[0]
     raise RecordError(f"{what} is {describe_type(value)}, not text or a number")
 
 

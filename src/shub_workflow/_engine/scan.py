@@ -1,12 +1,14 @@
 """The declared front end: records are never built, and their bytes pass through."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import cache
 from itertools import compress
-from typing import Annotated, Any
+from operator import attrgetter
+from typing import Annotated, Any, NamedTuple
 
-import msgspec
 import numpy as np
+from msgspec import Meta, Raw, UnsetType, defstruct
+from msgspec.json import Decoder
 
 from shub_workflow._engine import stamps
 from shub_workflow._engine.block import Block, Findings, Origin
@@ -14,21 +16,33 @@ from shub_workflow._engine.ids import IdFields
 from shub_workflow._engine.rejects import Rejection
 from shub_workflow._formats.fields import ABSENT, FieldReader, decode_each_line, top_level_keys
 from shub_workflow._formats.lines import is_utf8, tidy_lines
-from shub_workflow._formats.records import DECODE_ERRORS
+from shub_workflow._formats.records import DECODE_ERRORS, decode_raw_values, encode_texts
 from shub_workflow._formats.shape import KEYWORDS, check_required
 from shub_workflow._formats.spans import Mask, Spans, lines_in
 from shub_workflow.errors import RecordError
 
 
-def _plain_decoder(id_key: str, absent: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
-    """Accepts only the commonest kind of record, which needs no further look: text for an id, and nothing special."""
-    fields: list[Any] = [
-        ("id", Annotated[str, msgspec.Meta(min_length=1)]),
-        ("source", str | msgspec.UnsetType, ABSENT),
-    ]
-    fields += [(f"no_{name}", msgspec.UnsetType, ABSENT) for name in absent]
-    names = {"id": id_key} | {f"no_{name}": name for name in absent}
-    return msgspec.json.Decoder(msgspec.defstruct("Plain", fields, rename=names, gc=False))
+class _Scanned(NamedTuple):
+    ids: list[str]
+    lines: Spans
+    sources: list[Any]
+    has_keywords: bool
+    with_stamps: Mask | None
+    """The lines that have `id` or `input_source` already, if any do."""
+
+
+@cache
+def _uniform_decoder(id_keys: tuple[str, ...], present: tuple[str, ...], absent: tuple[str, ...]) -> Decoder[Any]:
+    """Accepts only records that need no further look: text for each part of the id, and just these special fields."""
+    fields: dict[str, tuple[Any, ...]] = {
+        "source": (str | UnsetType, ABSENT),
+        **dict.fromkeys(absent, (UnsetType, ABSENT)),
+        **dict.fromkeys(present, (Raw,)),
+        **dict.fromkeys(id_keys, (Annotated[str, Meta(min_length=1)],)),
+    }
+    keys = {f"field_{number}": key for number, key in enumerate(dict.fromkeys(["source", *id_keys, *fields]))}
+    described: list[Any] = [(attribute, *fields[key]) for attribute, key in keys.items()]
+    return Decoder(defstruct("Uniform", described, rename=keys, kw_only=True, gc=False))
 
 
 class FieldScanner:
@@ -36,10 +50,9 @@ class FieldScanner:
         self._required = [name for name in required if not (stamping and name in stamps.NAMES)]
         self._id_fields = id_fields
         self._stamping = stamping
-        special = (KEYWORDS, *stamps.NAMES) if stamping else ()
-        self._reader = FieldReader([*id_fields.keys, "source", *top_level_keys(self._required)], undecoded=special)
-        is_simple = len(id_fields.names) == len(id_fields.keys) == 1 and id_fields.keys[0] not in ("source", *special)
-        self._plain = _plain_decoder(id_fields.keys[0], special) if is_simple and not self._required else None
+        self._special = (KEYWORDS, *stamps.NAMES) if stamping else ()
+        self._reader = FieldReader([*id_fields.keys, "source", *top_level_keys(self._required)], self._special)
+        self._may_be_uniform = id_fields.names == id_fields.keys and not self._required
 
     def __call__(self, data: bytes, origin: Origin) -> Block:
         is_ascii = data.isascii()
@@ -47,15 +60,36 @@ class FieldScanner:
         findings = Findings(lines=len(lines.ends))
         if origin.bundled:
             findings.file_numbers = np.arange(len(origin.bundled)).repeat([count for _, count in origin.bundled])
-        if known_utf8 and self._plain:
-            with suppress(*DECODE_ERRORS):
-                rows = decode_each_line(self._plain, lines)
-                findings.balance.read = len(rows)
-                ids, sources = [row.id for row in rows], [row.source for row in rows]
-                return self._block(origin, ids, lines, sources, False, findings, None)
+        scanned = self._scan_uniform(lines) if self._may_be_uniform and known_utf8 and findings.lines else None
+        scanned = scanned or self._scan_any(lines, known_utf8, origin, findings)
+        findings.balance.rejected = len(findings.rejections)
+        findings.balance.read = len(scanned.ids) + len(findings.rejections)
+        return self._block(scanned, origin, findings)
 
-        rows, errors = self._reader.read_block(lines, known_utf8)
-        ids = self._id_fields.of_many({key: self._reader.column(rows, key) for key in self._id_fields.keys}, errors)
+    def _scan_uniform(self, lines: Spans) -> _Scanned | None:
+        """The commonest block, whose records all have the fields of the first. The decoder does all the checking."""
+        id_keys = tuple(self._id_fields.keys)
+        try:
+            first = decode_raw_values(lines.data[: lines.ends[0]])
+            present = tuple(name for name in self._special if name in first)
+            absent = tuple(name for name in self._special if name not in first)
+            rows = decode_each_line(_uniform_decoder(id_keys, present, absent), lines)
+        except DECODE_ERRORS:
+            return None
+        numbers = {key: number for number, key in enumerate(dict.fromkeys(["source", *id_keys]))}
+        ids: list[Any] = list(map(attrgetter(*(f"field_{numbers[key]}" for key in id_keys)), rows))
+        return _Scanned(
+            ids if len(id_keys) == 1 else encode_texts(ids),
+            lines,
+            [row.field_0 for row in rows],
+            KEYWORDS in present,
+            np.ones(len(rows), bool) if set(present) & set(stamps.NAMES) else None,
+        )
+
+    def _scan_any(self, lines: Spans, known_utf8: bool, origin: Origin, findings: Findings) -> _Scanned:
+        reader = self._reader
+        rows, errors = reader.read_block(lines, known_utf8)
+        ids = self._id_fields.of_many({key: reader.column(rows, key) for key in self._id_fields.keys}, errors)
         self._check_required(rows, origin, errors)
         if errors:
             usable = np.ones(len(rows), bool)
@@ -69,23 +103,12 @@ class FieldScanner:
             lines = lines.take(usable)
             if findings.file_numbers is not None:
                 findings.file_numbers = findings.file_numbers[usable]
-        findings.balance.rejected = len(findings.rejections)
-        findings.balance.read = len(rows) + len(findings.rejections)
+        has_keywords = self._stamping and reader.any_has(rows, KEYWORDS)
+        with_stamps = reader.which_have(rows, stamps.NAMES) if self._stamping else None
+        return _Scanned(ids, lines, reader.column(rows, "source"), has_keywords, with_stamps)
 
-        has_keywords = self._stamping and self._reader.any_has(rows, KEYWORDS)
-        stamped = self._reader.which_have(rows, stamps.NAMES) if self._stamping else None
-        return self._block(origin, ids, lines, self._reader.column(rows, "source"), has_keywords, findings, stamped)
-
-    def _block(
-        self,
-        origin: Origin,
-        ids: list[str],
-        lines: Spans,
-        sources: list[object],
-        has_keywords: bool,
-        findings: Findings,
-        to_replace: Mask | None,
-    ) -> Block:
+    def _block(self, scanned: _Scanned, origin: Origin, findings: Findings) -> Block:
+        ids, lines, sources, has_keywords, to_replace = scanned
         names = [name for name, _ in origin.bundled] or [origin.input_source]
         fields = [{"input_source": name} for name in names]
         if origin.source is not None and sources.count(origin.source) < len(sources):

@@ -33,6 +33,8 @@ Scanner = Callable[[bytes, Origin], Block]
 MAX_DEFAULT_WORKERS = 8
 TRAYS_PER_WORKER = 4
 _TRAY_BYTES = 3 * MAX_BLOCK_BYTES // 2
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+"""More than a block makes, as those all die with it."""
 
 
 def usable_cores() -> int:
@@ -213,6 +215,7 @@ def _serve(connection: Connection, trays: list[memoryview], scanner: Scanner) ->
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
         gc.freeze()  # A collection would copy every page that is shared with the owner.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         has_request = _readiness(connection)
         requests: list[tuple[int, int, Any]] = []
         while True:
