@@ -22,7 +22,6 @@ class Spooler:
     def __init__(self, cores: int) -> None:
         self._compressing = ThreadPoolExecutor(cores, "issuary-compress")
         self._appending = ThreadPoolExecutor(1, "issuary-append")
-        # Few, because the allocator keeps for each thread as much memory as it ever used.
         self.converting = ThreadPoolExecutor(_CONVERTING_THREADS, "issuary-convert")
         self._storing = ThreadPoolExecutor(_STORING_THREADS, "issuary-store")
         self._appends: deque[tuple[Future[None], int]] = deque()

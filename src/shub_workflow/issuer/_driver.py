@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from shub_workflow._engine.allocator import tune_allocator
 from shub_workflow._engine.head import Receipt
 from shub_workflow._engine.heartbeat import Heartbeat
 from shub_workflow._engine.inputs import Inputs
@@ -40,7 +41,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger("shub_workflow.issuer")
 
 _SWITCH_INTERVAL_SECS = 0.0005
-_LARGEST_REUSED_BYTES = 20 << 20
 
 
 @dataclass
@@ -138,8 +138,7 @@ class Driver:
         self._running = True
         # The threads that inflate and compress need the interpreter only for moments, but need it promptly.
         sys.setswitchinterval(_SWITCH_INTERVAL_SECS)
-        # Once glibc has freed a block this large, it reuses smaller ones instead of faulting in fresh pages for each.
-        bytes(_LARGEST_REUSED_BYTES)
+        tune_allocator()
         self.stage  # noqa: B018  Claims it.
         on_start()
         if self._restarting:
