@@ -52,7 +52,7 @@ class FieldScanner:
         self._stamping = stamping
         self._special = (KEYWORDS, *stamps.NAMES) if stamping else ()
         self._reader = FieldReader([*id_fields.keys, "source", *top_level_keys(self._required)], self._special)
-        self._may_be_uniform = id_fields.names == id_fields.keys and not self._required
+        self._may_be_uniform = id_fields.names == id_fields.keys != ["source"] and not self._required
 
     def __call__(self, data: bytes, origin: Origin) -> Block:
         is_ascii = data.isascii()
@@ -77,9 +77,9 @@ class FieldScanner:
         except DECODE_ERRORS:
             return None
         numbers = {key: number for number, key in enumerate(dict.fromkeys(["source", *id_keys]))}
-        ids: list[Any] = list(map(attrgetter(*(f"field_{numbers[key]}" for key in id_keys)), rows))
+        parts = attrgetter(*(f"field_{numbers[key]}" for key in id_keys))
         return _Scanned(
-            ids if len(id_keys) == 1 else encode_texts(ids),
+            [row.field_1 for row in rows] if len(id_keys) == 1 else encode_texts(list(map(parts, rows))),
             lines,
             [row.field_0 for row in rows],
             KEYWORDS in present,
