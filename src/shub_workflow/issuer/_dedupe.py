@@ -79,10 +79,10 @@ class _GivenFiles(FileInputs):
             self.driver.inputs.receipts.clear()
 
     def listed(self) -> list[Entry]:
-        entries = {}
+        entries, output = {}, canonical(self.script.output_folder)
         for entry in self._typed_files():
             path = canonical(entry.path)
-            if os.path.dirname(path) == canonical(self.script.output_folder) and self._is_batch(path):
+            if os.path.dirname(path) == output and self._is_batch(path):
                 self.mention(os.path.dirname(entry.path) or ".", "batches in the output folder are never read")
             elif not path.startswith(self.driver.stage.layout.folder + os.sep) and path not in entries:
                 entries[path], self._as_typed[path] = entry._replace(path=path), entry.path
