@@ -15,12 +15,14 @@ from support import ISSUARY, names, output, put, script, urls, wait_for, written
 
 STAGE = """
     import support
+    from shub_workflow._engine import bundle, queues
     from shub_workflow.issuer import _lines
 
+    bundle.FEWEST_FILES, bundle._MOST_FILES, queues._MAX_BUFFERED_BYTES = 2, 2, 10_000
     _lines._SMALLEST_BACKLOG_FOR_WORKERS = _lines._SMALLEST_BLOCK_FOR_WORKER = 0
     stage = support.variant(
         getattr(support, sys.argv[1]), dedupe=sys.argv[2] == "True", parallel_outputs=3, default_filesize=150,
-        commit_interval_secs=0, parallel_workers=2 if sys.argv[1] != "Hooks" else None,
+        commit_interval_secs=1e-9, parallel_workers=2 if sys.argv[1] != "Hooks" else None,
     )([])
     print("ready", flush=True)
     stage.run()

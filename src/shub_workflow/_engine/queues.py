@@ -159,7 +159,7 @@ class Queues:
         with stop_request.shield():
             for batch in batches:
                 if batch.waiting_bytes:
-                    self._remember(batch)
+                    self._let_go_of_buffer(batch)
                     self._buffered -= batch.buffered_bytes
                     self._spooler.spool(batch)
 
@@ -172,7 +172,7 @@ class Queues:
             batches = [batch for batch in self.open.values() if batch.buffer]
             places = park((b"".join(batch.buffer) for batch in batches), self._scratch)
             for batch, parked in zip(batches, places, strict=True):
-                self._remember(batch)
+                self._let_go_of_buffer(batch)
                 batch.parked, batch.buffer = (*batch.parked, parked), []
             self._buffered = 0
             self._parkings += 1
@@ -183,6 +183,12 @@ class Queues:
             self._touched[batch] = _Saved(
                 batch.mark(), batch.parked, batch.buffer, len(batch.buffer), batch.waiting_bytes
             )
+
+    def _let_go_of_buffer(self, batch: Batch) -> None:
+        """It is about to be replaced, and a rollback needs only the start of it."""
+        self._remember(batch)
+        if (saved := self._touched[batch]).buffer is batch.buffer:
+            saved.buffer = batch.buffer[: saved.chunks]
 
     def _as_queued(self, ids: Sequence[str]) -> Sequence[str]:
         return list(map(self.shape.id_in_queue, ids)) if self.shape.uses_aliases else ids
