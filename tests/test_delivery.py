@@ -342,6 +342,12 @@ def test_the_manifest_comes_last_and_verify_finds_each_fault(log):
     assert issuary("verify", "next").returncode == 2
 
 
+def test_verify_vouches_for_no_manifest_of_a_later_format():
+    put("out/_manifest_1.json", [{"format": 2, "files": []}])
+    verdict = issuary("verify", "out")
+    assert (verdict.returncode, "newer Issuary" in verdict.stdout) == (3, True)
+
+
 def test_the_commands_options(buckets):
     put("a.jl", [*VARIED, {"url": "4", "varies": ""}])
     options = [

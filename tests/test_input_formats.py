@@ -98,7 +98,7 @@ def test_other_files_are_mentioned_once(log):
         ("a.csv", "sep=|\r\n" + table(delimiter="|")),
         ("a.csv", "Products of March\n\n" + table(lineterminator="\n\n")),
         ("a.csv", "Products;\r\n;\r\n" + table(delimiter=";") + ";\r\n"),
-        ("a.csv", table(lineterminator=",,\r", quoting=csv.QUOTE_ALL)),
+        ("a.csv", table(lineterminator="\r", quoting=csv.QUOTE_ALL).replace("\r", ",,\r")),
         ("a.csv", table(RECORDS[:1]) + table([dict(reversed(record.items())) for record in RECORDS[1:]])),
         ("a.csv", table().rstrip()),
     ],

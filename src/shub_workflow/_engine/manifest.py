@@ -54,6 +54,8 @@ def verify(store: Stores, folder: str) -> Verdict:
     for name in manifests:
         try:
             manifest = msgspec.convert(json.loads(store.read(os.path.join(folder, name))), _Manifest)
+            if manifest.format > FORMAT:
+                faults.append(f"{name}: its format, {manifest.format}, needs a newer Issuary")
             listed |= {file.name: file for file in manifest.files}
         except ValueError as error:
             faults.append(f"{name}: damaged ({error})")

@@ -6,6 +6,7 @@ from itertools import compress
 import msgspec
 
 from shub_workflow._engine.batch import SMALL_MEMBER_BYTES, Batch, Mark, QueueKey
+from shub_workflow._engine.holders import Holders
 from shub_workflow._engine.keywords import ids_of
 from shub_workflow._engine.layout import ObjectNames
 from shub_workflow._engine.parking import Parked, park
@@ -20,6 +21,7 @@ from shub_workflow.errors import ConfigurationError
 MAX_OPEN_QUEUES = 100_000
 _MAX_BUFFERED_BYTES = 32 << 20
 _MOST_PARKINGS = 12
+"""Then all is compressed, which bounds the disk that parked lines take."""
 
 
 class _Saved(msgspec.Struct, gc=False):
@@ -45,9 +47,8 @@ class Queues:
         self._buffered = self._parkings = 0
         self._touched: dict[Batch, _Saved] = {}
         """Each batch that changed since the savepoint, as it was then."""
-        self._holders: dict[str, tuple[Batch, ...]] | None = None
-        """Which batches hold an id. It costs memory for each queued record, so it exists only once it is needed."""
-        self._ids_held: dict[Batch, list[str]] = {}
+        self._holders: Holders | None = None
+        """It costs memory for each queued record, so it exists only once it is needed."""
 
     @property
     def tracks_ids(self) -> bool:
@@ -80,7 +81,7 @@ class Queues:
         if self.unseen_fields:
             self.unseen_fields = {name: key for name, key in self.unseen_fields.items() if key not in chunk}
         if self._holders is not None:
-            self._note_holder(batch, self._as_queued(ids))
+            self._holders.add(batch, self._as_queued(ids))
         if batch.waiting_bytes >= MEMBER_BYTES:
             self._spool([batch])
         elif self._buffered > _MAX_BUFFERED_BYTES:
@@ -88,16 +89,16 @@ class Queues:
         return batch.records
 
     def holders(self, item_id: str) -> tuple[Batch, ...]:
-        return self._tracked().get(self.shape.id_in_queue(item_id), ())
+        return self._tracked().of(self._as_queued([item_id]))[0]
 
     def merge_keywords(self, ids: Sequence[str], keywords: Iterable[str], only_in: QueueKey | None = None) -> bool:
         """Give each text of keywords to the queued records of its id, and say whether there are any."""
         if not ids or not self.shape.keeps(KEYWORDS):
             return False
         ids, merged = self._as_queued(ids), False
-        holders = list(map(self._tracked().get, ids))
+        holders = self._tracked().of(ids)
         for batches, merge in compress(zip(holders, zip(ids, keywords, strict=True), strict=True), holders):
-            for batch in batches or ():
+            for batch in batches:
                 if only_in is None or batch.key == only_in:
                     if batch not in self._touched:
                         self._remember(batch)
@@ -119,9 +120,7 @@ class Queues:
         self._spool([batch])
         del self.open[key]
         if self._holders is not None:
-            for item_id in self._ids_held.pop(batch, ()):
-                if len(holders := self._holders.pop(item_id)) > 1:
-                    self._holders[item_id] = tuple(other for other in holders if other is not batch)
+            self._holders.remove(batch)
         return batch
 
     def savepoint(self) -> list[Batch]:
@@ -142,7 +141,7 @@ class Queues:
                 batch.discard_files()
         self._touched = {}
         self._buffered = sum(batch.buffered_bytes for batch in self.open.values())
-        self._holders, self._ids_held = None, {}
+        self._holders = None
 
     def _start(self, key: QueueKey) -> Batch:
         if len(self.open) >= MAX_OPEN_QUEUES:
@@ -193,21 +192,11 @@ class Queues:
     def _as_queued(self, ids: Sequence[str]) -> Sequence[str]:
         return list(map(self.shape.id_in_queue, ids)) if self.shape.uses_aliases else ids
 
-    def _tracked(self) -> dict[str, tuple[Batch, ...]]:
+    def _tracked(self) -> Holders:
         if self._holders is None:
-            self._holders = {}
+            holders = Holders()
             for batch in self.open.values():
                 for lines in self.line_blocks(batch):
-                    self._note_holder(batch, ids_of(lines))
+                    holders.add(batch, ids_of(lines))
+            self._holders = holders
         return self._holders
-
-    def _note_holder(self, batch: Batch, ids: Sequence[str]) -> None:
-        holders = self._tracked()
-        gained: dict[str, tuple[Batch, ...]] = dict.fromkeys(ids, (batch,))
-        for item_id in list(filter(holders.__contains__, gained)):
-            if batch in holders[item_id]:
-                del gained[item_id]
-            else:
-                gained[item_id] = (*holders[item_id], batch)
-        holders |= gained
-        self._ids_held.setdefault(batch, []).extend(gained)

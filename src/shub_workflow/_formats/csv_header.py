@@ -13,7 +13,7 @@ from shub_workflow._formats.options import ReadOptions
 from shub_workflow.errors import InputError
 
 DELIMITERS = ",;\t|"
-_DELIMITER_HINT = re.compile(r'"?sep=(.)"?\r?\n?', re.IGNORECASE)
+_DELIMITER_HINT = re.compile(r'"?sep=([^"\r\n])"?\r?\n?', re.IGNORECASE)
 _SAMPLED_ROWS = 50
 _REMEDY = "Set --delimiter or --header-row (input_delimiter, input_header_row)"
 
