@@ -8,8 +8,10 @@ import pytest
 from support import (
     Declared,
     Hooks,
+    InWorkers,
     batches,
     counts,
+    each_front_end,
     in_cycles,
     issuary,
     names,
@@ -31,21 +33,38 @@ def small_files():
         put(name, urls(max(0, number - 1), number))
 
 
-def test_each_record_names_its_own_file(small_files):
-    issuer = run(Declared)
+@each_front_end
+def test_each_record_names_its_own_file(small_files, front_end):
+    issuer = run(front_end)
     assert [(record["url"], record["input_source"]) for record in output()] == [
         (str(number), name) for number, name in enumerate(FILES)
     ]
     assert (issuer.stats.get_value("inputs/processed"), names("in")) == (20, [])
 
 
-def test_a_bad_line_or_file_is_blamed_alone(small_files):
+@each_front_end
+def test_a_bad_line_or_file_is_blamed_alone(small_files, front_end):
     put(FILES[5], [*urls(5), b"\n", b"half\n"])
     Path("in/07.jl.gz").write_bytes(b"\x1f\x8b cut short")
-    run(Declared)
+    run(front_end)
     assert written() == [str(number) for number in range(20)]
     assert [(entry["input"], entry["line"]) for entry in rejected()] == [(FILES[5], 3)]
     assert names("in") == ["07.jl.gz"]
+
+
+def test_hooks_in_workers_count_each_record_once(small_files):
+    class Counting(InWorkers):
+        def process_item(self, item, input_source):
+            self.stats.inc_value("looked_at")
+            if item["url"] != "3":
+                super().process_item(item, input_source)
+
+    put("in/large.jl", urls(*range(100, 10_000)))
+    for number in range(10):
+        put(f"in/more-{number}.jl", [*urls(3, 0), *[b"half\n"] * (number == 4)])
+    issuer = run(Counting)
+    assert issuer.stats.get_value("looked_at") == 40 + 9900 + 20
+    assert counts(issuer) == {"read": 9961, "written": 9919, "duplicates": 29, "filtered": 12, "rejected": 1}
 
 
 def test_blank_lines_and_open_ends_keep_the_files_apart():
@@ -55,10 +74,14 @@ def test_blank_lines_and_open_ends_keep_the_files_apart():
     assert [record["input_source"] for record in output()] == FILES
 
 
-def test_only_files_with_queued_records_wait(small_files):
+@each_front_end
+def test_only_files_with_queued_records_wait(small_files, front_end):
     waiting = []
     in_cycles(
-        lambda issuer: waiting.extend(names("in")), default_filesize=8, min_wait_time_secs_to_flush_stopped_spiders=999
+        lambda issuer: waiting.extend(names("in")),
+        base=front_end,
+        default_filesize=8,
+        min_wait_time_secs_to_flush_stopped_spiders=999,
     )
     assert waiting == ["16.jl", "17.jl", "18.jl", "19.jl"]
 

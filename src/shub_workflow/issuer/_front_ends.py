@@ -27,6 +27,7 @@ def front_end_of(driver: "Driver", replaces_source: bool = False) -> FrontEnd:
 
 
 def allows_bundles(driver: "Driver") -> bool:
-    """Only where nothing is to happen between one input and the next."""
+    """Only where nothing is to happen between one input and the next, and a record may be read twice."""
     has_pauses = driver.script.max_inputs_per_loop > 0 or not driver.script.commit_interval_secs or driver.dry_run
-    return not has_pauses and front_end_of(driver) is FrontEnd.DECLARED
+    # An input that explodes into nothing is warned of by name.
+    return not (has_pauses or driver.script.explode_input_items) and front_end_of(driver) is not FrontEnd.HOOKS

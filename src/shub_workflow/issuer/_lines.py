@@ -46,18 +46,19 @@ class LineInputs:
         self._feed = Feed(self._read_ahead, self._origin_of_block)
         self._bundles: dict[str, list[str]] = {}
         """By their first file, under whose name the feed knows them."""
-        self._unbundled: set[str] = set()
-        """The files of bundles whose turn has come. If read alone, they pass the feed by, which is further on."""
+        self._small: set[str] = set()
+        """The files that make up bundles. One that is read alone passes the feed by: it is not worth a thread."""
         self._front_end: FrontEnd | None = None
         self._backlog_bytes = 0
 
     def expect(self, names: list[str], stored_bytes: int, inputs_ahead: int, bundles: Iterable[list[str]] = ()) -> None:
         """Announce the inputs in the order in which they will probably be processed."""
         self.drop_read_ahead()
-        self._bundles = {bundle[0]: bundle for bundle in bundles} if allows_bundles(self._driver) else {}
-        self._unbundled = set()
-        companions = {name for bundle in self._bundles.values() for name in bundle[1:]}
-        self._feed.expect([name for name in names if name not in companions], inputs_ahead)
+        self._bundles = {bundle[0]: bundle for bundle in bundles}
+        self._small = {name for bundle in self._bundles.values() for name in bundle}
+        if not allows_bundles(self._driver):
+            self._bundles = {}
+        self._feed.expect([name for name in names if name in self._bundles or name not in self._small], inputs_ahead)
         self._backlog_bytes = stored_bytes
 
     def stop(self) -> None:
@@ -91,7 +92,7 @@ class LineInputs:
         self._prepare(self._origin_of(name))
         self._driver.stage.rejects.source, dry_run = self._origin_of(name).source, self._driver.dry_run
         lines_read, last_rejected, continues_earlier = 0, 0, False
-        events = map(_unassigned, self._read_one(name)) if name in self._unbundled else self._feed.events(name)
+        events = map(_unassigned, self._read_one(name)) if name in self._small else self._feed.events(name)
         with self._stopping_on_failure():
             while not isinstance(event := self._next(events), End):
                 if isinstance(event, Start):
@@ -106,17 +107,12 @@ class LineInputs:
                 if findings.rejections:
                     last_rejected = lines_read + (findings.rejections[-1].line or 0)
                 lines_read += findings.lines
-                self._driver.heartbeat.note_progress()
-                for key, value in findings.stats.items():
-                    (self._script.stats.inc_value if type(value) is int else self._script.stats.set_value)(key, value)
-                if self.on_progress:
-                    self.on_progress(event.lines.stored_bytes)
+                self._report(findings, event.lines)
         return event.receipt_after(lines_read, last_rejected == lines_read), continues_earlier
 
     def _read_bundle(self, first: str, may_bundle: bool) -> dict[str, Receipt]:
         """The receipt of each file. Empty, with nothing changed, if any of them needs a verdict of its own."""
         names, driver = self._bundles[first], self._driver
-        self._unbundled.update(names)
         if not may_bundle or not allows_bundles(driver):
             return {}
         self._prepare(self._origin_of(first))
@@ -124,18 +120,31 @@ class LineInputs:
             events = self._feed.events(first)
             _, (block, job), _ = cast(list[Arrival], [self._next(events) for _ in range(3)])
             origin = self._origin_of_block(first, block)
-            job = job or LocalJob(partial(self._scanner, bytes(block.data), origin))
+            if not (job := job or self._local_job(block, origin)):
+                return {}
             with stop_request.shield():
-                findings = job.survey().findings
-                if findings.rejections or driver.ledger.processed + findings.lines >= self._script.MAX_ITEMS:
+                survey = job.survey()
+                if (
+                    survey.findings.rejections
+                    or driver.ledger.processed + len(survey.source_numbers) >= self._script.MAX_ITEMS
+                ):
                     job.close()
                     return {}
             driver.stage.take_inputs(names)
-            self._take(Arrival(block, job), origin, 1)
-            if self.on_progress:
-                self.on_progress(block.stored_bytes)
+            self._report(self._take(Arrival(block, job), origin, 1), block)
             return {member.path: member.receipt for member in block.members}
         return {}
+
+    def _report(self, findings: Findings, block: Lines) -> None:
+        self._driver.heartbeat.note_progress()
+        for key, value in findings.stats.items():
+            (self._script.stats.inc_value if type(value) is int else self._script.stats.set_value)(key, value)
+        if self.on_progress:
+            self.on_progress(block.stored_bytes)
+
+    def _local_job(self, block: Lines, origin: Origin) -> LocalJob | None:
+        is_declared = self._front_end is FrontEnd.DECLARED
+        return LocalJob(partial(self._scanner, bytes(block.data), origin)) if is_declared else None
 
     @contextmanager
     def _stopping_on_failure(self) -> Iterator[None]:
@@ -171,9 +180,7 @@ class LineInputs:
             for upcoming in [job, *islice(self._feed.jobs_ahead(), len(self._feed.workers or ()) + 1)]:
                 if not intake.plan(upcoming, policy):
                     break
-        elif self._front_end is FrontEnd.DECLARED:
-            job = LocalJob(partial(self._scanner, bytes(arrival.lines.data), origin))
-        else:
+        elif not (job := self._local_job(arrival.lines, origin)):
             return self._driver.records.process_block(bytes(arrival.lines.data), origin, first_line)
         return intake.admit(job, policy, first_line)
 

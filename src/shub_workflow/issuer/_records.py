@@ -18,7 +18,7 @@ from shub_workflow._engine.queueing import absorbs, make_room
 from shub_workflow._engine.rejects import Blame
 from shub_workflow._engine.stage import Stage
 from shub_workflow._engine.workers import LocalJob
-from shub_workflow._formats.lines import MAX_BLOCK_BYTES, split_lines
+from shub_workflow._formats.lines import MAX_BLOCK_BYTES, as_lines, split_lines
 from shub_workflow._formats.records import append_line, decode_record, describe_type, encode_line
 from shub_workflow._formats.shape import KEYWORDS, check_required
 from shub_workflow._formats.spans import ending_at
@@ -224,7 +224,7 @@ class RecordFlow:
         stock_hook(type(self._script), "process_item")(self._script, item, input_name)
 
     def process_block(self, data: bytes, origin: Origin, first_line: int, are_pieces: bool = False) -> Findings:
-        findings = self._run_hooks(data, origin, are_pieces)
+        findings = self._run_hooks(split_lines(data), origin, are_pieces)
         if self._ids:
             self._admit_collected()
         self._driver.intake.note(findings, first_line)
@@ -235,13 +235,25 @@ class RecordFlow:
         if "stats" in vars(self._script):
             self._script._folded_stats = {}
             self._script.stats.clear_stats()
-        findings = self._run_hooks(data, origin)
+        findings = (
+            self._run_hooks_on_bundle(data, origin) if origin.bundled else self._run_hooks(split_lines(data), origin)
+        )
         findings.stats = self._script._current_stats()
         return self._collected_block(findings)
 
-    def _run_hooks(self, data: bytes, origin: Origin, are_pieces: bool = False) -> Findings:
-        script, lines = self._script, split_lines(data)
-        findings = Findings(lines=len(lines))
+    def _run_hooks_on_bundle(self, data: bytes, origin: Origin) -> Findings:
+        lines, total, ends = as_lines(data), Findings(), []
+        for input_source, count in origin.bundled:
+            findings = self._run_hooks(lines[total.lines : total.lines + count], Origin(input_source))
+            total.lines += count
+            total.balance += findings.balance
+            total.rejections += findings.rejections
+            ends.append(len(self._ids))
+        total.file_numbers = np.arange(len(ends)).repeat(np.diff(ends, prepend=0))
+        return total
+
+    def _run_hooks(self, lines: list[bytes], origin: Origin, are_pieces: bool = False) -> Findings:
+        script, findings = self._script, Findings(lines=len(lines))
         balance, blank = findings.balance, 0
         explodes = not are_pieces and (script.explode_input_items or overridden(script, "explode_input_record"))
         input_name, adapt = origin.input_source, self._adapter(origin.source)
