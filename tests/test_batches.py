@@ -1,11 +1,27 @@
 """What an issuer writes, and under which names."""
 
 import hashlib
+import itertools
+import json
 import re
 from pathlib import Path
 
 import pytest
-from support import Declared, Hooks, batches, counts, each_front_end, lines_of, names, output, put, run, urls, written
+from support import (
+    Declared,
+    Hooks,
+    batches,
+    counts,
+    each_front_end,
+    in_cycles,
+    lines_of,
+    names,
+    output,
+    put,
+    run,
+    urls,
+    written,
+)
 
 from shub_workflow._engine import queues
 from shub_workflow.errors import ConfigurationError
@@ -198,3 +214,36 @@ class TestKeywords:
         put("in/a.jl", urls(1, word="a") + urls(1, word="b"))
         run(Hooks, adapt_input_item=staticmethod(lambda item: item | {"search_keywords": {item["word"]}}))
         assert written(field="search_keywords") == [["a", "b"]]
+
+
+def test_a_name_follows_a_link_as_it_is_when_the_batch_is_sealed():
+    numbers = iter("12")
+
+    def through_a_new_link(self, slot, source):
+        Path("out", number := next(numbers)).mkdir(parents=True)
+        Path("out/current").unlink(missing_ok=True)
+        Path("out/current").symlink_to(number)
+        return "out/current/batch.jl.gz"
+
+    put("in/a.jl", urls(1, 2))
+    run(Declared, default_filesize=1, compute_destination_filename=through_a_new_link)
+    assert (written("out/1"), written("out/2")) == (["1"], ["2"])
+
+
+def test_keywords_that_cannot_be_read_are_not_overwritten():
+    first = b'{"url":"1","search_keywords":["own",%b]' % (b"9" * 5000)
+    put("in/a.jl", [first + b"}\n", *urls(1, search_keywords=["more"])])
+    run(Declared)
+    assert [line.startswith(first) for line in lines_of(Path("out", *names("out")))] == [True]
+
+
+def test_a_queued_record_keeps_each_keyword_once():
+    put("in/a.jl", [{"url": "1", "search_keywords": list(some)} for some in itertools.permutations("abcdef")])
+    carried = []
+
+    def look(issuer):
+        (path,) = Path("out.state").glob("*/carry/*")
+        carried.extend(json.loads(path.read_bytes().partition(b"\n")[0])[0]["merges"])
+
+    in_cycles(look, min_wait_time_secs_to_flush_stopped_spiders=999)
+    assert sorted(carried) == [["1", f'"{keyword}"'] for keyword in "abcdef"]

@@ -13,7 +13,7 @@ import msgspec
 from shub_workflow import _clock
 from shub_workflow._disk_errors import disk_errors
 from shub_workflow._engine.keywords import KeywordMerger, Merge
-from shub_workflow._engine.parking import Parked
+from shub_workflow._engine.parking import Parked, joined
 from shub_workflow._formats.compression import plain_content
 from shub_workflow._formats.kinds import GZIPPED_LINES, Format
 from shub_workflow._formats.lines import blocks_of_lines, split_lines
@@ -102,10 +102,6 @@ class Batch:
     def buffered_bytes(self) -> int:
         return self.waiting_bytes - sum(part.size for part in self.parked)
 
-    def joined(self, parked: tuple[Parked, ...], buffer: list[bytes]) -> bytes:
-        with disk_errors("read the lines that wait for", self.path):
-            return b"".join([*map(Parked.read, parked), *buffer])
-
     def append_member(self, member: bytes | bytearray) -> None:
         with disk_errors("write", self.path), open(self.path, "ab", buffering=1 << 12) as file:
             if file.tell() != self.member_ends[-1]:
@@ -119,7 +115,7 @@ class Batch:
         return (merger.apply(split_lines(block)) for block in self._blocks())
 
     def _blocks(self) -> Iterator[memoryview]:
-        waiting = self.joined(self.parked, self.buffer)
+        waiting = joined(self.parked, self.buffer)
         if self.members:
             with disk_errors("read", self.path), open(self.path, "rb") as file:
                 # One at a time, members are small enough for the fastest inflater.
@@ -145,7 +141,9 @@ class Batch:
         with disk_errors("write", self.path), open(f"{self.path}.{output_format.extension}", "wb") as file:
             self.finished_paths.append(file.name)
             write_batch(
-                lambda: zip(self._blocks()) if self._is_unchanged(shape) else self.final_blocks(shape),
+                lambda: (
+                    ([block] for block in self._blocks()) if self._is_unchanged(shape) else self.final_blocks(shape)
+                ),
                 output_format,
                 shape.columns,
                 file,

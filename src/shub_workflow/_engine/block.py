@@ -17,12 +17,11 @@ import numpy as np
 
 from shub_workflow._engine.batch import QueueKey
 from shub_workflow._engine.ids import Fingerprints, all_to_utf8, fingerprints, slot_numbers
-from shub_workflow._engine.keywords import keywords_of
+from shub_workflow._engine.keywords import keyword_lines, keywords_of
 from shub_workflow._engine.ledger import Balance
 from shub_workflow._engine.rejects import Rejection
 from shub_workflow._engine.stamps import Stamps
 from shub_workflow._formats.lines import split_lines
-from shub_workflow._formats.records import encode_texts
 from shub_workflow._formats.shape import Shape
 from shub_workflow._formats.spans import Mask, Positions, Spans, interleave, lines_in
 from shub_workflow._storage.store import Chunk
@@ -97,7 +96,7 @@ class Repeats(NamedTuple):
     positions: Sequence[int] = ()
     ids: Sequence[str] = ()
     keywords: Sequence[str] = ()
-    """As JSON."""
+    """As `keyword_lines`."""
 
 
 class Selection(NamedTuple):
@@ -180,7 +179,7 @@ class Block:
     def _repeats(self, is_repeat: Mask) -> Repeats:
         keywords = keywords_of(self._lines.take(is_repeat).texts())
         positions = list(compress(is_repeat.nonzero()[0].tolist(), keywords))
-        return Repeats(positions, [self._ids[n] for n in positions], encode_texts(list(filter(None, keywords))))
+        return Repeats(positions, [self._ids[n] for n in positions], list(map(keyword_lines, filter(None, keywords))))
 
 
 def _number_sources(sources: Sequence[object]) -> tuple[list[str], Positions]:

@@ -10,7 +10,8 @@ from shub_workflow.errors import InputError
 
 FEWEST_FILES = 8
 _MOST_FILES = 256
-_MOST_STORED_BYTES = 512 << 10
+_MOST_STORED_BYTES = 256 << 10
+"""Few files pack so well that these would overflow a block."""
 
 
 def bundles_among(entries: list[Entry], may_join: Callable[[Entry], bool]) -> Iterator[list[str]]:

@@ -6,11 +6,13 @@ from typing import Any
 
 from shub_workflow._formats.fields import FieldReader
 from shub_workflow._formats.lines import as_lines
-from shub_workflow._formats.records import all_with_fields, encode_line, encode_texts
+from shub_workflow._formats.records import all_with_fields, encode_line, encode_lines
 from shub_workflow._formats.shape import KEYWORDS
 
 Merge = tuple[str, str]
-"""An id, and a repeat's keywords for it as JSON text."""
+"""An id, and one keyword for it as JSON text."""
+
+_COLLECTIONS = (list, tuple, set, frozenset)
 
 _id_reader = FieldReader(["id"])
 _keywords_reader = FieldReader([KEYWORDS])
@@ -24,9 +26,9 @@ def keywords_of(lines: list[bytes]) -> list[Any]:
     return _keywords_reader.column(_keywords_reader.read(lines)[0], KEYWORDS)
 
 
-def keywords_text(item: Any) -> str:
-    """Empty if the item has none."""
-    return encode_texts([keywords])[0] if (keywords := item.get(KEYWORDS)) else ""
+def keyword_lines(keywords: Any) -> str:
+    """The JSON of each keyword on a line, so that they can be compared and stored whatever they hold."""
+    return encode_lines(_as_list(keywords))[:-1].decode()
 
 
 class KeywordMerger:
@@ -34,28 +36,30 @@ class KeywordMerger:
 
     def __init__(self, merges: Iterable[Merge]) -> None:
         self._waiting: dict[str, list[str]] = {}
-        for item_id, text in merges:
-            self._waiting.setdefault(item_id, []).append(text)
+        for item_id, keyword in merges:
+            self._waiting.setdefault(item_id, []).append(keyword)
 
     def apply(self, lines: list[bytes]) -> list[bytes]:
-        if self._waiting:
-            texts = [self._waiting.pop(item_id, None) for item_id in ids_of(lines)]
-            firsts = list(compress(lines, texts))
-            added = keywords_of([f'{{"{KEYWORDS}":[{",".join(some)}]}}'.encode() for some in texts if some])
-            merged = [{KEYWORDS: _union(own, *others)} for own, others in zip(keywords_of(firsts), added, strict=True)]
-            for position, line in zip(
-                compress(count(), texts), as_lines(all_with_fields(firsts, merged)), strict=False
-            ):
-                lines[position] = line
+        if not self._waiting:
+            return lines
+        gains = [self._waiting.pop(item_id, None) for item_id in ids_of(lines)]
+        positions, firsts = list(compress(count(), gains)), list(compress(lines, gains))
+        rows, unreadable = _keywords_reader.read(firsts)
+        added = keywords_of([f'{{"{KEYWORDS}":[{",".join(texts)}]}}'.encode() for texts in gains if texts])
+        owns = map(_as_list, _keywords_reader.column(rows, KEYWORDS))
+        merged = [{KEYWORDS: _distinct(own + others)} for own, others in zip(owns, added, strict=True)]
+        for number, line in enumerate(as_lines(all_with_fields(firsts, merged))):
+            if number not in unreadable:
+                lines[positions[number]] = line
         return lines
 
 
-def _union(*values: Any) -> list[Any]:
-    """A value that is no list is one keyword. Keywords are equal if their JSON is."""
-    distinct = {
-        keyword if type(keyword) is str else encode_line(keyword): keyword
-        for value in values
-        if value
-        for keyword in (value if type(value) is list else [value])
-    }
-    return list(distinct.values())
+def _as_list(value: Any) -> list[Any]:
+    if isinstance(value, _COLLECTIONS):
+        return list(value)
+    return [value] if value else []
+
+
+def _distinct(keywords: list[Any]) -> list[Any]:
+    """Keywords are equal if their JSON is."""
+    return list({keyword if type(keyword) is str else encode_line(keyword): keyword for keyword in keywords}.values())

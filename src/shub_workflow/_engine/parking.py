@@ -23,9 +23,6 @@ class Parked(msgspec.Struct, gc=False):
     offset: int
     size: int
 
-    def read(self) -> bytes:
-        return os.pread(self.lot.descriptor, self.size, self.offset)
-
 
 def park(blocks: Iterable[bytes], scratch: str) -> list[Parked]:
     parked, offset = [], 0
@@ -35,3 +32,8 @@ def park(blocks: Iterable[bytes], scratch: str) -> list[Parked]:
             parked.append(Parked(lot, offset, file.write(block)))
             offset += len(block)
     return parked
+
+
+def joined(parked: Iterable[Parked], buffer: list[bytes]) -> bytes:
+    with disk_errors("read", "the stage's scratch folder"):
+        return b"".join([*(os.pread(part.lot.descriptor, part.size, part.offset) for part in parked), *buffer])

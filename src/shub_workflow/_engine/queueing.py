@@ -21,7 +21,7 @@ class Policy(NamedTuple):
 
 def absorbs(stage: Stage, item_id: str, keywords: str, dedupe: bool) -> bool:
     """Whether a repeat ends here: merged into the queued first record, or dropped."""
-    if (keywords and stage.queues.merge_keywords([item_id], [keywords])) or dedupe:
+    if (keywords and stage.queues.merge_keywords(stage.queues.as_queued([item_id]), [keywords])) or dedupe:
         stage.ledger.balance.duplicates += 1
         return True
     return False
@@ -43,6 +43,7 @@ class Queueing:
         self._survey = survey
         self._policy = policy
         self._lines = memoryview(selection.lines)
+        self._repeated_ids = queues.as_queued(selection.repeats.ids)
         self._inputs: list[str] = []
         if (files := survey.findings.file_numbers) is not None:
             self._inputs = list(map(queues.current_inputs.__getitem__, files[selection.positions].tolist()))
@@ -62,13 +63,11 @@ class Queueing:
             if written_repeats and self._is_merged_instead(written_repeats.get(selection.positions[first])):
                 continue
             if queues.stays_within(key, last - first, end - start, batch_size, batch_bytes):
-                queues.append(
-                    key, lines[start:end], last - first, ids and ids[first:last], inputs and inputs[first:last]
-                )
+                queues.append(key, lines[start:end], last - first, ids[first:last], inputs[first:last])
             else:
                 self._fill(key, first, last)
         if dedupe:
-            queues.merge_keywords(selection.repeats.ids, selection.repeats.keywords)
+            queues.merge_keywords(self._repeated_ids, selection.repeats.keywords)
 
     def _is_merged_instead(self, repeat: int | None) -> bool:
         positions, ids, keywords = self._selection.repeats
@@ -94,7 +93,7 @@ class Queueing:
     def _seal_at(self, record: int, slot: str | None, source: str) -> None:
         """The repeats that come before this record still find the queue open."""
         if self._policy.dedupe:
-            positions, ids, keywords = self._selection.repeats
+            positions, _, keywords = self._selection.repeats
             earlier = bisect_left(positions, self._selection.positions[record])
-            self._queues.merge_keywords(ids[:earlier], keywords[:earlier], only_in=(slot, source))
+            self._queues.merge_keywords(self._repeated_ids[:earlier], keywords[:earlier], only_in=(slot, source))
         self._policy.seal(slot, source)

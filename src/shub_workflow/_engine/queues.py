@@ -81,7 +81,7 @@ class Queues:
         if self.unseen_fields:
             self.unseen_fields = {name: key for name, key in self.unseen_fields.items() if key not in chunk}
         if self._holders is not None:
-            self._holders.add(batch, self._as_queued(ids))
+            self._holders.add(batch, self.as_queued(ids))
         if batch.waiting_bytes >= MEMBER_BYTES:
             self._spool([batch])
         elif self._buffered > _MAX_BUFFERED_BYTES:
@@ -89,21 +89,24 @@ class Queues:
         return batch.records
 
     def holders(self, item_id: str) -> tuple[Batch, ...]:
-        return self._tracked().of(self._as_queued([item_id]))[0]
+        return self._tracked().of(self.as_queued([item_id]))[0]
 
     def merge_keywords(self, ids: Sequence[str], keywords: Iterable[str], only_in: QueueKey | None = None) -> bool:
-        """Give each text of keywords to the queued records of its id, and say whether there are any."""
+        """Give `keyword_lines` to the queued records of each id, which is `as_queued`. Say whether there are any."""
         if not ids or not self.shape.keeps(KEYWORDS):
             return False
-        ids, merged = self._as_queued(ids), False
-        holders = self._tracked().of(ids)
-        for batches, merge in compress(zip(holders, zip(ids, keywords, strict=True), strict=True), holders):
+        holders, merged = self._tracked().of(ids), False
+        for batches, item_id, lines in compress(zip(holders, ids, keywords, strict=True), holders):
             for batch in batches:
                 if only_in is None or batch.key == only_in:
-                    if batch not in self._touched:
-                        self._remember(batch)
-                    batch.merges[merge], merged = None, True
+                    self._remember(batch)
+                    merged = True
+                    for keyword in lines.split("\n"):
+                        batch.merges[item_id, keyword] = None
         return merged
+
+    def as_queued(self, ids: Sequence[str]) -> Sequence[str]:
+        return list(map(self.shape.id_in_queue, ids)) if self.shape.uses_aliases else ids
 
     def line_blocks(self, batch: Batch) -> Iterator[list[bytes]]:
         with stop_request.shield():
@@ -188,9 +191,6 @@ class Queues:
         self._remember(batch)
         if (saved := self._touched[batch]).buffer is batch.buffer:
             saved.buffer = batch.buffer[: saved.chunks]
-
-    def _as_queued(self, ids: Sequence[str]) -> Sequence[str]:
-        return list(map(self.shape.id_in_queue, ids)) if self.shape.uses_aliases else ids
 
     def _tracked(self) -> Holders:
         if self._holders is None:

@@ -14,7 +14,7 @@ from shub_workflow._engine import stamps
 from shub_workflow._engine.block import Block, Findings, Origin
 from shub_workflow._engine.ids import IdFields
 from shub_workflow._engine.rejects import Rejection
-from shub_workflow._formats.fields import ABSENT, FieldReader, decode_each_line, top_level_keys
+from shub_workflow._formats.fields import ABSENT, FieldReader, decode_each_line, top_level_keys, values_at
 from shub_workflow._formats.lines import is_utf8, tidy_lines
 from shub_workflow._formats.records import DECODE_ERRORS, decode_raw_values, encode_texts
 from shub_workflow._formats.shape import KEYWORDS, check_required
@@ -40,9 +40,13 @@ def _uniform_decoder(id_keys: tuple[str, ...], present: tuple[str, ...], absent:
         **dict.fromkeys(present, (Raw,)),
         **dict.fromkeys(id_keys, (Annotated[str, Meta(min_length=1)],)),
     }
-    keys = {f"field_{number}": key for number, key in enumerate(dict.fromkeys(["source", *id_keys, *fields]))}
-    described: list[Any] = [(attribute, *fields[key]) for attribute, key in keys.items()]
+    described: list[Any] = [(_attribute(key, id_keys), *field) for key, field in fields.items()]
+    keys = {_attribute(key, id_keys): key for key in fields}
     return Decoder(defstruct("Uniform", described, rename=keys, kw_only=True, gc=False))
+
+
+def _attribute(key: str, id_keys: tuple[str, ...]) -> str:
+    return f"id_part_{id_keys.index(key)}" if key in id_keys and key != "source" else key
 
 
 class FieldScanner:
@@ -52,7 +56,8 @@ class FieldScanner:
         self._stamping = stamping
         self._special = (KEYWORDS, *stamps.NAMES) if stamping else ()
         self._reader = FieldReader([*id_fields.keys, "source", *top_level_keys(self._required)], self._special)
-        self._may_be_uniform = id_fields.names == id_fields.keys != ["source"] and not self._required
+        has_plain_id = id_fields.names == id_fields.keys and id_fields.keys != ["source"]
+        self._may_be_uniform = has_plain_id and not self._required
 
     def __call__(self, data: bytes, origin: Origin) -> Block:
         is_ascii = data.isascii()
@@ -76,12 +81,11 @@ class FieldScanner:
             rows = decode_each_line(_uniform_decoder(id_keys, present, absent), lines)
         except DECODE_ERRORS:
             return None
-        numbers = {key: number for number, key in enumerate(dict.fromkeys(["source", *id_keys]))}
-        parts = attrgetter(*(f"field_{numbers[key]}" for key in id_keys))
+        parts = attrgetter(*(_attribute(key, id_keys) for key in id_keys))
         return _Scanned(
-            [row.field_1 for row in rows] if len(id_keys) == 1 else encode_texts(list(map(parts, rows))),
+            [row.id_part_0 for row in rows] if len(id_keys) == 1 else encode_texts(list(map(parts, rows))),
             lines,
-            [row.field_0 for row in rows],
+            [row.source for row in rows],
             KEYWORDS in present,
             np.ones(len(rows), bool) if set(present) & set(stamps.NAMES) else None,
         )
@@ -124,9 +128,9 @@ class FieldScanner:
     def _check_required(self, rows: list[Any], origin: Origin, errors: dict[int, str]) -> None:
         for name in self._required:
             if name != "source" or origin.source is None:
-                values, outer = (self._reader.column(rows, key) for key in (name, name.partition(".")[0]))
+                values = values_at({key: self._reader.column(rows, key) for key in top_level_keys([name])}, name)
                 for position in [position for position, value in enumerate(values) if not value]:
                     try:
-                        check_required({name.partition(".")[0]: outer[position], name: values[position]}, [name])
+                        check_required({name: values[position]}, [name])
                     except RecordError as error:
                         errors.setdefault(position, str(error))

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from shub_workflow._engine.batch import Batch
-from shub_workflow._engine.parking import Parked
+from shub_workflow._engine.parking import Parked, joined
 from shub_workflow._formats.compression import MEMBER_BYTES, compress
 
 _MAX_BYTES_ON_THEIR_WAY = 24 << 20
 _MAX_TASKS_ON_THEIR_WAY = 256
+_MOST_MEMBERS_TOGETHER = 256
 _STORING_THREADS = 8
 _CONVERTING_THREADS = 2
 
@@ -38,7 +39,7 @@ class Spooler:
         batch.members += 1
         batch.spooled_bytes += batch.waiting_bytes
         batch.parked, batch.buffer, batch.waiting_bytes = (), [], 0
-        if self._gathered_bytes >= MEMBER_BYTES or len(self._gathered) >= _MAX_TASKS_ON_THEIR_WAY:
+        if self._gathered_bytes >= MEMBER_BYTES or len(self._gathered) >= _MOST_MEMBERS_TOGETHER:
             self._send_gathered()
 
     def after_appends(self, task: Callable[[], None]) -> None:
@@ -57,7 +58,7 @@ class Spooler:
     def _send_members(self, gathered: list[_Waiting], size: int) -> None:
         self._gathered, self._gathered_bytes = [], 0
         batches = [batch for batch, _, _ in gathered]
-        members = self._compressing.submit(lambda: [compress(Batch.joined(*waiting)) for waiting in gathered])
+        members = self._compressing.submit(lambda: [compress(joined(parked, buffer)) for _, parked, buffer in gathered])
 
         def append() -> None:
             for batch, member in zip(batches, members.result(), strict=True):

@@ -26,7 +26,7 @@ class Stamps(NamedTuple):
         if self.to_replace is None:
             return [lines._replace(ends=_closing_braces(lines)), self._endings(ids, files)]
         cuts, has_keys = _closing_braces(lines), self.to_replace[positions]
-        if len(self.fields[0]) == 1:
+        if "source" not in self.fields[0]:
             earlier = _earlier_stamps(lines)
             cuts, has_keys = np.where(earlier < 0, cuts, earlier), has_keys & (earlier < 0)
         gains = zip(files[has_keys].tolist(), compress(ids, has_keys.tobytes()), strict=True)
@@ -58,7 +58,8 @@ def _closing_braces(lines: Spans) -> Positions:
 def _earlier_stamps(lines: Spans) -> Positions:
     """Where the stamps of an earlier stage start, if a line ends in just those; otherwise -1.
 
-    The lines are sound JSON, in which quotes in these places can be nothing but the last two fields.
+    The lines are sound JSON, in which quotes in these places can be nothing but the last two fields. A line that
+    came with one of those keys twice keeps its earlier one, which readers pass over.
     """
     quotes = (lines.codes == ord('"')).nonzero()[0]
     first = quotes.searchsorted(lines.ends) - _QUOTES_IN_STAMPS

@@ -72,6 +72,7 @@ class Driver:
         self.was_cut_short = False
         self._stage: Stage | None = None
         self._read_as_companions: set[str] = set()
+        """When their turn comes they may be retired already, and would look like inputs that have gone."""
         self._running = False
         self._cycle_read_all = self._has_retried = self._is_idle = self._skips_pause = False
         self._usual_switch_interval = sys.getswitchinterval()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from shub_workflow._engine.block import Findings, Origin
 from shub_workflow._engine.bundle import read_bundle
-from shub_workflow._engine.feed import Arrival, Feed
+from shub_workflow._engine.feed import Arrival, Delivered, Feed
 from shub_workflow._engine.file_reader import End, Event, Lines, Start
 from shub_workflow._engine.head import Receipt
 from shub_workflow._engine.scan import FieldScanner
@@ -118,7 +118,8 @@ class LineInputs:
         self._prepare(self._origin_of(first))
         with suppress(InputError), self._stopping_on_failure():
             events = self._feed.events(first)
-            _, (block, job), _ = cast(list[Arrival], [self._next(events) for _ in range(3)])
+            _start, arrival, _end = (self._next(events) for _ in range(3))
+            block, job = cast(Arrival, arrival)
             origin = self._origin_of_block(first, block)
             if not (job := job or self._local_job(block, origin)):
                 return {}
@@ -164,7 +165,7 @@ class LineInputs:
         bundled = [(self._origin_of(member.path).input_source, member.lines) for member in block.members]
         return self._origin_of(name)._replace(bundled=bundled)
 
-    def _next(self, events: Iterator[Start | Arrival | End]) -> Start | Arrival | End:
+    def _next(self, events: Iterator[Delivered]) -> Delivered:
         stop_request.check()
         with stop_request.shield():
             return next(events)
@@ -206,5 +207,5 @@ class LineInputs:
             self._feed.start_workers(partial(Workers, count, self._driver.records.scan_in_worker), 0)
 
 
-def _unassigned(event: Event) -> Start | Arrival | End:
+def _unassigned(event: Event) -> Delivered:
     return Arrival(event, None) if isinstance(event, Lines) else event

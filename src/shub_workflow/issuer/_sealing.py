@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from shub_workflow import _clock
 from shub_workflow._engine.name_pattern import NamePattern
 from shub_workflow._engine.names import BatchNamer, could_break_a_path, safe_part
+from shub_workflow._storage.paths import canonical
 from shub_workflow.errors import HookError, InputError, IssuaryError, RecordError
 from shub_workflow.issuer._overrides import overridden
 from shub_workflow.issuer._records import queue_key
@@ -55,6 +56,9 @@ class Sealing:
             if driver.dry_run:
                 stage.seal(key, driver.dry_run.announce(destination, count), driver.dry_run.show)
                 return
+            if overridden(script, "compute_destination_filename"):
+                # It may point a link elsewhere between two batches, and the stage follows each only now and then.
+                destination = os.path.join(canonical(os.path.dirname(destination)), os.path.basename(destination))
             writer = partial(_call_batch_hook, script.write_items_file)
             paths = stage.seal(key, destination, writer if overridden(script, "write_items_file") else None)
             driver.seen.note_own_batches(stage, paths, hold_other_ids=driver.records.bypassed_seen)
