@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 
 from shub_workflow._engine.file_reader import End, Event, Lines, Member, Start
 from shub_workflow._engine.head import Receipt
-from shub_workflow._formats.lines import MAX_BLOCK_BYTES, tidy_lines
+from shub_workflow._formats.lines import tidy_lines
 from shub_workflow._storage import Entry
 from shub_workflow.errors import InputError
 
 FEWEST_FILES = 8
 _MOST_FILES = 256
-_MOST_STORED_BYTES = 256 << 10
-"""Few files pack so well that these would overflow a block."""
+_MOST_STORED_BYTES = 512 << 10
+_MOST_PLAIN_BYTES = 16 * _MOST_STORED_BYTES
 
 
 def bundles_among(entries: list[Entry], may_join: Callable[[Entry], bool]) -> Iterator[list[str]]:
@@ -42,7 +42,7 @@ def read_bundle(paths: list[str], read: Callable[[str], Iterator[Event]]) -> Ite
             if isinstance(event, Lines):
                 blocks.append(tidy_lines(bytes(event.data)))
                 size, lines = size + len(blocks[-1]), lines + blocks[-1].count(b"\n")
-                if size > MAX_BLOCK_BYTES:
+                if size > _MOST_PLAIN_BYTES:
                     raise InputError("the files hold too much for one block")
             elif isinstance(event, End):
                 members.append(Member(path, lines, event.receipt_after(lines, ends_in_reject=False)))

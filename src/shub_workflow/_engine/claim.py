@@ -10,7 +10,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from shub_workflow import _clock
-from shub_workflow._engine.head import Head, dump, read_head, read_if_there
+from shub_workflow._engine.head import Head, dump_head, read_head, read_if_there
 from shub_workflow._engine.layout import CARRY, HEAD, IDS, STAGING, Layout, ObjectNames
 from shub_workflow._engine.scratch import scratch_folder
 from shub_workflow._storage.paths import bucket_of
@@ -33,10 +33,10 @@ class HeadFile:
 
     def swap(self, head: Head) -> None:
         """Make this the stored head, durably, unless it says nothing new."""
-        if dump(replace(head, sequence=self.head.sequence, token=self._token)) == self._content:
+        if dump_head(replace(head, sequence=self.head.sequence, token=self._token)) == self._content:
             return
         head = replace(head, sequence=self.head.sequence + 1, token=self._token)
-        content = dump(head)
+        content = dump_head(head)
         for attempts_left in reversed(range(_SWAP_ATTEMPTS)):
             try:
                 if self._store.swap(self._path, content, self._content):

@@ -93,6 +93,16 @@ def dump(value: Any) -> bytes:
     return json.dumps(value, default=_fields_of, separators=(",", ":")).encode()
 
 
+def dump_head(head: Head) -> bytes:
+    """As `dump`, but fast with thousands of receipts. A user's values may hold NaN, which msgspec would not keep."""
+    try:
+        return msgspec.json.encode(
+            msgspec.structs.replace(head, committed_state=msgspec.Raw(dump(head.committed_state)))
+        )
+    except UnicodeEncodeError:
+        return dump(head)
+
+
 def _fields_of(value: Struct) -> Any:
     return (msgspec.structs.astuple if value.__struct_config__.array_like else msgspec.structs.asdict)(value)
 

@@ -79,8 +79,8 @@ def _inflate_at_once(content: bytes) -> bytearray | None:
     except (deflate.DeflateError, ValueError):
         return None
     # A member ends in its checksum and size, so the first is the only one if they occur nowhere but at the end.
-    trailer = struct.pack("<II", zlib_ng.crc32(plain), len(plain))
-    return plain if plain and content.find(trailer) == len(content) - len(trailer) else None
+    trailer = struct.pack("<II", deflate.crc32(plain), len(plain))
+    return plain if plain and content.endswith(trailer) and content.rfind(trailer, 0, -1) < 0 else None
 
 
 @contextmanager

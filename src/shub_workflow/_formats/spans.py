@@ -1,5 +1,6 @@
 """Many stretches of one buffer, cut and joined by array work instead of as one object each."""
 
+import io
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 Positions = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
+_LONG_LINE_BYTES = 600
+"""From here on, finding each newline costs less than comparing every byte."""
 _BITS_OF_A_LONG_SPAN = 11
 """From 1 kB on, a copy of its own costs a span less than the detour through an array."""
 
@@ -50,7 +53,9 @@ def ending_at(data: bytes | bytearray, ends: Positions) -> Spans:
 
 
 def lines_in(data: bytes | bytearray) -> Spans:
-    """Each with its newline. What follows the last newline is left out."""
+    """The data ends in a newline, and so does each span."""
+    if data.find(b"\n") >= _LONG_LINE_BYTES:
+        return ending_at(data, np.fromiter(map(len, io.BytesIO(data)), np.intp).cumsum())
     return ending_at(data, (np.frombuffer(data, np.uint8) == ord("\n")).nonzero()[0] + 1)
 
 
