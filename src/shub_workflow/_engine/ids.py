@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128_digest, xxh3_128_intdigest
 
 from shub_workflow._formats.fields import ABSENT, top_level_keys, value_at, values_at
-from shub_workflow._formats.records import Record, Verbatim, describe_type, encode_texts
+from shub_workflow._formats.records import Record, Verbatim, describe_type, encode_line, encode_texts
 from shub_workflow.errors import ConfigurationError, RecordError
 
 try:
@@ -24,6 +24,9 @@ def id_text(value: Any, what: str = "the id") -> str:
     """An id is text, a number counts as its JSON text, and a tuple as the JSON list of its parts' texts."""
     if isinstance(value, str) and value:
         return str.__str__(value)
+    if isinstance(value, tuple) and value:
+        parts = [part if type(part) is str and part else id_text(part, f"a part of {what}") for part in value]
+        return encode_line(parts)[:-1].decode()
     if value is ABSENT or value is None or isinstance(value, str):
         raise RecordError(f"{what} is {'missing' if value is ABSENT else 'null' if value is None else 'empty'}")
     if isinstance(value, int) and not isinstance(value, bool):
@@ -34,8 +37,6 @@ def id_text(value: Any, what: str = "the id") -> str:
         if not math.isfinite(value):
             raise RecordError(f"{what} is not a finite number")
         return float.__repr__(value)
-    if isinstance(value, tuple) and value:
-        return encode_texts([[id_text(part, f"a part of {what}") for part in value]])[0]
     raise RecordError(f"{what} is {describe_type(value)}, not text or a number")
 
 

@@ -54,7 +54,7 @@ def ending_at(data: bytes | bytearray, ends: Positions) -> Spans:
 
 def lines_in(data: bytes | bytearray) -> Spans:
     """The data ends in a newline, and so does each span."""
-    if data.find(b"\n") >= _LONG_LINE_BYTES:
+    if isinstance(data, bytes) and data.find(b"\n") >= _LONG_LINE_BYTES:
         return ending_at(data, np.fromiter(map(len, io.BytesIO(data)), np.intp).cumsum())
     return ending_at(data, (np.frombuffer(data, np.uint8) == ord("\n")).nonzero()[0] + 1)
 
