@@ -69,8 +69,7 @@ def test_the_readme(page, checkout):
     printed = follow(page)
     assert {name[:2] for name in names("build/demo/unique")} == {"0_", "1_"}
     assert ("Everything has flowed through." in printed, "all as listed." in printed) == (True, True)
-    # The command and the issuer are two stages, and only the second drains its input.
-    assert (sorted(written("unique")), names("crawl")) == (["1", "1", "2", "2"], [])
+    assert (written("unique"), sorted(written("products")), names("crawl")) == (["1", "2"], ["1", "2"], [])
 
 
 @follows("docs/tutorial.md")
