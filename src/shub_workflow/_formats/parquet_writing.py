@@ -55,7 +55,10 @@ def _write(blocks: Iterable[bytes], types: dict[str, Any], file: BinaryIO) -> No
     labels = [name.encode(errors="backslashreplace").decode() for name in types]
     schema = pa.schema(zip(labels, [pa.json_() if kind is None else kind for kind in types.values()], strict=True))
     # Much crawled text is unique, and zstd packs what repeats as well as a dictionary does.
-    with pq.ParquetWriter(file, schema, compression="zstd", compression_level=2, use_dictionary=False) as writer:
+    packing = {"compression": "zstd", "compression_level": 2, "use_dictionary": False}
+    # Each row group's least and greatest values stay in memory until the end, so texts go without.
+    with_ranges = [column.name for column in schema if pa.types.is_primitive(column.type)]
+    with pq.ParquetWriter(file, schema, write_statistics=with_ranges, **packing) as writer:
         for block in blocks:
             for group in pieces(block, _CELLS_PER_GROUP // (len(types) + 1)):
                 writer.write_table(pa.table(_columns_of(group, types), schema=schema))
