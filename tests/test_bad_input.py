@@ -35,9 +35,10 @@ CLEAN = as_lines(urls(1, 2, 3))
         CLEAN.replace(b"\n", b"\r\n"),
         CLEAN.replace(b"\n", b" \t\n\n  \r\n"),
         CLEAN[:-1],
-        gzip.compress(CLEAN),
-        gzip.compress(CLEAN[:20]) + gzip.compress(b"") + gzip.compress(CLEAN[20:]),
-        gzip.compress(CLEAN) + b"\0" * 50,
+        # Without a time, since the content names the test, and parallel test processes must agree on that.
+        gzip.compress(CLEAN, mtime=0),
+        b"".join(gzip.compress(part, mtime=0) for part in (CLEAN[:20], b"", CLEAN[20:])),
+        gzip.compress(CLEAN, mtime=0) + b"\0" * 50,
     ],
 )
 def test_a_file_as_people_save_it_reads_as_the_clean_one(front_end, content):
