@@ -150,8 +150,7 @@ class LocalStore:
 
     def adopt(self, local_path: str, path: str, batch_id: str = "") -> None:
         with disk_errors("write", path):
-            if _folder_of(path) not in self._changed_folders:
-                self._prepare_folder(path)
+            self._prepare_folder(path)
             try:
                 os.link(local_path, path)
             except OSError:
