@@ -54,6 +54,18 @@ def test_folders_in_any_mix(buckets, roots):
     assert (paths_in(folders["input_folder"]), len(paths_in(folders["processed_folder"]))) == ([], 2)
 
 
+def test_a_start_does_not_sweep_away_what_it_is_writing(buckets, monkeypatch):
+    def late(call, seconds):
+        return lambda path, *rest: time.sleep(seconds * ("staging" in str(path))) or call(path, *rest)
+
+    # A listing of the staging folder falls between the writing of a draft and its renaming, if the two overlap at all.
+    monkeypatch.setattr(os, "listdir", late(os.listdir, 0.1))
+    monkeypatch.setattr(os, "replace", late(os.replace, 0.3))
+    upload("input/a.jl", urls(1))
+    run(Declared, input_folder="input", output_folder="output", state_folder="s3://ours/state")
+    assert urls_in("output") == ["1"]
+
+
 @each_front_end
 def test_each_front_end_with_workers_forked_after_the_first_request(buckets, front_end, tiny_limits):
     for number in range(5):

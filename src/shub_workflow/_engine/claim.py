@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
@@ -81,15 +81,16 @@ def claimed(layout: Layout) -> Iterator[tuple[HeadFile, str]]:
 
 def settle_in(layout: Layout, head_file: HeadFile, names: ObjectNames) -> None:
     """What follows a stage's claim."""
-    tasks: list[Callable[[], None]] = [head_file.check_swaps, partial(_name_abandoned_neighbours, layout)]
+    store = layout.store
+    store.at_once(
+        head_file.check_swaps,
+        partial(_name_abandoned_neighbours, layout),
+        partial(_sweep, layout, head_file.head, names),
+    )
     if layout.batch_staging != layout.path(STAGING):
-        tasks.append(partial(_try_writing, layout, os.path.join(layout.batch_staging, names.next())))
-    layout.store.at_once(*tasks, partial(_sweep, layout, head_file.head, names))
-
-
-def _try_writing(layout: Layout, path: str) -> None:
-    layout.store.write(path, [])
-    layout.store.delete(path)
+        # Try writing there. Only now, as the sweep takes any half-written file for an earlier run's.
+        store.write(trial := os.path.join(layout.batch_staging, names.next()), [])
+        store.delete(trial)
 
 
 def _sweep(layout: Layout, head: Head, names: ObjectNames) -> None:
