@@ -12,7 +12,7 @@ from bucket_support import KEYS, s3_server
 from cloud_support import Wrapper, make_project, serving
 from hypothesis import HealthCheck, settings
 
-from shub_workflow._engine import batch, bundle, id_index, id_segments, id_tiers, queues, spooler
+from shub_workflow._engine import batch, bundle, holders, id_index, id_segments, id_tiers, queues, spooler
 from shub_workflow._formats import arrays, compression, lines
 from shub_workflow._storage import bucket
 from shub_workflow.issuer import _lines
@@ -57,6 +57,9 @@ def tiny_limits(monkeypatch):
         (lines, "MAX_BLOCK_BYTES", 300),
         (compression, "SMALL_FILE_BYTES", 600),
         (arrays, "CHUNK_BYTES", 7),
+        (holders, "_LEAST_CAPACITY", 4),
+        (holders, "_FEWEST_FOR_ARRAYS", 3),
+        (holders, "_MOST_ARRIVALS", 8),
         (queues, "MEMBER_BYTES", 400),
         (queues, "_MAX_BUFFERED_BYTES", 900),
         (batch, "SMALL_MEMBER_BYTES", 300),

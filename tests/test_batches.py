@@ -246,4 +246,22 @@ def test_a_queued_record_keeps_each_keyword_once():
         carried.extend(json.loads(path.read_bytes().partition(b"\n")[0])[0]["merges"])
 
     in_cycles(look, min_wait_time_secs_to_flush_stopped_spiders=999)
-    assert sorted(carried) == [["1", f'"{keyword}"'] for keyword in "abcdef"]
+    assert sorted(carried) == [[0, f'"{keyword}"'] for keyword in "abcdef"]
+
+
+@pytest.mark.parametrize("front_end", [Declared, Hooks])
+def test_keywords_reach_an_ids_first_record_in_each_open_batch(front_end, tiny_limits):
+    sources = ["a", "b", "c"]
+    put("in/1.jl", [{"url": str(url), "source": source} for source in sources * 2 for url in range(20)])
+    put("in/2.jl", [{"url": f"filler {n}", "source": "b"} for n in range(20)])
+    put("in/3.jl", [{"url": str(url), "search_keywords": [f"for {url}"]} for url in range(20)])
+
+    class Tracking(front_end):
+        def process_input(self, name, args):
+            self.dedupe = name == "in/3.jl"
+            assert ("7" in self.items_queue[None]["b"]) == (name == "in/2.jl")
+            return super().process_input(name, args)
+
+    run(Tracking, default_filesize=60)
+    gained = [(r["source"], r["url"], r["search_keywords"]) for r in output() if "search_keywords" in r]
+    assert sorted(gained) == sorted((source, str(url), [f"for {url}"]) for source in "ac" for url in range(20))

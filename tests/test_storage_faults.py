@@ -144,7 +144,7 @@ def publishing_first(real):
 
 def retiring_first(real):
     def prepare(stage):
-        stage._retire()
+        stage._retire(stage.inputs.in_no_queue())
         return real(stage)
 
     return prepare

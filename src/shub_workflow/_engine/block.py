@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from enum import IntEnum, auto
 from functools import lru_cache
 from itertools import compress, count, repeat
 from typing import NamedTuple
@@ -17,7 +16,7 @@ import numpy as np
 
 from shub_workflow._engine.batch import QueueKey
 from shub_workflow._engine.ids import Fingerprints, all_to_utf8, fingerprints, slot_numbers
-from shub_workflow._engine.keywords import keyword_lines, keywords_of
+from shub_workflow._engine.keywords import keywords_in
 from shub_workflow._engine.ledger import Balance
 from shub_workflow._engine.rejects import Rejection
 from shub_workflow._engine.stamps import Stamps
@@ -75,28 +74,19 @@ class Survey(NamedTuple):
     findings: Findings
 
 
-class Detail(IntEnum):
-    """How much the owner must know of the records that it queues."""
-
-    LINES = auto()
-    IDS = auto()
-    ORDER = auto()
-    """Each record is a piece of its own, and they come in input order."""
-
-
 class Order(NamedTuple):
     routing: Routing
     dedupe: bool
-    detail: Detail
+    one_by_one: bool
+    """Whether each record is to be a piece of its own, in input order."""
 
 
-class Repeats(NamedTuple):
-    """Those that have keywords."""
+class Offered(NamedTuple):
+    """The keywords of a block's repeats, in order."""
 
-    positions: Sequence[int] = ()
-    ids: Sequence[str] = ()
+    positions: Positions = np.zeros(0, np.intp)
+    """Of each keyword's record in the block."""
     keywords: Sequence[str] = ()
-    """As `keyword_lines`."""
 
 
 class Selection(NamedTuple):
@@ -111,8 +101,7 @@ class Selection(NamedTuple):
     """The number of each piece's first record, and the count of all."""
     queues: Positions
     """Of each piece, as `queue_keys` reads them."""
-    ids: list[str]
-    repeats: Repeats
+    offered: Offered
 
 
 def queue_keys(queues: Positions, sources: list[str], routing: Routing) -> Iterable[QueueKey]:
@@ -148,7 +137,7 @@ class Block:
         positions, ids = kept.nonzero()[0], list(compress(self._ids, kept.tobytes()))
         queues = self._queue_numbers(kept, order.routing)
         columns = self._finished(positions, ids, order.routing.shape)
-        if order.detail is Detail.ORDER:
+        if order.one_by_one:
             by_queue, firsts = np.arange(len(ids)), np.arange(len(ids))
         else:
             # A stable sort of 16-bit numbers is a radix sort.
@@ -159,8 +148,7 @@ class Block:
             positions[by_queue],
             np.append(firsts, len(ids)),
             queues[by_queue[firsts]],
-            [ids[number] for number in by_queue.tolist()] if order.detail >= Detail.IDS else [],
-            self._repeats(~is_new) if self.survey.has_keywords else Repeats(),
+            self._offered(~is_new) if self.survey.has_keywords else Offered(),
         )
 
     def _queue_numbers(self, kept: Mask, routing: Routing) -> Positions:
@@ -176,10 +164,9 @@ class Block:
             return columns
         return [lines_in(b"".join(shape.for_queue(split_lines(interleave(columns)[0]), ids)))]
 
-    def _repeats(self, is_repeat: Mask) -> Repeats:
-        keywords = keywords_of(self._lines.take(is_repeat).texts())
-        positions = list(compress(is_repeat.nonzero()[0].tolist(), keywords))
-        return Repeats(positions, [self._ids[n] for n in positions], list(map(keyword_lines, filter(None, keywords))))
+    def _offered(self, is_repeat: Mask) -> Offered:
+        counts, keywords = keywords_in(self._lines.take(is_repeat).texts())
+        return Offered(is_repeat.nonzero()[0].repeat(counts), keywords)
 
 
 def _number_sources(sources: Sequence[object]) -> tuple[list[str], Positions]:

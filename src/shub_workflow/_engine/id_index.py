@@ -74,7 +74,7 @@ class IdIndex:
     def __contains__(self, text: str) -> bool:
         self._cancel_reservations()
         high, low = fingerprint(text)
-        if self._table.contains(high, low):
+        if self._table.entry_of(high, low):
             return True
         return any(segment.day_of(high, low) >= self.first_day for segment in self._segments())
 

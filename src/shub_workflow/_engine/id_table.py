@@ -1,9 +1,10 @@
 """Recent fingerprints: a hash table of fixed size that takes whole arrays, and forgets back to any earlier length."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shub_workflow._engine.ids import Fingerprints
-from shub_workflow._formats.spans import Mask
+from shub_workflow._formats.spans import Mask, Positions
 
 
 class IdTable:
@@ -29,15 +30,32 @@ class IdTable:
         self._buckets[self._buckets > count] = 0
         self.count = count
 
-    def contains(self, high: int, low: int) -> bool:
-        return bool(self._views[2][self._probe(high, low)])
+    def entry_of(self, high: int, low: int) -> int:
+        """Its position in the log, or 0."""
+        return self._views[2][self._probe(high, low)]
 
-    def add(self, high: int, low: int) -> None:
+    def entries_of(self, batch: Fingerprints) -> Positions:
+        (high, low), entries = batch, np.zeros(len(batch.high), np.intp)
+        asking, bucket = np.arange(len(high)), high.view(np.int64) & self._wrap
+        while len(asking):
+            entries[asking] = occupant = self._buckets.take(bucket)
+            going_on = ((occupant != 0) & self._differs(occupant, high, low)).nonzero()[0]
+            asking, high, low = asking.take(going_on), high.take(going_on), low.take(going_on)
+            bucket = (bucket.take(going_on) + (low | 1)) & self._wrap
+        return entries
+
+    def add(self, high: int, low: int) -> int:
+        """Unless it is there. Return its position in the log."""
         highs, lows, buckets = self._views
         bucket = self._probe(high, low)
         if not buckets[bucket]:
             self.count += 1
             highs[self.count], lows[self.count], buckets[bucket] = high, low, self.count
+        return buckets[bucket]
+
+    def _differs(self, entries: NDArray[np.int32], high: NDArray[np.uint64], low: NDArray[np.uint32]) -> Mask:
+        differs: Mask = (self._high.take(entries) != high) | (self._low.take(entries) != low)
+        return differs
 
     def _probe(self, high: int, low: int) -> int:
         highs, lows, buckets = self._views
@@ -62,7 +80,7 @@ class IdTable:
             occupant = self._buckets.take(bucket)
             won = (occupant == trial).nonzero()[0]
             won_bucket.put(base + size - trial.take(won), bucket.take(won))
-            going_on = ((self._high.take(occupant) != high) | (self._low.take(occupant) != low)).nonzero()[0]
+            going_on = self._differs(occupant, high, low).nonzero()[0]
             trial, high, low = trial.take(going_on), high.take(going_on), low.take(going_on)
             bucket = (bucket.take(going_on) + (low | 1)) & self._wrap
         is_new: Mask = won_bucket >= 0

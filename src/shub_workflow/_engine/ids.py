@@ -1,6 +1,7 @@
 """What an id is, and the two things computed from it: its fingerprint and its slot."""
 
 import math
+import struct
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,9 @@ try:
 except ImportError:
     from hashlib import md5
 
+PACKED = struct.Struct(">QI")
+"""A fingerprint as bytes."""
+_PACKED_ROW = np.dtype([("high", ">u8"), ("low", ">u4")])
 _NON_FINITE = ("NaN", "Infinity", "-Infinity")
 
 
@@ -96,6 +100,16 @@ class Fingerprints(NamedTuple):
     def take(self, positions: NDArray[np.intp]) -> "Fingerprints":
         return Fingerprints(self.high.take(positions), self.low.take(positions))
 
+    def packed(self) -> bytes:
+        rows = np.empty(len(self.high), _PACKED_ROW)
+        rows["high"], rows["low"] = self
+        return rows.tobytes()
+
+    @classmethod
+    def unpacked(cls, packed: bytes | bytearray) -> "Fingerprints":
+        rows = np.frombuffer(packed, _PACKED_ROW)
+        return cls(rows["high"].astype(np.uint64), rows["low"].astype(np.uint32))
+
 
 def fingerprints(ids: list[bytes]) -> Fingerprints:
     halves = np.frombuffer(b"".join(map(xxh3_128_digest, ids)), ">u8")
@@ -105,6 +119,14 @@ def fingerprints(ids: list[bytes]) -> Fingerprints:
 def fingerprint(text: str) -> tuple[int, int]:
     digest = xxh3_128_intdigest(to_utf8(text))
     return digest >> 64, digest & 0xFFFF_FFFF
+
+
+def packed_fingerprint(text: str) -> bytes:
+    return pack_digest(xxh3_128_digest(to_utf8(text)))
+
+
+def pack_digest(digest: bytes) -> bytes:
+    return digest[:8] + digest[12:]
 
 
 def hash_mod(text: str, divisor: int) -> int:

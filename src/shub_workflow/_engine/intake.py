@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from shub_workflow._engine.block import Detail, Findings, Order, Survey
+from shub_workflow._engine.block import Findings, Order, Survey
 from shub_workflow._engine.id_index import Reservation
 from shub_workflow._engine.queueing import Policy, Queueing
 from shub_workflow._engine.stage import Stage
@@ -63,12 +63,8 @@ class Intake:
             self._stage.rejects.add(rejection._replace(line=line))
 
     def _order(self, survey: Survey, is_new: Mask, policy: Policy) -> Order:
-        if survey.has_keywords and not is_new.all():
-            # Where repeats are written, one that is merged instead changes when its queue is full.
-            detail = Detail.IDS if policy.dedupe else Detail.ORDER
-        else:
-            detail = Detail.IDS if self._stage.queues.tracks_ids else Detail.LINES
-        return Order(policy.routing, policy.dedupe, detail)
+        # Where repeats are written, one that is merged instead changes when its queue is full.
+        return Order(policy.routing, policy.dedupe, not policy.dedupe and survey.has_keywords and not is_new.all())
 
     def _count(self, survey: Survey, is_new: Mask, dedupe: bool) -> None:
         ledger, size = self._stage.ledger, len(survey.sources)

@@ -1,16 +1,18 @@
 """`search_keywords`: a repeat's keywords go to the first record of its id, while that is still queued."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
-from itertools import compress, count
+from itertools import chain, groupby
+from operator import itemgetter
 from typing import Any
 
 from shub_workflow._formats.fields import FieldReader
 from shub_workflow._formats.lines import as_lines
-from shub_workflow._formats.records import all_with_fields, encode_line, encode_lines
+from shub_workflow._formats.records import all_with_fields, encode_line, encode_texts
 from shub_workflow._formats.shape import KEYWORDS
 
-Merge = tuple[str, str]
-"""An id, and one keyword for it as JSON text."""
+Merge = tuple[int, str]
+"""The number of a record in its batch, and one keyword for it as JSON text."""
 
 _COLLECTIONS = (list, tuple, set, frozenset)
 
@@ -22,35 +24,41 @@ def ids_of(lines: list[bytes]) -> list[str]:
     return list(map(str, _id_reader.column(_id_reader.read(lines)[0], "id")))
 
 
-def keywords_of(lines: list[bytes]) -> list[Any]:
+def _values_in(lines: list[bytes]) -> list[Any]:
     return _keywords_reader.column(_keywords_reader.read(lines)[0], KEYWORDS)
 
 
-def keyword_lines(keywords: Any) -> str:
-    """The JSON of each keyword on a line, so that they can be compared and stored whatever they hold."""
-    return encode_lines(_as_list(keywords))[:-1].decode()
+def keyword_texts(value: Any) -> list[str]:
+    """The JSON of each keyword in a value of the field, so that they can be compared and stored whatever they hold."""
+    return encode_texts(keywords) if (keywords := _as_list(value)) else []
+
+
+def keywords_in(lines: list[bytes]) -> tuple[list[int], list[str]]:
+    """How many keywords each line has, and the `keyword_texts` of all."""
+    lists = list(map(_as_list, _values_in(lines)))
+    return list(map(len, lists)), keyword_texts(list(chain.from_iterable(lists)))
 
 
 class KeywordMerger:
-    """Applies a batch's merges to its lines, each to the first record of its id."""
+    """Applies a batch's merges to its lines, which it is given in order."""
 
     def __init__(self, merges: Iterable[Merge]) -> None:
-        self._waiting: dict[str, list[str]] = {}
-        for item_id, keyword in merges:
-            self._waiting.setdefault(item_id, []).append(keyword)
+        by_record = groupby(sorted(merges, key=itemgetter(0)), itemgetter(0))
+        self._gains = {record: ",".join(map(itemgetter(1), group)) for record, group in by_record}
+        self._records = list(self._gains)
+        self._lines_done = 0
 
     def apply(self, lines: list[bytes]) -> list[bytes]:
-        if not self._waiting:
-            return lines
-        gains = [self._waiting.pop(item_id, None) for item_id in ids_of(lines)]
-        positions, firsts = list(compress(count(), gains)), list(compress(lines, gains))
+        start, self._lines_done = self._lines_done, self._lines_done + len(lines)
+        records = self._records[bisect_left(self._records, start) : bisect_left(self._records, self._lines_done)]
+        firsts = [lines[record - start] for record in records]
         rows, unreadable = _keywords_reader.read(firsts)
-        added = keywords_of([f'{{"{KEYWORDS}":[{",".join(texts)}]}}'.encode() for texts in gains if texts])
+        added = _values_in([f'{{"{KEYWORDS}":[{self._gains[record]}]}}'.encode() for record in records])
         owns = map(_as_list, _keywords_reader.column(rows, KEYWORDS))
         merged = [{KEYWORDS: _distinct(own + others)} for own, others in zip(owns, added, strict=True)]
         for number, line in enumerate(as_lines(all_with_fields(firsts, merged))):
             if number not in unreadable:
-                lines[positions[number]] = line
+                lines[records[number] - start] = line
         return lines
 
 

@@ -1,13 +1,13 @@
 """How a block's chosen records enter their queues, and fill them."""
 
-from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from shub_workflow._engine.batch import QueueKey
 from shub_workflow._engine.block import Routing, Selection, Survey, queue_keys
+from shub_workflow._engine.ids import PACKED
 from shub_workflow._engine.stage import Stage
 
 
@@ -19,9 +19,9 @@ class Policy(NamedTuple):
     seal: Callable[[str | None, str], None]
 
 
-def absorbs(stage: Stage, item_id: str, keywords: str, dedupe: bool) -> bool:
+def absorbs(stage: Stage, item_id: bytes, keywords: Sequence[str], dedupe: bool) -> bool:
     """Whether a repeat ends here: merged into the queued first record, or dropped."""
-    if (keywords and stage.queues.merge_keywords(stage.queues.as_queued([item_id]), [keywords])) or dedupe:
+    if stage.queues.merge_keywords(item_id, keywords) or dedupe:
         stage.ledger.balance.duplicates += 1
         return True
     return False
@@ -43,42 +43,50 @@ class Queueing:
         self._survey = survey
         self._policy = policy
         self._lines = memoryview(selection.lines)
-        self._repeated_ids = queues.as_queued(selection.repeats.ids)
+        needs_ids = selection.offered.keywords or queues.tracks_ids
+        self._ids = survey.fingerprints.take(selection.positions).packed() if needs_ids else b""
         self._inputs: list[str] = []
         if (files := survey.findings.file_numbers) is not None:
             self._inputs = list(map(queues.current_inputs.__getitem__, files[selection.positions].tolist()))
 
     def run(self) -> None:
         queues, selection, (dedupe, routing, batch_size, batch_bytes, _) = self._queues, self._selection, self._policy
-        lines, ids, inputs = self._lines, selection.ids, self._inputs
-        written_repeats = (
-            {} if dedupe else {position: number for number, position in enumerate(selection.repeats.positions)}
-        )
+        lines, inputs = self._lines, self._inputs
+        may_be_merged = not dedupe and selection.offered.keywords
         for key, (first, last), (start, end) in zip(
             queue_keys(selection.queues, self._survey.sources, routing),
             pairwise(selection.bounds.tolist()),
             pairwise(selection.offsets[selection.bounds].tolist()),
             strict=True,
         ):
-            if written_repeats and self._is_merged_instead(written_repeats.get(selection.positions[first])):
+            if may_be_merged and self._is_merged_instead(first):
                 continue
             if queues.stays_within(key, last - first, end - start, batch_size, batch_bytes):
-                queues.append(key, lines[start:end], last - first, ids[first:last], inputs[first:last])
+                queues.append(key, lines[start:end], last - first, self._ids_of(first, last), inputs[first:last])
             else:
                 self._fill(key, first, last)
         if dedupe:
-            queues.merge_keywords(self._repeated_ids, selection.repeats.keywords)
+            self._merge_offered(len(selection.offered.keywords))
 
-    def _is_merged_instead(self, repeat: int | None) -> bool:
-        positions, ids, keywords = self._selection.repeats
-        if repeat is None or not absorbs(self._stage, ids[repeat], keywords[repeat], dedupe=False):
+    def _ids_of(self, first: int, last: int) -> bytes:
+        return self._ids[first * PACKED.size : last * PACKED.size]
+
+    def _is_merged_instead(self, record: int) -> bool:
+        position, (positions, keywords) = self._selection.positions[record], self._selection.offered
+        own = keywords[positions.searchsorted(position) : positions.searchsorted(position, "right")]
+        if not absorbs(self._stage, self._ids_of(record, record + 1), own, dedupe=False):
             return False
-        self._stage.ledger.issued_by_source[self._survey.sources[self._survey.source_numbers[positions[repeat]]]] -= 1
+        self._stage.ledger.issued_by_source[self._survey.sources[self._survey.source_numbers[position]]] -= 1
         return True
+
+    def _merge_offered(self, end: int, only_in: QueueKey | None = None) -> None:
+        if end:
+            positions, keywords = self._selection.offered
+            self._queues.merge_many(self._survey.fingerprints.take(positions[:end]), keywords[:end], only_in)
 
     def _fill(self, key: QueueKey, first: int, last: int) -> None:
         """For a piece that fills its queue, perhaps several times."""
-        queues, policy, offsets, ids = self._queues, self._policy, self._selection.offsets, self._selection.ids
+        queues, policy, offsets = self._queues, self._policy, self._selection.offsets
         while first < last:
             size = offsets[first + 1] - offsets[first]
             make_room(self._stage, key, size, policy.batch_bytes, partial(self._seal_at, first))
@@ -86,14 +94,14 @@ class Queueing:
             fitting = int(offsets.searchsorted(int(limit), "right")) - 1 - first
             end = first + max(1, min(fitting, policy.batch_size - queues.size(key)))
             lines = self._lines[offsets[first] : offsets[end]]
-            if queues.append(key, lines, end - first, ids[first:end], self._inputs[first:end]) >= policy.batch_size:
+            ids, inputs = self._ids_of(first, end), self._inputs[first:end]
+            if queues.append(key, lines, end - first, ids, inputs) >= policy.batch_size:
                 self._seal_at(end - 1, *key)
             first = end
 
     def _seal_at(self, record: int, slot: str | None, source: str) -> None:
         """The repeats that come before this record still find the queue open."""
         if self._policy.dedupe:
-            positions, _, keywords = self._selection.repeats
-            earlier = bisect_left(positions, self._selection.positions[record])
-            self._queues.merge_keywords(self._repeated_ids[:earlier], keywords[:earlier], only_in=(slot, source))
+            earlier = self._selection.offered.positions.searchsorted(self._selection.positions[record])
+            self._merge_offered(int(earlier), only_in=(slot, source))
         self._policy.seal(slot, source)

@@ -1,13 +1,14 @@
-"""The open batches, one for each slot and source."""
+"""The open batches, one for each slot and source. An id is given as its packed fingerprint."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress
+from itertools import repeat
 
 import msgspec
 
 from shub_workflow._engine.batch import SMALL_MEMBER_BYTES, Batch, Mark, QueueKey
 from shub_workflow._engine.holders import Holders
-from shub_workflow._engine.keywords import ids_of
+from shub_workflow._engine.ids import Fingerprints, pack_digest
+from shub_workflow._engine.keywords import Merge, ids_of
 from shub_workflow._engine.layout import ObjectNames
 from shub_workflow._engine.parking import Parked, park
 from shub_workflow._engine.spooler import Spooler
@@ -67,7 +68,7 @@ class Queues:
             count, size = count + batch.records, size + batch.spooled_bytes + batch.waiting_bytes
         return count < most_records and size <= most_bytes
 
-    def append(self, key: QueueKey, lines: Chunk, count: int, ids: Sequence[str], inputs: Sequence[str] = ()) -> int:
+    def append(self, key: QueueKey, lines: Chunk, count: int, ids: bytes, inputs: Sequence[str] = ()) -> int:
         """Add whole lines, and return how many records the queue now has. `inputs` are the lines', in a bundle."""
         batch, chunk = self.open.get(key) or self._start(key), bytes(lines)
         if batch not in self._touched:
@@ -81,32 +82,31 @@ class Queues:
         if self.unseen_fields:
             self.unseen_fields = {name: key for name, key in self.unseen_fields.items() if key not in chunk}
         if self._holders is not None:
-            self._holders.add(batch, self.as_queued(ids))
+            self._holders.add(batch, batch.records - count, ids)
         if batch.waiting_bytes >= MEMBER_BYTES:
             self._spool([batch])
         elif self._buffered > _MAX_BUFFERED_BYTES:
             self._free_memory()
         return batch.records
 
-    def holders(self, item_id: str) -> tuple[Batch, ...]:
-        return self._tracked().of(self.as_queued([item_id]))[0]
+    def holds(self, key: QueueKey, item_id: bytes) -> bool:
+        return any(batch.key == key for batch, _ in self._tracked().of(item_id))
 
-    def merge_keywords(self, ids: Sequence[str], keywords: Iterable[str], only_in: QueueKey | None = None) -> bool:
-        """Give `keyword_lines` to the queued records of each id, which is `as_queued`. Say whether there are any."""
-        if not ids or not self.shape.keeps(KEYWORDS):
+    def merge_keywords(self, item_id: bytes, keywords: Sequence[str], only_in: QueueKey | None = None) -> bool:
+        """Give `keyword_texts` to the queued records of the id, and say whether there are any."""
+        if not keywords or not self.shape.keeps(KEYWORDS):
             return False
-        holders, merged = self._tracked().of(ids), False
-        for batches, item_id, lines in compress(zip(holders, ids, keywords, strict=True), holders):
-            for batch in batches:
-                if only_in is None or batch.key == only_in:
-                    self._remember(batch)
-                    merged = True
-                    for keyword in lines.split("\n"):
-                        batch.merges[item_id, keyword] = None
-        return merged
+        holders = [holder for holder in self._tracked().of(item_id) if only_in in (None, holder[0].key)]
+        for batch, record in holders:
+            self._note_merges(batch, zip(repeat(record), keywords))
+        return bool(holders)
 
-    def as_queued(self, ids: Sequence[str]) -> Sequence[str]:
-        return list(map(self.shape.id_in_queue, ids)) if self.shape.uses_aliases else ids
+    def merge_many(self, ids: Fingerprints, keywords: Sequence[str], only_in: QueueKey | None = None) -> None:
+        """As `merge_keywords`, with one keyword for each id."""
+        if keywords and self.shape.keeps(KEYWORDS):
+            for batch, positions, records in self._tracked().of_many(ids):
+                if only_in in (None, batch.key):
+                    self._note_merges(batch, zip(records, map(keywords.__getitem__, positions), strict=True))
 
     def line_blocks(self, batch: Batch) -> Iterator[list[bytes]]:
         with stop_request.shield():
@@ -126,10 +126,8 @@ class Queues:
             self._holders.remove(batch)
         return batch
 
-    def savepoint(self) -> list[Batch]:
-        """Return the batches that changed since the last one, closed or not."""
-        changed, self._touched = list(self._touched), {}
-        return changed
+    def savepoint(self) -> None:
+        self._touched = {}
 
     def rollback(self) -> None:
         """The spooler must be idle."""
@@ -186,6 +184,10 @@ class Queues:
                 batch.mark(), batch.parked, batch.buffer, len(batch.buffer), batch.waiting_bytes
             )
 
+    def _note_merges(self, batch: Batch, merges: Iterable[Merge]) -> None:
+        self._remember(batch)
+        batch.merges |= dict.fromkeys(merges)
+
     def _let_go_of_buffer(self, batch: Batch) -> None:
         """It is about to be replaced, and a rollback needs only the start of it."""
         self._remember(batch)
@@ -196,7 +198,9 @@ class Queues:
         if self._holders is None:
             holders = Holders()
             for batch in self.open.values():
+                record = 0
                 for lines in self.line_blocks(batch):
-                    holders.add(batch, ids_of(lines))
+                    holders.add(batch, record, b"".join(map(pack_digest, map(self.shape.digest_of, ids_of(lines)))))
+                    record += len(lines)
             self._holders = holders
         return self._holders

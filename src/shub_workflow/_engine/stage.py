@@ -95,13 +95,13 @@ class Stage:
             self._outbox = Outbox(layout, self._names, self._spooler, settings.output, head.outbox)
             self._unlisted = list(head.unlisted)
             self.queues = Queues(self._spooler, self._names, scratch, settings.output.shape)
-            self.queues.open = {batch.key: batch for batch in self._carry.load(head)}
+            self.queues.open = inputs.open_batches = {batch.key: batch for batch in self._carry.load(head)}
             self.rejects = Rejects(Journal(os.path.join(scratch, "rejected")), settings.keeps_rejected_content)
             self.new_ids = Journal(os.path.join(scratch, "ids"))
             """Ids for a user's own filter, which is told only of committed ones."""
             resources.callback(self.rejects.journal.close)
             resources.callback(self.new_ids.close)
-            inputs.load(head, list(self.queues.open.values()))
+            inputs.load(head)
             user_state.values.update(head.committed_state)
             self._committed_at = time.monotonic()
             self.savepoint()
@@ -149,8 +149,7 @@ class Stage:
     def savepoint(self) -> None:
         with self.changing():
             self.user_state.savepoint()
-            self.inputs.follow(self.queues.savepoint(), self.queues.open, self.queues.current_inputs)
-            for part in (self.history, self._outbox, self.rejects.journal, self.new_ids, self.ledger):
+            for part in (self.queues, self.history, self._outbox, self.rejects.journal, self.new_ids, self.ledger):
                 part.savepoint()
 
     def rollback(self) -> None:
@@ -191,6 +190,8 @@ class Stage:
                 previous = self._head_file.head
                 self._owner.reach("processed")
                 head = self._prepare()
+                # Not later: what a hook seals from here on is no part of this commit.
+                fully_written = self.inputs.in_no_queue() if retire else []
                 self._owner.reach("prepared")
                 self._head_file.swap(head)
                 self._owner.reach("committed")
@@ -201,7 +202,7 @@ class Stage:
                 )
                 self._owner.reach("published")
                 self._follow_up(head)
-                has_consequences = (retire and self._retire()) or bool(head.outbox)
+                has_consequences = self._retire(fully_written) or bool(head.outbox)
                 self._owner.reach("retired")
             self._committed_at = time.monotonic()
 
@@ -285,9 +286,9 @@ class Stage:
 
     # 5. Retire
 
-    def _retire(self) -> bool:
+    def _retire(self, names: list[str]) -> bool:
         before = len(self.inputs.pending)
-        if names := self.inputs.fully_written():
+        if names:
             self._owner.retire(names)
             self._store.sync()
         return len(self.inputs.pending) < before

@@ -1,10 +1,11 @@
 """Which fields a record must have, and which it keeps."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
-from xxhash import xxh3_128_hexdigest
+from xxhash import xxh3_128_digest
 
 from shub_workflow._formats.fields import ABSENT, value_at
 from shub_workflow._formats.records import DECODE_ERRORS, Record, decode_exactly, decode_raw_values, encode_line
@@ -12,6 +13,7 @@ from shub_workflow.errors import RecordError
 
 KEYWORDS = "search_keywords"
 
+_ALIAS = re.compile("~~[0-9a-f]{32}")
 _ALIAS_START = b'{"id":"~~'
 _ALIAS_BYTES = len(_ALIAS_START) + 32 + len(b'"')
 
@@ -47,8 +49,11 @@ class Shape(NamedTuple):
         """Keywords find their queued record by its id. If that is dropped, a hash of it stays in the queue."""
         return self.changes_records and self.keeps(KEYWORDS) and not self.keeps("id")
 
-    def id_in_queue(self, item_id: str) -> str:
-        return _alias(item_id) if self.uses_aliases else item_id
+    def digest_of(self, queued_id: str) -> bytes:
+        """The hash of an id, from the `id` that a queued record has."""
+        if self.uses_aliases and _ALIAS.fullmatch(queued_id):
+            return bytes.fromhex(queued_id[2:])
+        return _digest(queued_id)
 
     def for_queue(self, lines: Iterable[bytes], ids: Iterable[str]) -> list[bytes]:
         if not self.uses_aliases:
@@ -85,8 +90,12 @@ class Shape(NamedTuple):
         return kept
 
 
+def _digest(item_id: str) -> bytes:
+    return xxh3_128_digest(item_id.encode(errors="surrogatepass"))
+
+
 def _alias(item_id: str) -> str:
-    return f"~~{xxh3_128_hexdigest(item_id.encode(errors='surrogatepass'))}"
+    return f"~~{_digest(item_id).hex()}"
 
 
 def _opened(record: Record, path: str) -> Record:

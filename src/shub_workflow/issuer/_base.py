@@ -271,7 +271,7 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
     @property
     def pending_inputs_to_remove(self) -> PendingView:
         """The inputs that are done but not retired, each with the queues that still hold records of it."""
-        return PendingView(self._stage_driver.inputs.pending)
+        return PendingView(self._stage_driver.inputs)
 
     @property
     def processed_count(self) -> int:

@@ -39,7 +39,7 @@ class DryRun:
 
         real = self.real_layout
         head = keeping_up(State(real, read_head(real.store, real.path(HEAD))[0]), load_history)
-        stage.inputs.load(head, [])
+        stage.inputs.load(head)
         stage.user_state.values.update(head.committed_state)
         stage.savepoint()
 

@@ -12,7 +12,8 @@ import numpy as np
 from shub_workflow._cloud.retries import is_cloud_error
 from shub_workflow._engine.batch import QueueKey
 from shub_workflow._engine.block import Block, Findings, Origin, source_text
-from shub_workflow._engine.keywords import keyword_lines
+from shub_workflow._engine.ids import packed_fingerprint
+from shub_workflow._engine.keywords import keyword_texts
 from shub_workflow._engine.ledger import Balance, Ledger
 from shub_workflow._engine.queueing import absorbs, make_room
 from shub_workflow._engine.rejects import Blame
@@ -138,7 +139,9 @@ class RecordFlow:
         if self._required and not overridden(self._script, "issue_item"):
             check_required(item, self._required)
         is_repeat = driver.seen.is_repeat(stage, item_id)
-        if is_repeat and absorbs(stage, item_id, keyword_lines(item.get(KEYWORDS)), self._script.dedupe):
+        if is_repeat and absorbs(
+            stage, packed_fingerprint(item_id), keyword_texts(item.get(KEYWORDS)), self._script.dedupe
+        ):
             self._outcomes += 1
         else:
             was_issuing, self._issuing, self._last_queued_id = self._issuing, True, None
@@ -159,15 +162,15 @@ class RecordFlow:
     def enqueue(self, item: Any, slot: object, source: object) -> None:
         stage, key, line = self.settled_stage(), queue_key(slot, source), encode_line(item)
         check_required(item, self._required)
-        item_id, keywords = str(item.get("id")), not self._issuing and keyword_lines(item.get(KEYWORDS))
-        if keywords and stage.queues.merge_keywords(stage.queues.as_queued([item_id]), [keywords], only_in=key):
+        item_id, keywords = str(item.get("id")), not self._issuing and keyword_texts(item.get(KEYWORDS))
+        if keywords and stage.queues.merge_keywords(packed_fingerprint(item_id), keywords, only_in=key):
             stage.ledger.balance.duplicates += 1
         else:
             if stage.queues.shape.changes_records:
                 (line,) = stage.queues.shape.for_queue([line], [item_id])
             if limit := self._script.max_batch_bytes:
                 make_room(stage, key, len(line), limit, self._script.send_file)
-            stage.queues.append(key, line, 1, [item_id])
+            stage.queues.append(key, line, 1, packed_fingerprint(item_id) if stage.queues.tracks_ids else b"")
         self.bypassed_seen, self._last_queued_id = self.bypassed_seen or not self._issuing, item_id
         if self.record_is_counted:
             self._outcomes += 1

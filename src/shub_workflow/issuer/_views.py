@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 from shub_workflow._engine.batch import QueueKey
+from shub_workflow._engine.ids import packed_fingerprint
+from shub_workflow._engine.inputs import Inputs
 from shub_workflow._formats.records import Record, decode_record
 from shub_workflow.issuer._records import queue_key
 
@@ -25,7 +27,7 @@ class QueueView(Mapping[str, Record]):
         return (item.get("id", "") for item in self.values())
 
     def __contains__(self, item_id: object) -> bool:
-        return any(batch.key == self._key for batch in self._flow.settled_stage().queues.holders(str(item_id)))
+        return self._flow.settled_stage().queues.holds(self._key, packed_fingerprint(str(item_id)))
 
     def __getitem__(self, item_id: str) -> Record:
         if item_id not in self:
@@ -84,11 +86,11 @@ class QueuesView(Mapping[str | None, SlotView]):
 class PendingView(MutableMapping[str, set[QueueKey]]):
     """`pending_inputs_to_remove`. Only the stage decides what is retired, so looking or writing changes nothing."""
 
-    def __init__(self, pending: Mapping[str, set[QueueKey]]) -> None:
-        self._pending = pending
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs, self._pending = inputs, inputs.pending
 
     def __getitem__(self, name: str) -> set[QueueKey]:
-        return set(self._pending.get(name, ()))
+        return self._inputs.queues_holding(name) if name in self._pending else set()
 
     def __contains__(self, name: object) -> bool:
         return name in self._pending
