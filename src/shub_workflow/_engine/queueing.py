@@ -51,7 +51,7 @@ class Queueing:
 
     def run(self) -> None:
         queues, selection, (dedupe, routing, batch_size, batch_bytes, _) = self._queues, self._selection, self._policy
-        lines, inputs = self._lines, self._inputs
+        lines, ids, inputs = self._lines, self._ids, self._inputs
         may_be_merged = not dedupe and selection.offered.keywords
         for key, (first, last), (start, end) in zip(
             queue_keys(selection.queues, self._survey.sources, routing),
@@ -62,7 +62,9 @@ class Queueing:
             if may_be_merged and self._is_merged_instead(first):
                 continue
             if queues.stays_within(key, last - first, end - start, batch_size, batch_bytes):
-                queues.append(key, lines[start:end], last - first, self._ids_of(first, last), inputs[first:last])
+                queues.append(
+                    key, lines[start:end], last - first, ids and self._ids_of(first, last), inputs[first:last]
+                )
             else:
                 self._fill(key, first, last)
         if dedupe:
