@@ -13,11 +13,11 @@ from shub_workflow._engine.batch import Batch, Output
 from shub_workflow._engine.head import Delivery, Listed
 from shub_workflow._engine.layout import Layout, ObjectNames
 from shub_workflow._engine.manifest import PREFIX, manifest_of, size_and_checksum
-from shub_workflow._engine.names import BatchNamer, numbered
+from shub_workflow._engine.names import BatchNamer, is_batch_name, numbered
 from shub_workflow._engine.spooler import Spooler
 from shub_workflow._formats.kinds import Format
 from shub_workflow._formats.records import Record, decode_record
-from shub_workflow._storage.local import read_chunks
+from shub_workflow._storage.local import SYNCED_LATER_BYTES, read_chunks
 from shub_workflow._storage.paths import bucket_of
 from shub_workflow.errors import ConfigurationError
 
@@ -63,7 +63,8 @@ class Outbox:
             count, (main, *others) = batch.records, self._output.formats
             stem = destination.removesuffix(f".{main.extension}")
             for kind, path in [(main, destination), *((other, f"{stem}.{other.extension}") for other in others)]:
-                self._spooler.after_appends(partial(self._stage_as, batch, kind, self._add(path, count)))
+                task = partial(self._stage_as, batch, kind, self._add(path, count))
+                self._spooler.after_appends(task, self._needs_only_a_link(batch, kind))
         return count, [delivery.destination for delivery in self.deliveries[first:]]
 
     def free_name(self, destination: str, look: bool = True) -> str:
@@ -128,11 +129,15 @@ class Outbox:
 
     def _add(self, destination: str, records: int) -> Delivery:
         staged = os.path.join(self._layout.batch_staging, self._names.next())
-        # A look into a bucket takes long, and publishing looks anyway.
-        name = self.free_name(destination, look=not bucket_of(destination))
+        # Publishing looks anyway. A look into a bucket takes long, and a name with microseconds is hardly ever taken.
+        name = self.free_name(destination, look=not (bucket_of(destination) or is_batch_name(destination)))
         listed = Listed(records=records) if self._output.has_manifest else None
         self.deliveries.append(Delivery("batch", self._name_of(staged), name, listed))
         return self.deliveries[-1]
+
+    def _needs_only_a_link(self, batch: Batch, output_format: Format) -> bool:
+        is_small_and_local = batch.spooled_bytes <= SYNCED_LATER_BYTES and not bucket_of(self._layout.batch_staging)
+        return is_small_and_local and batch.spool_is_finished(output_format, self._output.shape)
 
     def _stage_as(self, batch: Batch, output_format: Format, delivery: Delivery) -> None:
         path, shape = batch.path, self._output.shape

@@ -15,6 +15,7 @@ _STORING_THREADS = 8
 _CONVERTING_THREADS = 2
 
 _Waiting = tuple[Batch, tuple[Parked, ...], list[bytes]]
+_Task = Callable[[], None]
 
 
 class Spooler:
@@ -30,7 +31,8 @@ class Spooler:
         self._bytes_on_their_way = 0
         self._gathered: list[_Waiting] = []
         self._gathered_bytes = 0
-        self._gathered_tasks: list[Callable[[], None]] = []
+        self._gathered_tasks: list[_Task] = []
+        self._quick_tasks: list[_Task] = []
 
     def spool(self, batch: Batch) -> None:
         """Turn the batch's waiting lines into one member. Small ones travel together."""
@@ -42,9 +44,9 @@ class Spooler:
         if self._gathered_bytes >= MEMBER_BYTES or len(self._gathered) >= _MOST_MEMBERS_TOGETHER:
             self._send_gathered()
 
-    def after_appends(self, task: Callable[[], None]) -> None:
-        """Run the task once all that has been spooled so far is on disk."""
-        self._gathered_tasks.append(task)
+    def after_appends(self, task: _Task, is_quick: bool) -> None:
+        """Run the task once all that has been spooled so far is on disk. A quick one is worth no thread of its own."""
+        (self._quick_tasks if is_quick and self._gathered else self._gathered_tasks).append(task)
         if not self._gathered:
             self._send_gathered()
 
@@ -56,13 +58,15 @@ class Spooler:
             self._send_task(task)
 
     def _send_members(self, gathered: list[_Waiting], size: int) -> None:
-        self._gathered, self._gathered_bytes = [], 0
+        tasks, self._quick_tasks, self._gathered, self._gathered_bytes = self._quick_tasks, [], [], 0
         batches = [batch for batch, _, _ in gathered]
         members = self._compressing.submit(lambda: [compress(joined(parked, buffer)) for _, parked, buffer in gathered])
 
         def append() -> None:
             for batch, member in zip(batches, members.result(), strict=True):
                 batch.append_member(member)
+            for task in tasks:
+                task()
 
         self._appends.append((self._appending.submit(append), size))
         self._bytes_on_their_way += size
@@ -73,7 +77,7 @@ class Spooler:
         ):
             self._await_append()
 
-    def _send_task(self, task: Callable[[], None]) -> None:
+    def _send_task(self, task: _Task) -> None:
         latest = self._appends[-1][0] if self._appends else None
 
         def run() -> None:

@@ -7,7 +7,9 @@ import os
 import stat
 import sys
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from io import FileIO
 from typing import Any
 
@@ -15,6 +17,10 @@ from shub_workflow._disk_errors import disk_errors
 from shub_workflow._storage import open_files
 from shub_workflow._storage.store import CHUNK_BYTES, Chunk, Entry, Listing, Reader
 from shub_workflow.errors import ConfigurationError, NameTakenError, StorageError
+
+SYNCED_LATER_BYTES = 128 << 10
+"""Adopted files up to this size wait for `sync`, which takes many at a time. Larger ones keep the disk busy early."""
+_SYNCING_THREADS = 8
 
 # A forked child shares its parent's locks, and would keep a killed stage locked.
 _lock_descriptors: set[int] = set()
@@ -45,6 +51,18 @@ def _flush_to_disk(path: str) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _sync_each(paths: list[str], unsynced: set[str]) -> None:
+    for path in paths:
+        # First, so that what another thread changes meanwhile is left for the next sync.
+        unsynced.discard(path)
+        try:
+            with disk_errors("sync", path), suppress(FileNotFoundError):
+                _flush_to_disk(path)
+        except StorageError:
+            unsynced.add(path)
+            raise
 
 
 def _folder_of(path: str) -> str:
@@ -94,6 +112,7 @@ class _FileReader(Reader):
 class LocalStore:
     def __init__(self) -> None:
         self._changed_folders: set[str] = set()
+        self._unsynced_files: set[str] = set()
 
     def check(self, folder: str) -> None:
         if os.path.isfile(folder):
@@ -157,7 +176,10 @@ class LocalStore:
                 # Another volume, or one without hard links.
                 self.write(path, read_chunks(local_path))
             else:
-                _flush_to_disk(path)
+                if os.path.getsize(path) > SYNCED_LATER_BYTES:
+                    _flush_to_disk(path)
+                else:
+                    self._unsynced_files.add(path)
                 self._changed_folders.add(_folder_of(path))
 
     def swap(self, path: str, content: bytes, expected: bytes | None) -> bool:
@@ -198,15 +220,11 @@ class LocalStore:
             self._changed_folders.add(_folder_of(path))
 
     def sync(self) -> None:
-        for folder in sorted(self._changed_folders):
-            # First, so that what another thread changes meanwhile is left for the next sync.
-            self._changed_folders.discard(folder)
-            try:
-                with disk_errors("sync", folder), suppress(FileNotFoundError):
-                    _flush_to_disk(folder)
-            except StorageError:
-                self._changed_folders.add(folder)
-                raise
+        if files := list(self._unsynced_files):
+            shares = [files[first::_SYNCING_THREADS] for first in range(min(len(files), _SYNCING_THREADS))]
+            with ThreadPoolExecutor(_SYNCING_THREADS, "issuary-sync") as pool:
+                list(pool.map(partial(_sync_each, unsynced=self._unsynced_files), shares))
+        _sync_each(sorted(self._changed_folders), self._changed_folders)
 
     @contextmanager
     def lock(self, folder: str) -> Iterator[bool]:
