@@ -1,9 +1,10 @@
 import json
 import subprocess
 import sys
+import weakref
 
 import pytest
-from support import put, script
+from support import InWorkers, put, run, script, urls, written
 
 from shub_workflow._formats.compression import compress
 
@@ -30,3 +31,20 @@ def test_memory_does_not_follow_the_size_of_an_input_or_a_batch(front_end, batch
     records, kilobytes = map(int, subprocess.check_output([*script(STAGE), front_end, batch_size]).split())
     assert records == 60_000
     assert kilobytes < 250_000
+
+
+def test_what_a_hook_leaves_in_cycles_is_collected_in_a_worker_too():
+    """A parsed page is few objects to Python's collector, but can hold megabytes."""
+    alive = weakref.WeakSet()
+
+    class Page:
+        def __init__(self):
+            self.root = self
+
+    def adapt(self, item):
+        alive.add(Page())
+        return item | {"alive": len(alive)}
+
+    put("in/a.jl", urls(*range(10_000)))
+    run(InWorkers, adapt_input_item=adapt)
+    assert max(written(field="alive")) < 2500

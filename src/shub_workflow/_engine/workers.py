@@ -22,6 +22,7 @@ from typing import Any, NoReturn, Protocol, cast
 import numpy as np
 
 from shub_workflow._engine.block import Block, Order, Origin, Selection, Survey
+from shub_workflow._engine.scan import FieldScanner
 from shub_workflow._formats.lines import MAX_BLOCK_BYTES
 from shub_workflow._formats.spans import Mask
 from shub_workflow._signals import STOP_SIGNALS, stop_request
@@ -34,7 +35,7 @@ MAX_DEFAULT_WORKERS = 8
 TRAYS_PER_WORKER = 4
 _TRAY_BYTES = 3 * MAX_BLOCK_BYTES // 2
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
-"""More than a block makes, as those all die with it."""
+"""More than a block makes, as those all die with it. Not for hooks, whose cycles can hold any amount of memory."""
 
 
 def usable_cores() -> int:
@@ -215,7 +216,8 @@ def _serve(connection: Connection, trays: list[memoryview], scanner: Scanner) ->
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
         gc.freeze()  # A collection would copy every page that is shared with the owner.
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        if isinstance(scanner, FieldScanner):
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         has_request = _readiness(connection)
         requests: list[tuple[int, int, Any]] = []
         while True:
