@@ -54,6 +54,39 @@ def test_folders_in_any_mix(buckets, roots):
     assert (paths_in(folders["input_folder"]), len(paths_in(folders["processed_folder"]))) == ([], 2)
 
 
+@pytest.mark.parametrize(("inputs", "processed"), [("in", "s3://ours/done"), ("s3://ours/in", "done")])
+def test_inputs_that_want_one_name_in_the_processed_folder_are_all_kept(buckets, inputs, processed):
+    for n in range(10):
+        for path in (f"{processed}/{n}.jl.gz", f"{inputs}/{n}.jl.gz", f"{inputs}/{n}-2.jl.gz"):
+            upload(path, urls(path))
+    run(Declared, input_folder=inputs, processed_folder=processed, state_folder="state")
+    assert len(set(urls_in(processed))) == 30
+
+
+def test_an_input_leaves_its_bucket_only_once_its_local_copy_is_synced(buckets, monkeypatch):
+    durable, too_early, fsync = set(), [], os.fsync
+
+    def slow_fsync(descriptor):
+        is_of_folder = os.path.samestat(os.fstat(descriptor), os.stat("done"))
+        present = os.listdir("done") if is_of_folder else []
+        time.sleep(0.02 * is_of_folder)
+        fsync(descriptor)
+        durable.update(present)
+
+    def note(request):
+        if request.key.startswith("in/") and request.method == "DELETE":
+            too_early.append(request.key[3:] not in durable)
+        return buckets.perform(request)
+
+    os.mkdir("done")
+    for n in range(12):
+        upload(f"s3://ours/in/{n}.jl", urls(n))
+    monkeypatch.setattr(os, "fsync", slow_fsync)
+    buckets.intercept = note
+    run(Declared, input_folder="s3://ours/in", processed_folder="done", state_folder="state")
+    assert too_early == [False] * 12
+
+
 def test_a_start_does_not_sweep_away_what_it_is_writing(buckets, monkeypatch):
     def late(call, seconds):
         return lambda path, *rest: time.sleep(seconds * ("staging" in str(path))) or call(path, *rest)

@@ -6,6 +6,7 @@ import mmap
 import os
 import stat
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -113,6 +114,7 @@ class LocalStore:
     def __init__(self) -> None:
         self._changed_folders: set[str] = set()
         self._unsynced_files: set[str] = set()
+        self._syncing = threading.Lock()
 
     def check(self, folder: str) -> None:
         if os.path.isfile(folder):
@@ -220,11 +222,13 @@ class LocalStore:
             self._changed_folders.add(_folder_of(path))
 
     def sync(self) -> None:
-        if files := list(self._unsynced_files):
-            shares = [files[first::_SYNCING_THREADS] for first in range(min(len(files), _SYNCING_THREADS))]
-            with ThreadPoolExecutor(_SYNCING_THREADS, "issuary-sync") as pool:
-                list(pool.map(partial(_sync_each, unsynced=self._unsynced_files), shares))
-        _sync_each(sorted(self._changed_folders), self._changed_folders)
+        # Another thread's sync may have taken this one's changes, and not be through with them.
+        with self._syncing:
+            if files := list(self._unsynced_files):
+                shares = [files[first::_SYNCING_THREADS] for first in range(min(len(files), _SYNCING_THREADS))]
+                with ThreadPoolExecutor(_SYNCING_THREADS, "issuary-sync") as pool:
+                    list(pool.map(partial(_sync_each, unsynced=self._unsynced_files), shares))
+            _sync_each(sorted(self._changed_folders), self._changed_folders)
 
     @contextmanager
     def lock(self, folder: str) -> Iterator[bool]:

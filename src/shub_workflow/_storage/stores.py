@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from mmap import mmap
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from shub_workflow._storage import transfer
 from shub_workflow._storage.access import Access
@@ -23,7 +24,8 @@ class Stores:
     def __init__(self, access: Access | None = None) -> None:
         self.access = access or Access()
         self._stores: dict[str, Store] = {"": LocalStore()}
-        self._connecting = threading.Lock()
+        self._turns: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._registering = threading.Lock()
 
     def each(self, task: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Once a bucket is in use the tasks overlap, since they mostly wait. None is still running after an error."""
@@ -40,7 +42,7 @@ class Stores:
         if (bucket := bucket_of(path)) not in self._stores:
             from shub_workflow._storage.bucket import BucketStore
 
-            with self._connecting:
+            with self._registering:
                 if bucket not in self._stores:
                     self._stores[bucket] = BucketStore(bucket, self.access)
         return self._stores[bucket]
@@ -90,10 +92,14 @@ class Stores:
 
     def move(self, source: str, destination: str) -> None:
         origin, target = self._of(source), self._of(destination)
-        if origin is target:
-            return origin.move(source, destination)
-        if not transfer.has_arrived(origin, source, target, destination):
-            transfer.send(origin, source, target, destination)
+        # Looking and writing are two steps, so moves to one name take turns.
+        with self._registering:
+            turn = self._turns.setdefault(destination, threading.Lock())
+        with turn:
+            if origin is target:
+                return origin.move(source, destination)
+            if not transfer.has_arrived(origin, source, target, destination):
+                transfer.send(origin, source, target, destination)
         target.sync()
         return origin.delete(source)
 
