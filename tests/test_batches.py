@@ -265,3 +265,17 @@ def test_keywords_reach_an_ids_first_record_in_each_open_batch(front_end, tiny_l
     run(Tracking, default_filesize=60)
     gained = [(r["source"], r["url"], r["search_keywords"]) for r in output() if "search_keywords" in r]
     assert sorted(gained) == sorted((source, str(url), [f"for {url}"]) for source in "ac" for url in range(20))
+
+
+@each_front_end
+@pytest.mark.parametrize("dedupe", [True, False])
+def test_keywords_find_records_that_were_queued_after_a_batch_hook_looked_for_an_id(front_end, dedupe):
+    class Looking(front_end):
+        def compute_destination_filename(self, slot, source):
+            assert "x" not in self.items_queue[slot][source]
+            return super().compute_destination_filename(slot, source)
+
+    put("in/1.jl", urls(*range(5)))
+    put("in/2.jl", urls(4, search_keywords=["k"]))
+    run(Looking, default_filesize=3, dedupe=dedupe)
+    assert [record.get("search_keywords") for record in output()] == [None, None, None, None, ["k"]]

@@ -244,3 +244,19 @@ def test_stages_that_share_a_state_folder_stay_apart():
         stage = remembering(Declared, folders=())
         run(stage, input_folder=f"{place}/in", output_folder=f"{place}/out", state_folder="state")
         assert written(f"{place}/out") == ["1"]
+
+
+def test_a_queued_input_stays_when_its_folder_is_spelled_another_way():
+    class Listing(Declared):
+        min_wait_time_secs_to_flush_stopped_spiders = 999
+
+        def get_new_inputs(self):
+            return [(str(path), ()) for path in Path("in").absolute().iterdir()]
+
+        def on_close(self):
+            pass
+
+    put("in/a.jl", urls(1))
+    for folder in ("in", os.path.abspath("in")):
+        in_cycles(lambda issuer: None, base=Listing, input_folder=folder)
+        assert (names("in"), names("out")) == (["a.jl"], [])

@@ -1,6 +1,6 @@
 """Which queued records have an id."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, count, pairwise
 
 import numpy as np
@@ -10,7 +10,7 @@ from shub_workflow._engine.id_table import IdTable
 from shub_workflow._engine.ids import PACKED, Fingerprints
 from shub_workflow._formats.spans import Positions
 
-_RECORDS_PER_BATCH = 1 << 36
+_RECORDS_PER_BATCH = 1 << 32
 _LEAST_CAPACITY = 1 << 14
 _FEWEST_FOR_ARRAYS = 50
 _MOST_ARRIVALS = 1 << 16
@@ -63,20 +63,22 @@ class Holders:
         self._table = IdTable(capacity)
         self._places = np.zeros(capacity + 1, np.intp)
         """For each entry of the table."""
-        self._more_places: dict[int, list[int]] = {}
-        """For the few ids that are in several batches."""
+        self._more_places: dict[int, dict[int, int]] = {}
+        """For the few ids that are in several batches: by entry, then by batch."""
+        self._room = capacity
+
+    def _further_places(self, entry: int) -> Iterable[int]:
+        return self._more_places[entry].values() if entry in self._more_places else ()
 
     def _open_places(self, entry: int) -> list[int]:
-        places = (self._places.item(entry), *self._more_places.get(entry, ()))
+        places = (self._places.item(entry), *self._further_places(entry))
         return [place for place in places if place // _RECORDS_PER_BATCH in self._batches]
 
     def _all_open_places(self, entries: Positions) -> tuple[Positions, Positions]:
         """The places of these entries, and for each the position of its entry."""
         positions, places = np.arange(len(entries)), self._places[entries]
         if self._more_places:
-            more = [
-                (n, place) for n, entry in enumerate(entries.tolist()) for place in self._more_places.get(entry, ())
-            ]
+            more = [(n, place) for n, entry in enumerate(entries.tolist()) for place in self._further_places(entry)]
             positions, places = np.hstack(([positions, places], np.array(more, np.intp).reshape(-1, 2).T))
         is_open = np.isin(places // _RECORDS_PER_BATCH, list(self._batches))
         return positions[is_open], places[is_open]
@@ -94,13 +96,15 @@ class Holders:
                 self._enter(high, low, place)
 
     def _make_room(self, coming: int) -> None:
-        if self._table.count + coming > self._table.capacity:
+        if coming > self._room:
             kept, places = self._all_open_places(np.arange(1, self._table.count + 1))
             ids = self._table.entries(0, self._table.count).take(kept)
             self._start_table(max(_LEAST_CAPACITY, 1 << (3 * (len(kept) + coming) // 2).bit_length()))
             for start in range(0, len(kept), _MOST_ARRIVALS):
                 part = np.arange(start, min(len(kept), start + _MOST_ARRIVALS))
                 self._enter_many(ids.take(part), places[part])
+            self._room -= len(kept)
+        self._room -= coming
 
     def _enter_many(self, ids: Fingerprints, places: Positions) -> None:
         before, is_new = self._table.count, self._table.add_many(ids)
@@ -109,9 +113,9 @@ class Holders:
             self._enter(*known)
 
     def _enter(self, high: int, low: int, place: int) -> None:
-        entry = self._table.add(high, low)
-        places = self._open_places(entry)
-        if all(other // _RECORDS_PER_BATCH != place // _RECORDS_PER_BATCH for other in places):
-            self._places[entry], *more = *places, place
-            if more or entry in self._more_places:
-                self._more_places[entry] = more
+        entry, number = self._table.add(high, low), place // _RECORDS_PER_BATCH
+        holding = self._places.item(entry) // _RECORDS_PER_BATCH
+        if holding not in self._batches and entry not in self._more_places:
+            self._places[entry] = place
+        elif holding != number:
+            self._more_places.setdefault(entry, {}).setdefault(number, place)

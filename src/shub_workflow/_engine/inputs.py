@@ -42,9 +42,10 @@ class Inputs:
             self.receipts[name] = receipt
 
     def queues_holding(self, name: str) -> set[QueueKey]:
-        stored = self.stored_name(name)
-        return {key for key, batch in self.open_batches.items() if stored in batch.inputs}
+        spellings = (self.stored_name(name), name)
+        return {key for key, batch in self.open_batches.items() if not batch.inputs.keys().isdisjoint(spellings)}
 
     def in_no_queue(self) -> list[str]:
-        queued = set().union(*(batch.inputs for batch in self.open_batches.values()))
-        return [name for name in self.pending if self.stored_name(name) not in queued]
+        stored = set().union(*(batch.inputs for batch in self.open_batches.values()))
+        queued = set(map(self._current_name, stored))
+        return [name for name in self.pending if name not in queued]

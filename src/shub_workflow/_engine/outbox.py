@@ -13,7 +13,7 @@ from shub_workflow._engine.batch import Batch, Output
 from shub_workflow._engine.head import Delivery, Listed
 from shub_workflow._engine.layout import Layout, ObjectNames
 from shub_workflow._engine.manifest import PREFIX, manifest_of, size_and_checksum
-from shub_workflow._engine.names import BatchNamer, is_batch_name, numbered
+from shub_workflow._engine.names import BatchNamer, numbered
 from shub_workflow._engine.spooler import Spooler
 from shub_workflow._formats.kinds import Format
 from shub_workflow._formats.records import Record, decode_record
@@ -32,7 +32,7 @@ BatchWriter = Callable[[Iterator[Record], str], int | None]
 
 class Outbox:
     def __init__(
-        self, layout: Layout, names: ObjectNames, spooler: Spooler, output: Output, due: list[Delivery]
+        self, layout: Layout, names: ObjectNames, spooler: Spooler, output: Output, due: list[Delivery], scratch: str
     ) -> None:
         self._output = output
         self._manifest_namer = BatchNamer()
@@ -41,6 +41,7 @@ class Outbox:
         self._layout = layout
         self._names = names
         self._spooler = spooler
+        self._stages_by_link = layout.store.same_volume(scratch, layout.batch_staging)
         self._sealed: list[Batch] = []
         self._taken = {delivery.destination for delivery in due}
         # Following links takes longer than all else for a small batch, so it is done once for a folder and commit.
@@ -129,15 +130,15 @@ class Outbox:
 
     def _add(self, destination: str, records: int) -> Delivery:
         staged = os.path.join(self._layout.batch_staging, self._names.next())
-        # Publishing looks anyway. A look into a bucket takes long, and a name with microseconds is hardly ever taken.
-        name = self.free_name(destination, look=not (bucket_of(destination) or is_batch_name(destination)))
+        # A look into a bucket takes long, and publishing looks anyway.
+        name = self.free_name(destination, look=not bucket_of(destination))
         listed = Listed(records=records) if self._output.has_manifest else None
         self.deliveries.append(Delivery("batch", self._name_of(staged), name, listed))
         return self.deliveries[-1]
 
     def _needs_only_a_link(self, batch: Batch, output_format: Format) -> bool:
-        is_small_and_local = batch.spooled_bytes <= SYNCED_LATER_BYTES and not bucket_of(self._layout.batch_staging)
-        return is_small_and_local and batch.spool_is_finished(output_format, self._output.shape)
+        is_small = batch.spooled_bytes <= SYNCED_LATER_BYTES
+        return self._stages_by_link and is_small and batch.spool_is_finished(output_format, self._output.shape)
 
     def _stage_as(self, batch: Batch, output_format: Format, delivery: Delivery) -> None:
         path, shape = batch.path, self._output.shape

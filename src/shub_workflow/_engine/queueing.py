@@ -43,15 +43,15 @@ class Queueing:
         self._survey = survey
         self._policy = policy
         self._lines = memoryview(selection.lines)
-        needs_ids = selection.offered.keywords or queues.tracks_ids
-        self._ids = survey.fingerprints.take(selection.positions).packed() if needs_ids else b""
+        self._ids = b""
+        self._pack_ids_if_needed()
         self._inputs: list[str] = []
         if (files := survey.findings.file_numbers) is not None:
             self._inputs = list(map(queues.current_inputs.__getitem__, files[selection.positions].tolist()))
 
     def run(self) -> None:
         queues, selection, (dedupe, routing, batch_size, batch_bytes, _) = self._queues, self._selection, self._policy
-        lines, ids, inputs = self._lines, self._ids, self._inputs
+        lines, inputs = self._lines, self._inputs
         may_be_merged = not dedupe and selection.offered.keywords
         for key, (first, last), (start, end) in zip(
             queue_keys(selection.queues, self._survey.sources, routing),
@@ -63,12 +63,16 @@ class Queueing:
                 continue
             if queues.stays_within(key, last - first, end - start, batch_size, batch_bytes):
                 queues.append(
-                    key, lines[start:end], last - first, ids and self._ids_of(first, last), inputs[first:last]
+                    key, lines[start:end], last - first, self._ids and self._ids_of(first, last), inputs[first:last]
                 )
             else:
                 self._fill(key, first, last)
         if dedupe:
             self._merge_offered(len(selection.offered.keywords))
+
+    def _pack_ids_if_needed(self) -> None:
+        if not self._ids and (self._selection.offered.keywords or self._queues.tracks_ids):
+            self._ids = self._survey.fingerprints.take(self._selection.positions).packed()
 
     def _ids_of(self, first: int, last: int) -> bytes:
         return self._ids[first * PACKED.size : last * PACKED.size]
@@ -107,3 +111,4 @@ class Queueing:
             earlier = self._selection.offered.positions.searchsorted(self._selection.positions[record])
             self._merge_offered(int(earlier), only_in=(slot, source))
         self._policy.seal(slot, source)
+        self._pack_ids_if_needed()  # A hook may have looked an id up.

@@ -92,7 +92,7 @@ class Stage:
             self._spooler = Spooler(settings.cores)
             resources.callback(self._spooler.close)
             self._carry = Carry(layout, self._names, scratch)
-            self._outbox = Outbox(layout, self._names, self._spooler, settings.output, head.outbox)
+            self._outbox = Outbox(layout, self._names, self._spooler, settings.output, head.outbox, scratch)
             self._unlisted = list(head.unlisted)
             self.queues = Queues(self._spooler, self._names, scratch, settings.output.shape)
             self.queues.open = inputs.open_batches = {batch.key: batch for batch in self._carry.load(head)}
