@@ -189,6 +189,13 @@ def test_files_of_a_slot_that_has_gone_are_a_mistake(capsys):
     assert (main(["up"]), "such as 3_old.jl" in capsys.readouterr().err) == (2, True)
 
 
+def test_so_is_a_file_in_no_slot_whoever_wrote_it(capsys):
+    pipeline(a=(folders("in", "out"), 2))
+    for name in ("0_a.jl", "_SUCCESS", "feed.jl"):
+        put(f"in/{name}", urls(1))
+    assert (main(["up", "--until-idle"]), "such as feed.jl" in capsys.readouterr().err) == (2, True)
+
+
 def example_with(products):
     if not Path("scrapy.cfg").exists():
         make_project(".")

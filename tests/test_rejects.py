@@ -119,3 +119,19 @@ def test_nor_is_an_error_of_a_hooks_own_client():
     put("in/a.jl", urls(1))
     with pytest.raises(botocore.exceptions.ClientError):
         run(Hooks, adapt_input_item=adapt)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "reason"),
+    [
+        (
+            {"adapt_input_item": lambda self, item: item if item["tags"] != ["x"] else None},
+            "Does adapt_input_item return",
+        ),
+        ({"explode_input_items": "tags"}, "the item is text, not an object"),
+    ],
+)
+def test_an_item_that_is_no_object_is_called_so(attributes, reason):
+    put("in/a.jl", [{"url": "a", "tags": [{"url": "b"}]}, {"url": "c", "tags": ["x"]}])
+    run(Hooks, **attributes)
+    assert [reason in entry["reason"] for entry in rejected()] == [True]

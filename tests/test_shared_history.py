@@ -182,3 +182,27 @@ def test_a_reader_keeps_up_with_a_commit_that_deletes_the_segments_it_wants(buck
     buckets.intercept, changes = forget_first, []
     assert issuary(*question, check=True).stdout.startswith(answer)
     assert changes == ["dedupe: forgot 1 id.\n"]
+
+
+def test_forget_takes_the_parts_of_ids():
+    put("a.jl", [{"shop": "x", "sku": sku} for sku in (1, 2, 3)])
+    issuary("dedupe", "a.jl", "--to", "out", "--id", "shop", "--id", "sku", check=True)
+    assert "forgot 2 ids" in issuary("forget", "out", "x", "1", "x", "2").stdout
+    assert [issuary("seen", "out", "x", sku).returncode for sku in "123"] == [3, 3, 0]
+    assert "made of shop, sku" in issuary("seen", "out", "3").stderr
+
+
+def test_ids_that_csv_guards_against_a_spreadsheet_are_loaded_as_they_were():
+    issuary(
+        "dedupe", put("a.jl", urls("@ann", "+4412", "bob")), "--to", "old", "--id", "url", "--format=csv", "--stamp"
+    )
+    put("in/a.jl", urls("@ann", "+4412", "bob", "new"))
+    run(remembering(Declared, folders=["old"]))
+    assert written() == ["new"]
+
+
+def test_a_missing_folder_of_earlier_outputs_is_named(log):
+    run(remembering(Declared, folders=["out", "typo"]))
+    assert [message for message in log.messages if "load_last_outputs" in message] == [
+        "load_last_outputs names typo, which does not exist, or not yet."
+    ]

@@ -31,7 +31,7 @@ def test_a_dry_run_beside_a_running_stage_changes_nothing(front_end, capsys):
         records, err = shown(capsys)
         assert records == urls(2, 3, 4)
         assert "Would write 3 to out/" in err
-        assert "5 read, 0 created, 3 written, 1 duplicates, 0 filtered, 1 rejected" in err
+        assert "read 5, created 0, written 3, duplicates 1, filtered 0, rejected 1" in err
         run(remembering(front_end), "--dry-run", "4", **settings)
         assert (shown(capsys)[0], everything()) == (urls(2, 3), before)
 

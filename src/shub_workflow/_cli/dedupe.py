@@ -83,7 +83,8 @@ def add_command(add_parser: AddParser) -> None:
     flag("--replay", help="read the inputs again, and keep the ids")
     flag("--retry-rejects", help="first feed the rejected records through again")
     purpose = "print what all, or the first N, records would become, and change nothing"
-    parser.add_argument("--dry-run", nargs="?", type=number_up_to(10**15), const=10**15, metavar="N", help=purpose)
+    records = number_up_to(10**15, remedy=". Give one, or put this option last")
+    parser.add_argument("--dry-run", nargs="?", type=records, const=10**15, metavar="N", help=purpose)
     flag("--json", help="print the counts as one JSON object")
     parser.set_defaults(run=run, attributes=attributes)
 

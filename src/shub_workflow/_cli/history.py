@@ -31,7 +31,7 @@ def add_commands(add_parser: AddParser) -> None:
     )
     add = forget.add_argument
     add("folder", metavar="FOLDER", help=FOLDER_OF_STAGES)
-    add("ids", nargs="*", metavar="ID", help="an id to drop")
+    add("ids", nargs="*", metavar="ID", help="an id to drop, or the value of each of its fields")
     add("--id", action="append", default=[], dest="more_ids", metavar="ID", help="the same; may be repeated")
     add("--day", action="append", default=[], type=_day, metavar="YYYY-MM-DD", help="drop the ids of this UTC day")
     add("--batch", action="append", default=[], metavar="FILE", help="drop the ids of this file's records")
@@ -64,11 +64,13 @@ def run_seen(args: argparse.Namespace) -> int:
         print(json.dumps({"id": item_id, "seen": bool(day), "day": text, "stage": stage if day else None}))
     else:
         print(f"Seen: written on {text} (UTC), says the stage {stage}." if day else "Not seen.")
+    if not day and (fields := states[0].head.id_fields) and len(fields) != len(args.parts):
+        print(f"An id there is made of {', '.join(fields)}: give one value for each.", file=sys.stderr)
     return CLEAN if day else NOT_SEEN
 
 
 def run_forget(args: argparse.Namespace) -> int:
-    from shub_workflow._engine.recall import forget, ids_in_batches
+    from shub_workflow._engine.recall import forget, ids_in_batches, joined_ids
     from shub_workflow._engine.states import states_named_by
     from shub_workflow._storage import Stores
 
@@ -76,7 +78,8 @@ def run_forget(args: argparse.Namespace) -> int:
         raise ConfigurationError("There is nothing to forget. Give ids, --day or --batch.")
     total = 0
     for state in states_named_by(Stores(), args.folder):
-        count = forget(state, [*args.ids, *args.more_ids, *ids_in_batches(state, args.batch)], args.day)
+        named = [*args.ids, *args.more_ids]
+        count = forget(state, [*named, *joined_ids(state, named), *ids_in_batches(state, args.batch)], args.day)
         print(f"{state.name}: forgot {counted(count, 'id')}.")
         total += count
     if not total:

@@ -124,7 +124,7 @@ def _serve_page(pipeline: "Pipeline", port: int, held: ExitStack) -> None:
     from shub_workflow._local.sharing import require_extra
 
     try:
-        require_extra()
+        require_extra("It")
     except MissingExtraError as error:
         print(f"There is no page. {error}", flush=True)
         return

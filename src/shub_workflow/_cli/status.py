@@ -13,7 +13,7 @@ from shub_workflow._cli.wording import printable
 if TYPE_CHECKING:
     from shub_workflow._pipeline.status import Status
 
-_COUNTS = ("read", "written", "duplicates", "filtered", "rejected", "queued")
+_COUNTS = ("read", "created", "written", "duplicates", "filtered", "rejected", "queued")
 _TITLES = ("stage", "slot", *_COUNTS, "a second", "waiting", "oldest", "ids", "commit", "state")
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 

@@ -20,6 +20,10 @@ REQUEST_MARK = "issuary_request"
 _CLOCK_TOLERANCE_SECS = 3600
 
 
+def is_script(job_name: str) -> bool:
+    return job_name.startswith("py:")
+
+
 def script_job_name(name: str) -> str:
     return f"py:{name.removeprefix('py:').removesuffix('.py')}.py"
 

@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Callable
 
+from shub_workflow._engine.manifest import is_manifest
 from shub_workflow._formats.compression import GZIP_MAGIC
 from shub_workflow._formats.kinds import format_of
 from shub_workflow._storage import Entry, Listing, Stores
 from shub_workflow._storage.paths import STATE_SUFFIX, bucket_of
 from shub_workflow.errors import MissingFileError, StorageError
 
-_UNFINISHED = re.compile(r"^\.|^~\$|^_SUCCESS$|^_manifest_|(\.(tmp|temp|part|partial|crdownload)|~)$", re.IGNORECASE)
+_UNFINISHED = re.compile(r"^\.|^~\$|^_SUCCESS$|(\.(tmp|temp|part|partial|crdownload)|~)$", re.IGNORECASE)
 
 
 def files_under(
@@ -27,8 +28,8 @@ def files_under(
 
 
 def is_finished(entry: Entry) -> bool:
-    """Neither hidden, nor marked as temporary, nor a mere marker."""
-    return not _UNFINISHED.search(os.path.basename(entry.path))
+    """Neither hidden, nor marked as temporary, nor a mere marker or manifest."""
+    return not (_UNFINISHED.search(os.path.basename(entry.path)) or is_manifest(entry.path))
 
 
 def holds_records(store: Stores, entry: Entry) -> bool:

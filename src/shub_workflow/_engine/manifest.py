@@ -30,6 +30,10 @@ class Verdict(NamedTuple):
     faults: list[str]
 
 
+def is_manifest(path: str) -> bool:
+    return os.path.basename(path).startswith(PREFIX)
+
+
 def size_and_checksum(chunks: Iterable[bytes]) -> tuple[int, str]:
     size, digest = 0, hashlib.sha256()
     for chunk in chunks:
@@ -47,6 +51,8 @@ def verify(store: Stores, folder: str) -> Verdict:
     store.check(folder)
     present = set(_names_under(store, folder))
     manifests = sorted(name for name in present if name.startswith(PREFIX))
+    if not manifests and not store.is_folder(folder):
+        raise ConfigurationError(f"There is no folder {folder}. Check its spelling.")
     if not manifests:
         raise ConfigurationError(f"{folder} has no manifest. Write it with --manifest, or write_manifest = True.")
     listed: dict[str, Listed] = {}

@@ -25,10 +25,12 @@ from shub_workflow._engine.listing import files_under, holds_records
 from shub_workflow._engine.names import time_in_name
 from shub_workflow._engine.states import states_writing_to
 from shub_workflow._formats.fields import ABSENT, FieldReader
+from shub_workflow._formats.formulas import unguarded
 from shub_workflow._formats.lines import split_lines
+from shub_workflow._formats.reading import is_table
 from shub_workflow._signals import stop_request
 from shub_workflow._storage import Entry, Stores
-from shub_workflow._storage.paths import canonical
+from shub_workflow._storage.paths import bucket_of, canonical
 from shub_workflow.errors import InputError, NotReadyError, RecordError, StateError
 
 logger = logging.getLogger("shub_workflow.issuer")
@@ -59,6 +61,8 @@ class Preload:
     def load(self, layout: Layout, history: History, by_source: Counter[str]) -> None:
         """Folder by folder, so that a record that moves down the chain meanwhile is met further on."""
         for folder in self.folders:
+            if not bucket_of(folder) and not os.path.isdir(folder) and canonical(folder) != layout.output:
+                logger.warning("load_last_outputs names %s, which does not exist, or not yet.", folder)
             covered = [history.files]
             listed = self.files(layout.store, folder, history.ids.first_day)
             if not self.prefix and not self.basename_pattern and self.id_fields[0] == "id":
@@ -99,7 +103,7 @@ class Preload:
                     _count_sources(list(compress(reader.column(rows, "source"), texts)), by_source)
                     texts = list(filter(None, texts))
                     records, found = records + len(rows), found + len(texts)
-                    yield day, texts
+                    yield day, list(map(unguarded, texts)) if is_table(entry.path) else texts
                 if records and not found:
                     logger.warning("No record of %s has the field %s.", entry.path, " or ".join(self.id_fields))
 

@@ -39,6 +39,14 @@ def _day_seen(item_id: str, state: State) -> int | None:
     return day if day >= first_day_of(head.days, _clock.today()) else None
 
 
+def joined_ids(state: State, values: list[str]) -> list[str]:
+    """The ids that the values make, if the stage's id has several fields and they are one for each in turn."""
+    width = len(state.head.id_fields or ())
+    if width < 2 or len(values) % width or not all(values):
+        return []
+    return [id_text(tuple(values[start : start + width])) for start in range(0, len(values), width)]
+
+
 def ids_in_batches(state: State, paths: list[str]) -> Iterator[str]:
     """A record's `id` or, if it was written without one, that of the stage's id fields."""
     declared = IdFields(state.head.id_fields or "id")

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from shub_workflow._cloud.jobs import RUN_FIELDS
+from shub_workflow._cloud.jobs import RUN_FIELDS, is_script
 from shub_workflow._cloud.local_home import LOCAL_PROJECT_ID
 from shub_workflow._local.database import JobFilter
 from shub_workflow._local.replies import Fields, parse_json, read_form, runner_of, whole_number
@@ -53,7 +53,7 @@ async def run(request: Request) -> Response:
     project, spider = whole_number(form.get("project"), "project"), form.get("spider", "")
     launch = {
         "spider_args": {name: value for name, value in form.items() if name not in RUN_FIELDS},
-        "job_cmd": [spider, *split_command_line(form.get("cmd_args", ""))] if spider.startswith("py:") else None,
+        "job_cmd": [spider, *split_command_line(form.get("cmd_args", ""))] if is_script(spider) else None,
         "priority": whole_number(form.get("priority", 2), "priority", range(5)),
         "job_settings": parse_json(form.get("job_settings", "{}"), "job_settings", dict),
         "environment": _environment(form),

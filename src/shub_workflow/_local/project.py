@@ -6,7 +6,7 @@ import json
 import sys
 from pathlib import Path
 
-from shub_workflow._cloud.jobs import script_job_name
+from shub_workflow._cloud.jobs import is_script, script_job_name
 from shub_workflow.errors import CloudError, ConfigurationError
 
 _LIST_SPIDERS = (
@@ -43,7 +43,7 @@ class Project:
         return name
 
     async def has(self, name: str) -> bool:
-        if name.startswith("py:"):
+        if is_script(name):
             return name in self.scripts()
         async with self._listing:
             return name in self._spiders or name in await self._list_spiders()
@@ -53,7 +53,7 @@ class Project:
             return await self._list_spiders()
 
     def describe_choices(self, like: str) -> str:
-        kind, names = ("scripts", sorted(self.scripts())) if like.startswith("py:") else ("spiders", self._spiders)
+        kind, names = ("scripts", sorted(self.scripts())) if is_script(like) else ("spiders", self._spiders)
         return f"Its {kind} are: {', '.join(names)}." if names else f"It has no {kind}."
 
     async def _list_spiders(self) -> list[str]:

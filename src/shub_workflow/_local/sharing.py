@@ -15,9 +15,9 @@ from shub_workflow._local.database import Database, JobFilter
 from shub_workflow.errors import CloudError, MissingExtraError
 
 
-def require_extra() -> None:
+def require_extra(feature: str = "The local cloud") -> None:
     if not all(map(find_spec, ("psutil", "starlette", "uvicorn", "sh_scrapy"))):
-        raise MissingExtraError("The local cloud", "local")
+        raise MissingExtraError(feature, "local")
 
 
 def try_lock(file: IO[str]) -> bool:

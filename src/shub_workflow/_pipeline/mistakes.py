@@ -1,13 +1,13 @@
 """What is wrong with a pipeline as a whole."""
 
 import os
-import re
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from itertools import combinations
 
+from shub_workflow._engine.listing import holds_records
 from shub_workflow._pipeline.plan import Instance, Pipeline
-from shub_workflow._storage import Stores
+from shub_workflow._storage import Entry, Stores
 from shub_workflow._storage.paths import bucket_of, shown
 from shub_workflow.errors import ConfigurationError
 
@@ -54,13 +54,18 @@ def _mistakes_in_folders(pipeline: Pipeline, until_idle: bool) -> Iterator[str]:
         store.check(folder)
         if until_idle and not pipeline.before(reader) and not bucket_of(folder) and not store.is_folder(folder):
             yield f"{reader.stage} reads {shown(folder)}, which is not there and has no writer. Check its name."
-        if None not in slots and pipeline.before(reader):
-            names = [os.path.basename(entry.path) for entry in store.list_folder(folder).files]
-            if stranded := [name for name in names if re.match(r"\d+_", name) and name.partition("_")[0] not in slots]:
+        if None not in slots and (reader.is_one_of_slots or pipeline.before(reader)):
+            starts = tuple(f"{slot}_" for slot in slots)
+            others = [file for file in store.list_folder(folder).files if not _name_of(file).startswith(starts)]
+            if stranded := next((file for file in others if holds_records(store, file)), None):
                 yield (
-                    f"{shown(folder)} has files of slots that no stage reads, such as {stranded[0]}. "
-                    "Keep the old slots until they are empty."
+                    f"{shown(folder)} has files of slots that no stage reads, such as {_name_of(stranded)}. "
+                    "Keep the old slots until they are empty, or move such files to a stage that reads no slots."
                 )
+
+
+def _name_of(file: Entry) -> str:
+    return os.path.basename(file.path)
 
 
 def _unmatched_slots(writers: list[Instance], readers: list[Instance]) -> Iterator[str]:

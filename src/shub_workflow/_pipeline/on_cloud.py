@@ -5,7 +5,7 @@ import time
 from typing import Any
 from urllib.parse import urlsplit
 
-from shub_workflow._cloud.jobs import ACTIVE
+from shub_workflow._cloud.jobs import ACTIVE, is_script
 from shub_workflow._cloud.retries import retrying
 from shub_workflow._pipeline.launcher import Log, Running
 from shub_workflow._pipeline.plan import Instance
@@ -34,7 +34,7 @@ class Flow(BaseScript):
 
     def spiders(self, **filters: Any) -> list[JobDict]:
         jobs = self.get_jobs(has_tag=[f"{FLOW_TAG}{self.flow_id}"], meta=["spider", "close_reason"], **filters)
-        return [job for job in jobs if not job["spider"].startswith("py:")]
+        return [job for job in jobs if not is_script(job["spider"])]
 
     def active_spiders(self) -> list[JobDict]:
         return self.spiders(state=ACTIVE)

@@ -48,6 +48,8 @@ class Instance(Struct):
     output_slots: list[str | None] | None = None
     """None if a hook decides."""
     state: str = ""
+    is_one_of_slots: bool = False
+    """Whether its stage has `slots`, and so is meant to read all of its folder."""
 
     @property
     def name(self) -> str:
@@ -93,7 +95,9 @@ def load(path: Path) -> Pipeline:
         if any(instance.stage == stage for instance in instances):
             raise ConfigurationError(f"{path} has two stages called {stage}. Give one another name.")
         slots = [["--input-slot", str(slot)] for slot in range(entry.slots)] if entry.slots else [[]]
-        instances += [Instance(stage, entry.script, [*entry.args, *slot]) for slot in slots]
+        instances += [
+            Instance(stage, entry.script, [*entry.args, *slot], is_one_of_slots=bool(entry.slots)) for slot in slots
+        ]
     return Pipeline(name, root, _described(name, root, instances))
 
 

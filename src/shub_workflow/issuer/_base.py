@@ -19,6 +19,7 @@ from shub_workflow.errors import ConfigurationError, HistoryNotLoadedError
 from shub_workflow.issuer._driver import Driver
 from shub_workflow.issuer._input_kind import InputKind
 from shub_workflow.issuer._overrides import stock
+from shub_workflow.issuer._records import no_object
 from shub_workflow.issuer._settings import output_format_of
 from shub_workflow.issuer._types import ITEMTYPE, PROCESS_INPUT_ARGS_TYPE, InputSource, ItemId, Slot, Source
 from shub_workflow.issuer._views import PendingView, QueuesView
@@ -125,7 +126,10 @@ class IssuerScript(BaseLoopScript, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         flow = self._record_flow
         if not flow.record_is_counted:
             return flow.count_and_process(partial(IssuerScript.process_item, self, item, input_source), item)
-        item["input_source"] = input_source
+        try:
+            item["input_source"] = input_source
+        except TypeError:
+            raise no_object(item) from None
         item_id = self.build_item_id(item)
         if type(item_id) is not str or not item_id:
             item_id = ItemId(id_text(item_id))

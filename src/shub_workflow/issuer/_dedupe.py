@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from shub_workflow._engine import manifest
 from shub_workflow._engine.layout import REJECTED
 from shub_workflow._engine.ledger import Balance
+from shub_workflow._engine.manifest import is_manifest
 from shub_workflow._engine.names import is_batch_name
 from shub_workflow._engine.preload import published_mark
 from shub_workflow._signals import stop_request
@@ -17,7 +17,7 @@ from shub_workflow._storage.paths import bucket_of, canonical, shown
 from shub_workflow.errors import ConfigurationError
 from shub_workflow.issuer._base import IssuerScript
 from shub_workflow.issuer._driver import Driver
-from shub_workflow.issuer._file_kinds import FileInputs
+from shub_workflow.issuer._file_kinds import INPUT_FORMATS, FileInputs
 from shub_workflow.issuer._types import InputSource
 from shub_workflow.script import ArgumentParserScript
 
@@ -89,7 +89,7 @@ class _GivenFiles(FileInputs):
         if not entries and not self.driver.inputs.receipts and not self.driver.stage.head_at_start.balance.read:
             raise ConfigurationError(
                 f"There is nothing to read in {', '.join(self._job.inputs)}. "
-                "Name files of JSON lines, JSON, CSV or Parquet, or folders that have some, outside the output folder."
+                f"Name files of {INPUT_FORMATS}, or folders that have some, outside the output folder."
             )
         new = self.new_among(list(entries.values()))
         self.known = len(entries) - len(new) - len(self.unfinished)
@@ -174,7 +174,7 @@ class DedupeStage(IssuerScript[Any, tuple[()]]):
         """There are no earlier outputs to load: the stage's own history is all that the command knows."""
 
     def on_published(self, path: str) -> None:
-        self._batches += not os.path.basename(path).startswith(manifest.PREFIX)
+        self._batches += not is_manifest(path)
 
     def print_stats(self) -> None:
         """The command prints a summary of its own."""

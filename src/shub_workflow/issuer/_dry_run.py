@@ -65,6 +65,6 @@ class DryRun:
         open(path, "x").close()
 
     def close(self, balance: Balance) -> None:
-        counts = ", ".join(f"{getattr(balance, name):,} {name}" for name in Balance.__struct_fields__)
+        counts = ", ".join(f"{name} {getattr(balance, name):,}" for name in Balance.__struct_fields__)
         print(f"Dry run, so nothing was changed: {counts}.", file=sys.stderr)
         self._folder.cleanup()

@@ -14,6 +14,7 @@ from shub_workflow._engine.file_reader import Event, read_file
 from shub_workflow._engine.head import Receipt
 from shub_workflow._engine.layout import folder_label
 from shub_workflow._engine.listing import files_under, holds_records, is_finished
+from shub_workflow._engine.manifest import is_manifest
 from shub_workflow._engine.names import numbered
 from shub_workflow._storage import Entry
 from shub_workflow._storage.paths import bucket_of, canonical
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from shub_workflow.issuer._driver import Driver
 
 logger = logging.getLogger("shub_workflow.issuer")
+
+INPUT_FORMATS = "JSON lines, JSON, CSV, TSV or Parquet"
 
 
 class FileInputs(InputKind):
@@ -61,7 +64,8 @@ class FileInputs(InputKind):
             self.mention(path, "it is a folder, and only one level is read")
         self._not_inputs = {entry for entry in listing.files if entry in self._not_inputs or not self.is_input(entry)}
         for entry in sorted(self._not_inputs):
-            self.mention(entry.path, "it is no finished file of JSON lines, JSON, CSV, TSV or Parquet")
+            kind = "a manifest" if is_manifest(entry.path) else f"no finished file of {INPUT_FORMATS}"
+            self.mention(entry.path, f"it is {kind}")
         return [entry for entry in listing.files if entry not in self._not_inputs]
 
     def is_input(self, entry: Entry) -> bool:
@@ -200,13 +204,7 @@ class FolderInputs(FileInputs):
                         return self._store.move(name, numbered(wanted, number))
             return None
 
-        # Files of one name, from several folders, take turns.
-        by_name: dict[str, list[str]] = {}
-        for name in names:
-            by_name.setdefault(os.path.basename(name), []).append(name)
-        self._store.each(
-            lambda same: list(map(move if processed_folder else self._store.delete, same)), by_name.values()
-        )
+        self._store.each(move if processed_folder else self._store.delete, names)
         self.driver.ledger.stats["inputs/moved" if processed_folder else "inputs/removed"] += len(names)
 
     def _check_folders(self, folder: str, output: str) -> None:

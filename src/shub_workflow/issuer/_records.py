@@ -37,6 +37,11 @@ def queue_key(slot: object, source: object) -> QueueKey:
     return None if slot is None else str(slot), source if type(source) is str else source_text(source)
 
 
+def no_object(item: object) -> RecordError:
+    remedy = ". Does adapt_input_item return it?" if item is None else ""
+    return RecordError(f"the item is {describe_type(item)}, not an object{remedy}")
+
+
 def is_fault_of_record(error: Exception) -> bool:
     """Trouble with storage, the network or memory would hit any record, so it stops the stage instead."""
     is_of_a_store = type(error).__module__.startswith(_STORAGE_LIBRARIES)
@@ -303,7 +308,10 @@ class RecordFlow:
 
         def adapt_and_set_source(raw: Any) -> Any:
             item = adapt(raw)
-            item["source"] = source
+            try:
+                item["source"] = source
+            except TypeError:
+                raise no_object(item) from None
             return item
 
         if source is not None:

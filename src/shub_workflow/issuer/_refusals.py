@@ -64,7 +64,7 @@ class Refusals:
         rejected = [error for error in counted.values() if isinstance(error, MostlyRejectedError)]
         if fields := list(dict.fromkeys(field for error in rejected for field in error.fields)):
             listed = ", ".join(fields[:_FIELDS_LISTED]) + (", ..." if len(fields) > _FIELDS_LISTED else "")
-            message += f" Check the id against the fields that the records have: {listed}."
+            message += f" Compare the fields that you use with those that the records have: {listed}."
             if is_table(name):
                 message += " If those are not the columns, set --header-row or --delimiter."
         raise NoUsableInputError(message)

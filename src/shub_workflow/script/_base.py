@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from shub_workflow._cloud import pipe
 from shub_workflow._cloud.client import fetch_scrapy_settings
+from shub_workflow._cloud.jobs import is_script
 from shub_workflow.script._arguments import ArgumentParserScript
 from shub_workflow.script._jobs import FLOW_TAG, NAME_TAG
 from shub_workflow.script._protocols import BaseScriptProtocol
@@ -76,7 +77,7 @@ class BaseScript(ArgumentParserScript, Scheduling, BaseScriptProtocol):
         is_job = self.get_own_jobkey_from_env() is not None
         tags = self.get_job_tags() if is_job else []
         self.name = self.get_keyvalue_job_tag("NAME", tags) or self.name
-        self.flow_id = self.get_keyvalue_job_tag("FLOW_ID", tags) or args.flow_id
+        self.flow_id = self.get_keyvalue_job_tag(FLOW_TAG.removesuffix("="), tags) or args.flow_id
         if not self.flow_id and self.flow_id_required:
             self.flow_id = self.generate_flow_id()
         own = [prefix + value for prefix, value in ((FLOW_TAG, self.flow_id), (NAME_TAG, self.name)) if value]
@@ -117,7 +118,7 @@ class BaseScript(ArgumentParserScript, Scheduling, BaseScriptProtocol):
         for job in self.get_jobs(state=["running"], meta=["spider", "job_cmd"]):
             if job["spider"] in crawlmanagers:
                 names += [word for word in job.get("job_cmd", [])[1:] if word in self.spider_loader.list()][:1]
-            elif not only_crawlmanagers and not job["spider"].startswith("py:"):
+            elif not only_crawlmanagers and not is_script(job["spider"]):
                 names.append(job["spider"])
         return set(map(self.get_canonical_spidername if canonical else SpiderName, names))
 
