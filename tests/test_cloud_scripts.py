@@ -286,6 +286,41 @@ class TestAsync:
             process.send_signal(number)
             assert (process.communicate(timeout=60)[0], process.returncode) == (b"closed\n", 0)
 
+    @pytest.mark.parametrize("work", ["in_thread(self.retry)", "asyncio.gather(self.in_a_task(), self.in_a_task())"])
+    def test_a_signal_ends_retries_on_threads_and_in_other_tasks(self, work):
+        command = script(f"""
+            import asyncio, requests
+            from shub_workflow.script import BaseLoopScript, BaseLoopScriptAsyncMixin
+            from shub_workflow.script._threads import in_thread
+            from shub_workflow.utils import dash_retry_decorator
+
+            class Manager(BaseLoopScriptAsyncMixin, BaseLoopScript):
+                project_required = False
+
+                @dash_retry_decorator
+                def retry(self):
+                    open("started", "w").close()
+                    raise requests.ConnectionError
+
+                async def in_a_task(self):
+                    self.retry()
+
+                async def workflow_loop(self):
+                    await {work}
+
+                def on_close(self):
+                    print("closed")
+
+            asyncio.run(Manager().run())
+        """)
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+            try:
+                wait_for(Path("started").exists)
+                process.terminate()
+                assert (process.communicate(timeout=30)[0], process.returncode) == (b"closed\n", 0)
+            finally:
+                process.kill()
+
 
 def test_a_mixin_on_a_protocol_passes_super_through():
     class Mixin(BaseScriptProtocol):

@@ -6,6 +6,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from asyncio import Task
+
+T = TypeVar("T")
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -14,8 +20,9 @@ class Stopped(KeyboardInterrupt):
     """The process was asked to stop. Not an `Exception`, so that no hook takes it for a bad record."""
 
 
-class _Shields(threading.local):
-    depth = 0
+class _OfThread(threading.local):
+    shields = 0
+    called_off: threading.Event | None = None
 
 
 def _is_stock_handler(handler: object) -> bool:
@@ -23,31 +30,50 @@ def _is_stock_handler(handler: object) -> bool:
     return of_asyncio or handler in (signal.SIG_DFL, signal.default_int_handler)
 
 
+def _is_beside(task: "Task[Any]") -> bool:
+    """Whether the caller is another task."""
+    from asyncio import current_task
+
+    try:
+        return current_task() not in (task, None)
+    except RuntimeError:
+        return False
+
+
 class _StopRequest:
     def __init__(self) -> None:
         self.signal_number: int | None = None
-        self._shields = _Shields()
+        self._thread = _OfThread()
+        self._task: Task[Any] | None = None
 
     @contextmanager
-    def listening(self, interrupt: Callable[[], object] | None = None) -> Iterator[None]:
-        """`interrupt` is called in place of raising. A handler that the program installed itself stays in charge."""
+    def listening(self, task: "Task[Any] | None" = None, interrupts: bool = True) -> Iterator[None]:
+        """A signal raises, or cancels the `task`; without `interrupts` it is only noted.
+
+        A handler that the program installed itself stays in charge.
+        """
 
         def handle(number: int, frame: FrameType | None) -> None:
             is_first, self.signal_number = self.signal_number is None, number
             if number == signal.SIGINT:
                 # A second Ctrl-C kills at once, which loses as little as any other crash: nothing.
                 signal.signal(number, signal.SIG_DFL)
-            if is_first and not self._shields.depth:
-                (interrupt or self.check)()
+            if interrupts and is_first and not self._thread.shields:
+                if task:
+                    task.get_loop().call_soon_threadsafe(task.cancel)
+                else:
+                    self.check()
 
         handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
         is_main = threading.current_thread() is threading.main_thread()
         replaced = {number: handler for number, handler in handlers.items() if is_main and _is_stock_handler(handler)}
+        outer_task, self._task = self._task, task
         try:
             for number in replaced:
                 signal.signal(number, handle)
             yield
         finally:
+            self._task = outer_task
             for number, handler in replaced.items():
                 signal.signal(number, handler)
                 self.signal_number = None
@@ -55,7 +81,22 @@ class _StopRequest:
     def check(self) -> None:
         """Raise if a stop was asked for, inside a shield too: call it where being cut short is safe."""
         if self.signal_number is not None:
+            if self._task and _is_beside(self._task):
+                from asyncio import CancelledError
+
+                # `Stopped` would tear down the event loop before the script has closed.
+                raise CancelledError
             raise Stopped(signal.Signals(self.signal_number).name)
+        if self._thread.called_off and self._thread.called_off.is_set():
+            raise Stopped
+
+    def call_until(self, called_off: threading.Event, call: Callable[[], T]) -> T:
+        """On this thread, the event counts as a stop."""
+        self._thread.called_off = called_off
+        try:
+            return call()
+        finally:
+            self._thread.called_off = None
 
     def sleep(self, seconds: float) -> None:
         """A sleep that a stop ends, on any thread and inside a shield too."""
@@ -67,12 +108,12 @@ class _StopRequest:
     def shield(self) -> Iterator[None]:
         """Hold a request back until the outermost shield ends."""
         before = self.signal_number
-        self._shields.depth += 1
+        self._thread.shields += 1
         try:
             yield
         finally:
-            self._shields.depth -= 1
-        if not self._shields.depth and before is None:
+            self._thread.shields -= 1
+        if not self._thread.shields and before is None:
             self.check()
 
 

@@ -40,7 +40,7 @@ def run_and_follow(
     with using_cloud(home), closing(Database(home.database)) as database:
         os.environ.update(home.variables())
         client = build_client()
-        with stop_request.listening(interrupt=lambda: None), single_attempt():
+        with stop_request.listening(interrupts=False), single_attempt():
             key = _start(client.get_project(LOCAL_PROJECT_ID), spider, options)
             ended: set[str] = set()
             cancelled: set[str] = set()

@@ -57,7 +57,7 @@ class Supervisor:
 
     def run(self, until_idle: bool) -> bool:
         """Say whether it ran to its end, rather than until a signal."""
-        with stop_request.listening(lambda: None):
+        with stop_request.listening(interrupts=False):
             try:
                 with suppress(Stopped):
                     while not all(watched.is_finished for watched in self._all):

@@ -16,9 +16,9 @@ class BaseLoopScriptAsyncMixin(BaseLoopScriptProtocol):
         """The loop of `BaseLoopScript`. A signal cancels the cycle or the pause, and it then closes as usual."""
         import asyncio
 
-        script, events, task = cast("BaseLoopScript", self), asyncio.get_running_loop(), asyncio.current_task()
+        script, task = cast("BaseLoopScript", self), asyncio.current_task()
         assert task is not None
-        with script._loop_lifetime(interrupt=lambda: events.call_soon_threadsafe(task.cancel)):
+        with script._loop_lifetime(task):
             try:
                 script._on_start()
                 while script._loop_begins_cycle() and script._loop_goes_on(await self.workflow_loop()):

@@ -1,14 +1,17 @@
 import abc
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shub_workflow._cloud import pipe
 from shub_workflow._signals import Stopped, stop_request
 from shub_workflow.script._base import BaseScript
 from shub_workflow.script._protocols import BaseLoopScriptProtocol
+
+if TYPE_CHECKING:
+    from asyncio import Task
 
 logger = logging.getLogger("shub_workflow.script")
 
@@ -83,8 +86,8 @@ class BaseLoopScript(BaseScript, BaseLoopScriptProtocol):
                 self._upload_stats_if_due()
 
     @contextmanager
-    def _loop_lifetime(self, interrupt: Callable[[], object] | None = None) -> Iterator[None]:
-        with stop_request.listening(interrupt):
+    def _loop_lifetime(self, task: "Task[Any] | None" = None) -> Iterator[None]:
+        with stop_request.listening(task):
             try:
                 yield
             except BaseException as error:
