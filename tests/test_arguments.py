@@ -87,3 +87,20 @@ def test_help_lists_the_programs(argv, capsys):
 def test_run_is_abstract():
     with pytest.raises(TypeError, match="run"):
         ArgumentParserScript([])
+
+
+def test_a_program_keeps_its_options_of_a_subcommand():
+    class Nested(ArgumentParserScript):
+        PROGRAMS = {"p": {"description": "", "command_line": ["go", "--n", "3", "--m", "1"]}}
+
+        def add_argparser_options(self):
+            super().add_argparser_options()
+            go = self.argparser.add_subparsers(dest="command").add_parser("go")
+            go.add_argument("--n", type=int, default=0)
+            go.add_argument("--m", type=int, required=True)
+
+        def run(self):
+            pass
+
+    args = Nested(["-g", "p", "go", "--m", "2"]).args
+    assert (args.command, args.n, args.m) == ("go", 3, 2)

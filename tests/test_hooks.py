@@ -9,7 +9,22 @@ import os
 from pathlib import Path
 
 import pytest
-from support import Declared, Hooks, InWorkers, batches, counts, head, names, output, put, rejected, run, urls, written
+from support import (
+    Declared,
+    Hooks,
+    InWorkers,
+    batches,
+    counts,
+    head,
+    in_cycles,
+    names,
+    output,
+    put,
+    rejected,
+    run,
+    urls,
+    written,
+)
 
 from shub_workflow.errors import ConfigurationError, HookError, IssuaryError
 from shub_workflow.issuer import IssuerItem, IssuerScript, IssuerScriptWithFileSystemInput
@@ -368,3 +383,54 @@ def test_a_name_that_no_file_can_have_is_refused_before_it_is_committed():
         run(Declared, compute_destination_filename=lambda *_: "out/" + "n" * 300)
     run(Declared, compute_destination_filename=lambda self, slot, source: f"out/{source}.jl.gz")
     assert written() == ["1"]
+
+
+def test_a_retirement_that_broke_off_is_finished_by_the_next_run():
+    class Files(OwnInputs):
+        fails_on = None
+
+        def get_new_inputs(self):
+            self.folder = "in"
+            return [(name, (urls(name),)) for name in names("in")]
+
+        def remove_inputs(self, inputs):
+            for name in inputs:
+                if name == self.fails_on:
+                    raise ConnectionError
+                self.fshelper.rm_file(f"{self.folder}/{name}")
+
+    for name in "abc":
+        put(f"in/{name}", [])
+    with pytest.raises(ConnectionError):
+        run(Files, fails_on="b")
+    put("in/d", [])
+    run(Files)
+    assert (written(), names("in")) == (["a", "b", "c", "d"], [])
+
+
+def test_a_name_that_is_used_again_does_not_end_the_run_early():
+    chunks = [urls(1), urls(2), urls(3)]
+
+    class Queue(OwnInputs):
+        loop_mode, close_on_no_inputs, min_wait_time_secs_to_flush_stopped_spiders = 0.001, True, 999
+
+        def get_new_inputs(self):
+            return [("queue", ())] if chunks else []
+
+        def process_input(self, name, args):
+            return super().process_input(name, (chunks.pop(0),))
+
+        def remove_inputs(self, inputs):
+            pass
+
+    run(Queue)
+    assert written() == ["1", "2", "3"]
+
+
+def test_a_queues_views_have_a_length():
+    def look(issuer):
+        queue = issuer.items_queue[None][""]
+        assert (len(queue.values()), len(queue.items()), [item["url"] for item in queue.values()]) == (2, 2, ["1", "2"])
+
+    put("in/a.jl", urls(1, 2))
+    in_cycles(look, separate_output_by_source=False)

@@ -255,3 +255,11 @@ def test_another_job_under_the_key_of_one_that_was_read_is_not_tagged_unread(clo
         run(Consumer, "spider:plain", dedupe=False)
     job.metadata.set("pending_time", 5)
     assert counts(run(Consumer, "spider:plain", dedupe=False)) == {"read": 1, "written": 1}
+
+
+def test_stages_with_tags_of_their_own_each_read_every_job(cloud):
+    for url in (1, 2):
+        cloud.finished_job(urls(url), "offers")
+    run(Consumer, "spider:offers", CONSUMED_TAG="FIRST", max_inputs_per_loop=1)
+    run(Consumer, "spider:offers", CONSUMED_TAG="SECOND")
+    assert written() == ["1", "1", "2"]

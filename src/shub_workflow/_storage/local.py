@@ -139,7 +139,7 @@ class LocalStore:
         return os.path.isdir(path)
 
     def stat(self, path: str) -> Entry | None:
-        with disk_errors("look at", path), suppress(FileNotFoundError):
+        with disk_errors("look at", path), suppress(FileNotFoundError, NotADirectoryError):
             return _entry(path, os.stat(path))
         return None
 

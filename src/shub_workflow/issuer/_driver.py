@@ -144,11 +144,13 @@ class Driver:
         on_start()
         if self._restarting:
             self.script.flush_files()
-        self.commit()
+        # A script's own `remove_inputs` may need what its `get_new_inputs` notes.
+        self.commit(retire=self.input_kind.retires_in_mid_cycle)
 
     def cycle(self) -> bool:
         script, stage, kind = self.script, self.stage, self.input_kind
         processed, declined, self._cycle_read_all, self._read_as_companions = 0, False, False, set()
+        name_is_held, ends_when_idle = False, script.close_on_no_inputs or self.options["until_idle"]
         if self.options["retry_rejects"] and not self._has_retried:
             self._has_retried = True
             Retry(self).run(self.real_layout)
@@ -159,6 +161,7 @@ class Driver:
             self.heartbeat.note_progress()
             if name in self._read_as_companions or kind.is_settled(name):
                 self.heartbeat.waiting.pop(name, None)
+                name_is_held = not kind.has_versions
                 continue
             if self.read_input(name, partial(script.process_input, name, args), is_of_cycle=True):
                 processed += 1
@@ -177,13 +180,14 @@ class Driver:
             self._cycle_read_all = True
 
         self.sealing.seal_those_of_stopped_sources(self._cycle_read_all)
+        if name_is_held := name_is_held and ends_when_idle and not processed:
+            script.flush_files()  # The name may stand for more than was read, which only its retirement shows.
         self._rest()
         if processed:
             script.upload_stats()
 
         self._cycle_read_all = self._cycle_read_all and not declined
-        self._is_idle = not processed and not kind.some_are_unfinished()
-        ends_when_idle = script.close_on_no_inputs or self.options["until_idle"]
+        self._is_idle = not (processed or name_is_held or kind.some_are_unfinished())
         goes_on = not (self._is_full() or self.dry_run or (self._is_idle and ends_when_idle))
         self._skips_pause = bool(processed) and self.options["until_idle"]
         self.refusals.fail_if_nothing_was_usable(

@@ -37,6 +37,7 @@ class FileInputs(InputKind):
     """What a folder that is drained and the files given to the command have in common."""
 
     lines: LineInputs
+    has_versions = True
 
     def __init__(self, driver: "Driver", stamps: bool = True) -> None:
         super().__init__(driver)

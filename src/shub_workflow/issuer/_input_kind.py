@@ -1,5 +1,6 @@
 """What the driver needs to know about a kind of input, beyond the public hooks."""
 
+import logging
 import sys
 from collections.abc import Iterator
 from pathlib import PurePath
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from shub_workflow.issuer._driver import Driver
     from shub_workflow.issuer._lines import LineInputs
 
+logger = logging.getLogger("shub_workflow.issuer")
+
 
 class InputKind:
     """The inputs of a direct subclass of `IssuerScript`, of which only the names are known."""
@@ -26,6 +29,8 @@ class InputKind:
     """Whether records gain `id` and `input_source`."""
     retires_in_mid_cycle = False
     """A script's own `get_new_inputs` may be walking the very collection that its `remove_inputs` changes."""
+    has_versions = False
+    """Whether a name that comes again can be told from the input that had it before."""
 
     def __init__(self, driver: "Driver") -> None:
         self.driver = driver
@@ -95,7 +100,19 @@ class InputKind:
         return False
 
     def retire(self, names: list[str]) -> None:
-        self.script.remove_inputs(list(map(InputSource, names)))
+        try:
+            self.script.remove_inputs(list(map(InputSource, names)))
+        except FileNotFoundError:
+            # An earlier run may have got part of the way, and a hook need not expect that.
+            done_earlier = set(self.driver.stage.head_at_start.done)
+            if not (inherited := [name for name in names if self.driver.inputs.stored_name(name) in done_earlier]):
+                raise
+            for name in inherited:
+                try:
+                    self.script.remove_inputs([InputSource(name)])
+                except FileNotFoundError as error:
+                    logger.warning("%s is taken to have been retired by an earlier run: %s", name, error)
+            names = inherited
         self.forget(names)
 
     def forget(self, names: list[str]) -> None:

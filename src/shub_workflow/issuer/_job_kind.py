@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("shub_workflow.issuer")
 
+USUAL_TAG = "CONSUMED=True"
+
 _TARGET_TYPES = ("spider", "canonical", "class")
 _TYPICAL_ITEM_BYTES = 200
 _JOBS_AHEAD = 3
@@ -42,7 +44,7 @@ def parse_target(target: str) -> str:
 class JobInputs(InputKind):
     script: "IssuerScriptWithSCJobInput[Any]"
     lines: LineInputs
-    has_jobs = True
+    has_jobs = has_versions = True
 
     def __init__(self, driver: "Driver") -> None:
         super().__init__(driver)
@@ -59,7 +61,9 @@ class JobInputs(InputKind):
         if not overridden(script, "get_new_inputs"):
             self._spiders  # noqa: B018  A misspelt target must not leave a stage behind.
         flow = f".flow-{script.flow_id}" if self._flow_tag else ""
-        return self.with_slot(f"{script.project_id}.{script.args.target.replace(':', '-')}{flow}")
+        # With a tag of its own, a stage reads the same jobs for itself.
+        tag = "" if script.CONSUMED_TAG == USUAL_TAG else f".tag-{script.CONSUMED_TAG}"
+        return self.with_slot(f"{script.project_id}.{script.args.target.replace(':', '-')}{flow}{tag}")
 
     def what_it_reads(self) -> str:
         return f"jobs of {self.script.args.target} that lack {self.script.CONSUMED_TAG}"

@@ -2,7 +2,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, cast
 
 from shub_workflow.issuer._base import IssuerScript
-from shub_workflow.issuer._job_kind import JobInputs, parse_target
+from shub_workflow.issuer._job_kind import USUAL_TAG, JobInputs, parse_target
 from shub_workflow.issuer._overrides import stock
 from shub_workflow.issuer._types import ITEMTYPE, InputSource
 from shub_workflow.script import JobDict, SpiderName
@@ -19,7 +19,7 @@ class IssuerScriptWithSCJobInput(IssuerScript[ITEMTYPE, JobArgs]):
 
     project_required = True
 
-    CONSUMED_TAG = "CONSUMED=True"
+    CONSUMED_TAG = USUAL_TAG
     set_item_source = True
     flush_on_each_input = False
     scope_input_to_flow_id = False

@@ -1,6 +1,6 @@
 """The stage's state as the mappings that hooks read. Any key can be looked up, and may then be empty."""
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import ItemsView, Iterator, Mapping, MutableMapping, ValuesView
 from typing import TYPE_CHECKING, Any
 
 from shub_workflow._engine.batch import QueueKey
@@ -34,14 +34,32 @@ class QueueView(Mapping[str, Record]):
             raise KeyError(item_id)
         return next(item for found, item in self.items() if found == item_id)
 
-    def values(self) -> Iterator[Record]:  # type: ignore[override]
+    def values(self) -> ValuesView[Record]:
+        return _Values(self)
+
+    def items(self) -> ItemsView[str, Record]:
+        return _Items(self)
+
+    def _read(self) -> Iterator[tuple[str, Record]]:
         queues = self._flow.settled_stage().queues
         if batch := queues.open.get(self._key):
             for lines in queues.line_blocks(batch):
-                yield from map(decode_record, lines)
+                yield from ((item.get("id", ""), item) for item in map(decode_record, lines))
 
-    def items(self) -> Iterator[tuple[str, Record]]:  # type: ignore[override]
-        return ((item.get("id", ""), item) for item in self.values())
+
+# The stock views would look each id up, and so read the queue once for each.
+class _Values(ValuesView[Record]):
+    _mapping: QueueView
+
+    def __iter__(self) -> Iterator[Record]:
+        return (item for _, item in self._mapping._read())
+
+
+class _Items(ItemsView[str, Record]):
+    _mapping: QueueView
+
+    def __iter__(self) -> Iterator[tuple[str, Record]]:
+        return self._mapping._read()
 
 
 class SlotView(Mapping[str, QueueView]):

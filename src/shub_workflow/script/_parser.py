@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from shub_workflow.script._types import CommandLineProgram
@@ -12,6 +13,14 @@ from shub_workflow.script._types import CommandLineProgram
 # A comma starts the next variable only where a name and a colon follow, so values may hold both.
 _NEXT_VARIABLE = re.compile(r",(?=[^,:]+:(?!//))")
 _MAY_NAME_PROGRAM = re.compile(r"-\w*g|--program")
+
+
+def _with_subparsers(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:
+    yield parser
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for subparser in dict.fromkeys(action.choices.values()):
+                yield from _with_subparsers(subparser)
 
 
 class ArgumentParser(argparse.ArgumentParser):
@@ -51,14 +60,18 @@ class ArgumentParser(argparse.ArgumentParser):
     @contextmanager
     def _only_what_is_typed(self) -> Iterator[None]:
         """Make every argument optional and without a default, since the program may supply it."""
-        # Usage and help are formatted with the real settings.
-        usage, help_text = self.format_usage(), self.format_help()
-        relaxed = [self, *self._actions, *self._mutually_exclusive_groups]
+        parsers = list(_with_subparsers(self))
+        actions = [action for parser in parsers for action in parser._actions]
+        groups = [group for parser in parsers for group in parser._mutually_exclusive_groups]
+        relaxed = [*parsers, *actions, *groups]
         originals = [dict(vars(thing)) for thing in relaxed]
-        vars(self).update(_defaults={}, format_usage=lambda: usage, format_help=lambda: help_text)
-        for group in self._mutually_exclusive_groups:
+        for parser in parsers:
+            # Usage and help are formatted with the real settings.
+            texts = {name: partial(str, getattr(parser, name)()) for name in ("format_usage", "format_help")}
+            vars(parser).update(texts, _defaults={})
+        for group in groups:
             group.required = False
-        for action in self._actions:
+        for action in actions:
             action.required, action.default = False, argparse.SUPPRESS
             if not action.option_strings:
                 self._relax_positional(action)
