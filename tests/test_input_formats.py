@@ -77,6 +77,55 @@ def test_a_file_that_is_cut_short_stays(name, log):
     assert (names("in"), output()) == ([name], [])
 
 
+@pytest.mark.parametrize("packing", [".gz", ".zst", ".bz2", ".xz"])
+def test_a_later_stream_that_is_damaged_is_noticed(packing):
+    first, second = (PACKERS[packing](as_lines(urls(*range(start, start + 500)))) for start in (0, 500))
+    put("in/a.jl", [first, second[:1], b"damage", second[7:]])
+    put("in/b.jl", [first, as_lines(urls(*range(500, 600)))])
+    with pytest.raises(NoUsableInputError, match="damaged"):
+        run(Declared)
+    assert (len(names("in")), output()) == (2, [])
+
+
+def test_xz_streams_may_be_padded():
+    put("in/a.jl.xz", [lzma.compress(as_lines(urls(url))) + bytes(4) for url in (1, 2)])
+    run(Declared)
+    assert written() == ["1", "2"]
+
+
+def test_its_own_tsv_is_read_back():
+    record = {"url": "a", "text": "Specs\n\tred"}
+    issuary("dedupe", put("a.jl", [record]), "--to", "in", "--id", "url", "--format", "tsv", check=True)
+    run(Declared)
+    assert unstamped() == [record]
+
+
+def test_parquet_as_data_tools_write_it():
+    moment = pa.array([1_700_000_000_123_456_789], pa.timestamp("ns", "+01:00"))
+    columns = [
+        ["a"],
+        [1],
+        [2],
+        pa.array([decimal.Decimal(0)], pa.decimal128(38, 8)),
+        pa.ListArray.from_arrays([0, 1], moment),
+    ]
+    put("in/a.parquet", [parquet(pa.table(columns, names=["url", "n", "n", "price", "times"]))])
+    spark = pa.table({"url": ["b"], "until": [datetime.datetime(9999, 12, 31)]})
+    pq.write_table(spark, "in/b.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    run(Declared)
+    assert unstamped() == [
+        {"url": "a", "n": 1, "n_3": 2, "price": "0.00000000", "times": ["2023-11-14T23:13:20.123456789+01:00"]},
+        {"url": "b", "until": "9999-12-31T00:00:00"},
+    ]
+
+
+def test_a_parquet_value_that_json_cannot_hold_is_named():
+    headers = pa.array([[("cookie", "a"), ("cookie", "b")]], pa.map_(pa.string(), pa.string()))
+    put("in/a.parquet", [parquet(pa.table({"url": ["a"], "headers": headers}))])
+    with pytest.raises(NoUsableInputError, match="its column 'headers'"):
+        run(Declared)
+
+
 def test_other_files_are_mentioned_once(log):
     others = ["README.md", "_SUCCESS", ".DS_Store", "a.jl.tmp", "~$sheet.csv"]
     for name in [*others, "a.jl"]:
@@ -101,6 +150,8 @@ def test_other_files_are_mentioned_once(log):
         ("a.csv", table(lineterminator="\r", quoting=csv.QUOTE_ALL).replace("\r", ",,\r")),
         ("a.csv", table(RECORDS[:1]) + table([dict(reversed(record.items())) for record in RECORDS[1:]])),
         ("a.csv", table().rstrip()),
+        ("a.csv", "".join("\ufeff" + table(part, quoting=csv.QUOTE_ALL) for part in (RECORDS[:1], RECORDS[1:]))),
+        ("a.csv", "".join("sep=|\r\n" + table(part, delimiter="|") for part in (RECORDS[:1], RECORDS[1:]))),
     ],
 )
 def test_a_file_as_people_save_it_reads_as_the_clean_one(front_end, name, text):
@@ -200,7 +251,11 @@ def test_rows_read_in_bulk_are_those_read_singly(monkeypatch):
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [(b'9,"a"b\n', "at or before line 40002"), (b"9,a\rb\n", "at or before line 40002"), (b"9,\xff\n", "not UTF-8")],
+    [
+        (b'9,"a"b\n', "at or before line 40002"),
+        (b"9,a\rb\n", "at or before line 40002 has a carriage return"),
+        (b"9,\xff\n", "not UTF-8"),
+    ],
 )
 def test_a_fault_deep_in_a_table_is_found(monkeypatch, fault, message):
     monkeypatch.setattr(csv_reading, "_CHUNK_BYTES", 50_000)

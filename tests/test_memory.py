@@ -1,8 +1,11 @@
 import json
+import os
 import subprocess
 import sys
 import weakref
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support import InWorkers, put, run, script, urls, written
 
@@ -11,13 +14,20 @@ from shub_workflow._formats.compression import compress
 STAGE = """
     import re, support
 
-    issuer = support.run(getattr(support, sys.argv[1]), default_filesize=int(sys.argv[2]))
+    issuer = support.run(getattr(support, sys.argv[1]), default_filesize=int(sys.argv[2]), output_format=sys.argv[3])
     with open("/proc/self/status") as status:
         print(issuer.processed_count, re.search(r"VmHWM:\\s*(\\d+)", status.read())[1])
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def records_and_kilobytes(front_end="Declared", batch_size="10000", output_format="jl.gz"):
+    return map(int, subprocess.check_output([*script(STAGE), front_end, batch_size, output_format]).split())
+
+
+@on_linux
 @pytest.mark.parametrize("front_end", ["Declared", "Hooks"])
 @pytest.mark.parametrize("batch_size", ["1000000000", "50"])
 def test_memory_does_not_follow_the_size_of_an_input_or_a_batch(front_end, batch_size):
@@ -28,9 +38,28 @@ def test_memory_does_not_follow_the_size_of_an_input_or_a_batch(front_end, batch
         for start in range(0, 60_000, 1000)
     ]
     put("in/a.jl", members)
-    records, kilobytes = map(int, subprocess.check_output([*script(STAGE), front_end, batch_size]).split())
+    records, kilobytes = records_and_kilobytes(front_end, batch_size)
     assert records == 60_000
     assert kilobytes < 250_000
+
+
+@on_linux
+@pytest.mark.parametrize("as_categories", [False, True])
+def test_nor_the_size_of_values_that_parquet_stores_once(as_categories):
+    pages = pa.DictionaryArray.from_arrays([n % 2 for n in range(4000)], ["a" * 100_000, "b" * 100_000])
+    os.mkdir("in")
+    pq.write_table(
+        pa.table({"url": [n % 9 for n in range(4000)], "page": pages}), "in/a.parquet", store_schema=as_categories
+    )
+    records, kilobytes = records_and_kilobytes()
+    assert (records, kilobytes < 300_000) == (4000, True)
+
+
+@on_linux
+def test_nor_the_number_of_nested_keys_that_go_to_parquet():
+    put("in/a.jl", [{"url": n, "stock": {f"s{n % 41}": {f"c{n % 31}": {f"z{n % 19}": 1}}}} for n in range(10_000)])
+    records, kilobytes = records_and_kilobytes(output_format="parquet")
+    assert (records, kilobytes < 300_000) == (10_000, True)
 
 
 def test_what_a_hook_leaves_in_cycles_is_collected_in_a_worker_too():

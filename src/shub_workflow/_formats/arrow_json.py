@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shub_workflow._formats.arrow_text import TEXTS, bytes_of, json_texts
+from shub_workflow._formats.tables import distinct_names
+from shub_workflow.errors import InputError
 
 _BLOCK_BYTES = 2 << 20
 
@@ -19,13 +21,32 @@ Parts = list[Any]
 _encode = msgspec.json.Encoder().encode
 
 
+def decoded_bytes(batch: Any) -> int:
+    """About the size of its values, each counted as often as it occurs."""
+
+    def size_of(column: Any) -> int:
+        if pa.types.is_dictionary(column.type) and _is_text(column.type.value_type):
+            return pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
+        return int(column.nbytes)
+
+    return sum(map(size_of, batch.columns))
+
+
 def blocks_of_rows(batch: Any) -> Iterator[memoryview]:
+    names = distinct_names(batch.schema.names)
     # Every line repeats the names, which may well be longer than the values.
-    size = batch.nbytes + len(batch) * len(_encode(batch.schema.names))
-    step = 1 + _BLOCK_BYTES * len(batch) // size
+    step = 1 + _BLOCK_BYTES * len(batch) // (decoded_bytes(batch) + len(batch) * len(_encode(names)))
     for start in range(0, len(batch), step):
-        columns = (column[start : start + step] for column in batch.columns)
-        if fields := dict(zip(batch.schema.names, map(_column_parts, columns), strict=True)):
+        fields = {}
+        for name, column in zip(names, batch.columns, strict=True):
+            try:
+                fields[name] = _column_parts(column[start : start + step])
+            except (ValueError, TypeError, KeyError, OverflowError) as error:
+                raise InputError(
+                    f"a value of its column {name!r}, of type {column.type}, cannot be made JSON ({error}). "
+                    "Save that column as text"
+                ) from None
+        if fields:
             yield bytes_of(_joined([*_object_parts(fields), b"\n"]))
 
 
@@ -33,11 +54,11 @@ def _column_parts(column: Any) -> Parts:
     has_odd_floats = _has_odd_floats(column)
     if _is_plain(column.type) and not has_odd_floats:
         return _parts(column)
-    if pa.types.is_timestamp(column.type) and column.type.unit == "ns":  # Finer than Python's times.
-        return _parts(pc.replace_substring(column.cast(pa.string()), " ", "T"))
     values = column.to_pylist(maps_as_pydicts="strict" if "map<" in str(column.type) else None)
     if isinstance(column.type, pa.JsonType):
         values = [None if text is None else msgspec.Raw(text.replace("\n", "\t")) for text in values]
+    elif pa.types.is_decimal(column.type):
+        values = [None if value is None else f"{value:f}" for value in values]
     elif has_odd_floats:
         values = [msgspec.Raw(json.dumps(value, default=msgspec.to_builtins)) for value in values]
     return [json_texts(values)]
@@ -63,7 +84,9 @@ def _is_list(kind: Any) -> bool:
 
 
 def _is_plain(kind: Any) -> bool:
-    """Whether it holds only what JSON has types for."""
+    """Whether `_parts` can write it."""
+    if pa.types.is_timestamp(kind):
+        return bool(kind.unit == "ns")  # Finer than Python's times.
     if pa.types.is_struct(kind):
         return 0 < len(set(kind.names)) == len(kind) and all(_is_plain(field.type) for field in kind)
     if _is_list(kind):
@@ -80,6 +103,9 @@ def _parts(column: Any) -> Parts:
         offsets = np.append(0, column.value_lengths().fill_null(0).to_numpy().cumsum())
         lists = pa.LargeListArray.from_arrays(offsets, _joined(_parts(column.flatten())))
         parts = [b"[", pc.binary_join(lists, pa.scalar(b",", TEXTS)), b"]"]
+    elif pa.types.is_timestamp(column.type):
+        texts = pc.replace_substring(column.cast(pa.string()), " ", "T")
+        parts = _parts(pc.replace_substring_regex(texts, r"([+-]\d\d)(\d\d)$", r"\1:\2"))
     elif pa.types.is_floating(column.type):  # Arrow spells them otherwise.
         parts = [json_texts(column.to_numpy(zero_copy_only=False).tolist())]
     else:

@@ -14,6 +14,7 @@ Kind = Any
 
 _DEEPEST_NESTING = 8
 _MOST_KEYS_IN_A_STRUCT = 100
+_MOST_LEAVES_IN_A_COLUMN = 200
 _EXACT_IN_A_FLOAT = 2**53
 _CELLS_PER_CHECK = 1 << 18
 _SAMPLED_ROWS = 64
@@ -37,6 +38,10 @@ class Survey:
         self.kinds: dict[str, Kind] = dict.fromkeys(columns)
         self._decode = _decoder(self.kinds)
 
+    @property
+    def width(self) -> int:
+        return _leaves(self.kinds)
+
     def add(self, block: bytes) -> None:
         for piece in pieces(block, _CELLS_PER_CHECK // (len(self.kinds) + 1)):
             if not self._fits(piece):
@@ -52,7 +57,16 @@ def _widened(kinds: dict[str, Kind], block: bytes) -> dict[str, Kind]:
     records = records_of(block)
     names = dict.fromkeys(chain.from_iterable(records))
     check_width(kinds | names)
-    return kinds | {name: _join(kinds.get(name), _kind_of([r.get(name) for r in records], 0)) for name in names}
+    joined = {name: _join(kinds.get(name), _kind_of([r.get(name) for r in records], 0)) for name in names}
+    return kinds | {
+        name: kind if _leaves(kind) <= _MOST_LEAVES_IN_A_COLUMN else "json" for name, kind in joined.items()
+    }
+
+
+def _leaves(kind: Kind) -> int:
+    """Each takes a cell in every row."""
+    inner = kind.values() if isinstance(kind, dict) else kind if isinstance(kind, list) else ()
+    return max(1, sum(map(_leaves, inner)))
 
 
 def _decoder(kinds: dict[str, Kind]) -> Decode | None:

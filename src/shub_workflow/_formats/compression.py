@@ -8,6 +8,8 @@ import struct
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain
 from typing import Any, BinaryIO
 
 import deflate
@@ -26,11 +28,39 @@ SMALL_FILE_BYTES = 16 << 20
 GZIP_MAGIC = b"\x1f\x8b"
 
 _BUFFER_BYTES = 256 << 10
+
+
+class _Streams(io.RawIOBase):
+    """bz2 or xz streams, end to end. The standard readers stop without a word at a later one that is damaged."""
+
+    def __init__(self, file: BinaryIO, start_stream: Callable[[], Any]) -> None:
+        self._read = partial(file.read, _BUFFER_BYTES)
+        self._start_stream = start_stream
+        self._stream = start_stream()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            packed = b""
+            if self._stream.eof:
+                rest = chain([self._stream.unused_data], iter(self._read, b""))
+                if not (packed := next(filter(None, (chunk.lstrip(b"\0") for chunk in rest)), b"")):
+                    return 0
+                self._stream = self._start_stream()
+            elif self._stream.needs_input and not (packed := self._read()):
+                raise EOFError
+            if plain := self._stream.decompress(packed, len(buffer)):
+                buffer[: len(plain)] = plain
+                return len(plain)
+
+
 _OPENERS: dict[bytes, Callable[[BinaryIO], Any]] = {
     GZIP_MAGIC: gzip_ng.open,
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": zstd.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": lambda file: io.BufferedReader(_Streams(file, bz2.BZ2Decompressor)),
+    rb"\xfd7zXZ\x00": lambda file: io.BufferedReader(_Streams(file, partial(lzma.LZMADecompressor, lzma.FORMAT_XZ))),
 }
 
 

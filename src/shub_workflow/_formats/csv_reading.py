@@ -12,10 +12,12 @@ import msgspec
 from shub_workflow._formats.csv_header import DELIMITERS, Header, find_header, titles_of
 from shub_workflow._formats.lines import blocks_of_lines
 from shub_workflow._formats.options import ReadOptions
+from shub_workflow._formats.tables import distinct_names
 from shub_workflow._formats.unreadable import MAX_RECORD_BYTES, Unreadable
 from shub_workflow.errors import InputError
 
 _LONE_RETURN = re.compile(rb"\r[^\n]")
+_NO_CONTENT = {"", "sep="}
 _CHUNK_BYTES = 1 << 20
 _MOST_JSON_BYTES = 16 << 20
 _LEAST_BYTES_PER_COLUMN = 4 << 10
@@ -37,12 +39,15 @@ class _Text:
         self._bytes_ahead = 0
         self.line_number = 0
         self.last_line = b"\n"
+        self.expects_row = False
 
     def __iter__(self) -> Iterator[str]:
         while line := self._next_line():
             if len(line) > MAX_RECORD_BYTES:
                 raise InputError(f"a row is longer than {MAX_RECORD_BYTES >> 20} MB. Take it out")
-            self.last_line = line
+            if self.expects_row and line.startswith(codecs.BOM_UTF8 + b'"'):
+                line = line.removeprefix(codecs.BOM_UTF8)  # That of an appended file, which would hide the quote.
+            self.last_line, self.expects_row = line, False
             self.line_number += 1
             yield line.decode()
 
@@ -81,6 +86,10 @@ def blocks_of_table(stream: io.BufferedReader, is_tsv: bool, options: ReadOption
             parts.append(part)
             size += len(part)
     except csv.Error as error:
+        if "new-line character" in str(error):
+            raise InputError(
+                f"a cell at or before line {text.line_number} has a carriage return but no quotes. Take it out"
+            ) from None
         raise InputError(
             f"its quotes are wrong at or before line {text.line_number} ({error}). {_QUOTES_REMEDY}"
         ) from None
@@ -103,6 +112,7 @@ class _Rows:
             with suppress(csv.Error):  # A title need not be sound CSV.
                 next(self._rows, None)
         self._take_header(next(self._rows, []))
+        self._may_swallow_rows = header.delimiter == "\t" and not text.last_line.startswith(b'"')
         self._titles = set(titles_of(self._header))
         self._id_title = next((key for key in options.id_keys if key in self._titles), None)
 
@@ -112,10 +122,10 @@ class _Rows:
         while True:
             if chunk := self._text.look_ahead(self._chunk_bytes):
                 yield from self._plain_lines(chunk)
-            line_number = self._text.line_number
+            line_number, self._text.expects_row = self._text.line_number, self._has_quoting
             if (row := next(self._rows, None)) is None:
                 return
-            if self._delimiter == "\t":
+            if self._may_swallow_rows:
                 lines = self._text.line_number - line_number
                 _check_not_swallowing(row, lines, len(self._header), self._text.line_number)
             yield self._line_of(row)
@@ -129,7 +139,12 @@ class _Rows:
     def _line_of(self, row: list[str]) -> bytes:
         header, names = self._header, self._names
         first = row[0].strip(" \t\ufeff") if row else ""
-        if len(row) == len(names) and first and first not in self._titles and self._id_title not in row:
+        if (
+            len(row) == len(names)
+            and first not in _NO_CONTENT
+            and first not in self._titles
+            and self._id_title not in row
+        ):
             return _encode(self._record_of(*row)) + b"\n"
         if _is_blank(row):
             return b"\n"
@@ -151,16 +166,17 @@ class _Rows:
         from shub_workflow._formats.csv_plain import plain_rows
 
         rows = plain_rows(chunk, len(self._names), self._delimiter, self._has_quoting)
-        if not rows or (self._delimiter == "\t" and rows.lines > len(rows.row_ends)):
+        if not rows or (self._may_swallow_rows and rows.lines > len(rows.row_ends)):
             return
-        doubtful = csv.reader(rows.perhaps_no_records(self._titles, self._id_title), self._rows.dialect)
+        doubtful = csv.reader(rows.perhaps_no_records(self._titles | _NO_CONTENT, self._id_title), self._rows.dialect)
         if not any(_is_blank(row) or _is_header(row, self._titles) for row in doubtful):
             self._text.skip(rows.size, rows.lines)
             yield rows.as_json(self._names)
 
 
 def _is_blank(row: list[str]) -> bool:
-    return not any(map(str.strip, row))
+    """Or an appended file's line that names the delimiter."""
+    return not any(map(str.strip, row)) or titles_of(row) == ["sep=", ""]
 
 
 def _record_maker(names: list[str]) -> Callable[..., object]:
@@ -184,13 +200,7 @@ def _check_not_swallowing(row: list[str], lines: int, width: int, line_number: i
 
 
 def _names(header: Sequence[str], keep_last_unnamed: bool = False) -> list[str]:
-    """A column with no name, or with that of another, gets one from its position."""
     titles = titles_of(header)
     while titles and not titles[-1] and not keep_last_unnamed:
         titles.pop()
-    names: dict[str, None] = {}
-    for position, name in enumerate(titles, 1):
-        while not name or name in names:
-            name = f"{name or 'column'}_{position}"
-        names[name] = None
-    return list(names)
+    return distinct_names(titles)

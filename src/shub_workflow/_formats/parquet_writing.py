@@ -41,17 +41,18 @@ def write_parquet(blocks: Blocks, columns: Sequence[str], file: BinaryIO) -> Non
     rest = surveyed()
     first = list(islice(rest, 1))
     assumed = types()
-    _write(chain(first, takewhile(lambda _: types() == assumed, rest)), assumed, file)
+    _write(chain(first, takewhile(lambda _: types() == assumed, rest)), assumed, survey.width, file)
     if types() != assumed:
         for _ in rest:
             pass
         file.seek(0)
         file.truncate()
-        _write(blocks(), types(), file)
+        _write(blocks(), types(), survey.width, file)
 
 
-def _write(blocks: Iterable[bytes], types: dict[str, Any], file: BinaryIO) -> None:
+def _write(blocks: Iterable[bytes], types: dict[str, Any], width: int, file: BinaryIO) -> None:
     """A column that no one type holds exactly is written as JSON text."""
+    rows = max(1, _CELLS_PER_GROUP // (width + 1))
     labels = [name.encode(errors="backslashreplace").decode() for name in types]
     schema = pa.schema(zip(labels, [pa.json_() if kind is None else kind for kind in types.values()], strict=True))
     # Much crawled text is unique, and zstd packs what repeats as well as a dictionary does.
@@ -60,7 +61,7 @@ def _write(blocks: Iterable[bytes], types: dict[str, Any], file: BinaryIO) -> No
     with_ranges = [column.name for column in schema if pa.types.is_primitive(column.type)]
     with pq.ParquetWriter(file, schema, write_statistics=with_ranges, **packing) as writer:
         for block in blocks:
-            for group in pieces(block, _CELLS_PER_GROUP // (len(types) + 1)):
+            for group in pieces(block, rows):
                 writer.write_table(pa.table(_columns_of(group, types), schema=schema))
 
 

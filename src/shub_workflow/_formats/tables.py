@@ -30,6 +30,16 @@ def check_width(names: Sized) -> None:
         )
 
 
+def distinct_names(titles: Iterable[str]) -> list[str]:
+    """A column with no name, or with that of another, gets one from its position."""
+    names: dict[str, None] = {}
+    for position, name in enumerate(titles, 1):
+        while not name or name in names:
+            name = f"{name or 'column'}_{position}"
+        names[name] = None
+    return list(names)
+
+
 def pieces(block: bytes, rows: int) -> Iterator[bytes]:
     """Runs of up to that many lines."""
     if np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")) <= rows:
