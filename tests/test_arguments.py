@@ -95,7 +95,10 @@ def test_a_program_keeps_its_options_of_a_subcommand():
 
         def add_argparser_options(self):
             super().add_argparser_options()
-            go = self.argparser.add_subparsers(dest="command").add_parser("go")
+            commands = self.argparser.add_subparsers(dest="command")
+            commands.add_parser("stop").set_defaults(does="stopping")
+            go = commands.add_parser("go")
+            go.set_defaults(does="going")
             go.add_argument("--n", type=int, default=0)
             go.add_argument("--m", type=int, required=True)
 
@@ -103,4 +106,5 @@ def test_a_program_keeps_its_options_of_a_subcommand():
             pass
 
     args = Nested(["-g", "p", "go", "--m", "2"]).args
-    assert (args.command, args.n, args.m) == ("go", 3, 2)
+    assert (args.does, args.n, args.m) == ("going", 3, 2)
+    assert [Nested(["-g", "p", *more]).args.does for more in ([], ["stop"])] == ["going", "stopping"]

@@ -321,6 +321,20 @@ class TestAsync:
             finally:
                 process.kill()
 
+    def test_a_signal_in_plain_code_cancels_nothing_after_the_run(self):
+        class Manager(BaseLoopScriptAsyncMixin, BaseLoopScript):
+            project_required = False
+
+            async def workflow_loop(self):
+                signal.raise_signal(signal.SIGTERM)
+                return True
+
+        async def main():
+            await Manager([]).run()
+            return await asyncio.sleep(0, "cleaned up")
+
+        assert asyncio.run(main()) == "cleaned up"
+
 
 def test_a_mixin_on_a_protocol_passes_super_through():
     class Mixin(BaseScriptProtocol):

@@ -434,3 +434,16 @@ def test_a_queues_views_have_a_length():
 
     put("in/a.jl", urls(1, 2))
     in_cycles(look, separate_output_by_source=False)
+
+
+@pytest.mark.parametrize("base", [Declared, OwnInputs])
+def test_a_missing_folder_to_retire_to_fails_every_run(base):
+    def archive(self, inputs):
+        for name in inputs:
+            os.rename(name, "archive/a.jl")
+
+    put("in/a.jl", urls(1))
+    for _ in range(3):
+        with pytest.raises(FileNotFoundError):
+            run(base, waiting={"in/a.jl": urls(1)}, remove_inputs=archive, dedupe=False)
+    assert written() == ["1"]

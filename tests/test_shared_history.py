@@ -199,6 +199,8 @@ def test_ids_that_csv_guards_against_a_spreadsheet_are_loaded_as_they_were():
     put("in/a.jl", urls("@ann", "+4412", "bob", "new"))
     run(remembering(Declared, folders=["old"]))
     assert written() == ["new"]
+    run(remembering(Declared, folders=["old"]), input_folder=shutil.copytree("old", "again"), output_folder="chained")
+    assert written("chained") == []
 
 
 def test_a_missing_folder_of_earlier_outputs_is_named(log):
@@ -206,3 +208,17 @@ def test_a_missing_folder_of_earlier_outputs_is_named(log):
     assert [message for message in log.messages if "load_last_outputs" in message] == [
         "load_last_outputs names typo, which does not exist, or not yet."
     ]
+
+
+def test_a_widened_window_has_the_expired_ids_of_files_that_remain(monkeypatch):
+    def feed(day, days, *values):
+        monkeypatch.setattr(_clock, "offset", day * DAY)
+        put("in/a.jl", urls(*values))
+        run(remembering(Declared, days))
+
+    feed(0, 5, *range(1000))
+    for number in range(5):  # The first batch's mark is merged with theirs, and so outlives its ids.
+        feed(4, 5, f"later {number}")
+    feed(7, 5, "latest")
+    feed(7, 30, *range(1000), "new")
+    assert len(written()) == len(set(written())) == 1007

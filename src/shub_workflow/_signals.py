@@ -60,7 +60,7 @@ class _StopRequest:
                 signal.signal(number, signal.SIG_DFL)
             if interrupts and is_first and not self._thread.shields:
                 if task:
-                    task.get_loop().call_soon_threadsafe(task.cancel)
+                    task.get_loop().call_soon_threadsafe(lambda: self._task is task and task.cancel())
                 else:
                     self.check()
 

@@ -4,8 +4,9 @@ import weakref
 from collections import deque
 from collections.abc import Iterable
 
+from shub_workflow import _clock
 from shub_workflow._engine.head import Head, SegmentRef
-from shub_workflow._engine.id_index import IdIndex
+from shub_workflow._engine.id_index import IdIndex, first_day_of
 from shub_workflow._engine.id_segments import Segment
 from shub_workflow._engine.id_tiers import FEW_SEGMENTS, Tiers
 from shub_workflow._engine.layout import IDS, Layout, ObjectNames
@@ -34,6 +35,8 @@ class History:
         self.scratch = scratch
         self.lends = True
         """Whether `ids` holds nothing but the `id` values of the stage's output, so that others may borrow it."""
+        self.complete_from = 0
+        """Ids of earlier days may have expired under the last run's window, though their files' marks have not."""
         self._layout = layout
         self._names = names
         self._abandoned: deque[str] = deque()
@@ -60,6 +63,7 @@ class History:
         }
         for name, segments in opened.items():
             self._indexes[name].load(segments)
+        self.complete_from = first_day_of(head.days, _clock.today())
         self.lends = head.lends or not opened.get("ids")
 
     def borrow(self, segments: list[Segment]) -> None:

@@ -103,7 +103,8 @@ class Preload:
                     _count_sources(list(compress(reader.column(rows, "source"), texts)), by_source)
                     texts = list(filter(None, texts))
                     records, found = records + len(rows), found + len(texts)
-                    yield day, list(map(unguarded, texts)) if is_table(entry.path) else texts
+                    # An apostrophe in front may be a table's guard, or have come with the id from another table.
+                    yield day, list({*texts, *map(unguarded, texts)}) if is_table(entry.path) else texts
                 if records and not found:
                     logger.warning("No record of %s has the field %s.", entry.path, " or ".join(self.id_fields))
 
@@ -118,11 +119,13 @@ class Preload:
         unread = []
         for entry in listed:
             path = published_mark(entry.path)
-            if self.id_fields[0] == "id" and any(path in files for files in covered):
+            is_reliable = _day_of(entry) >= history.complete_from
+            if is_reliable and self.id_fields[0] == "id" and any(path in files for files in covered):
                 continue
             mark = "\n".join((path, "" if time_in_name(path) else entry.version, *self.id_fields))
-            if mark not in history.files:
+            if is_new := mark not in history.files:
                 history.files.add(mark)
+            if is_new or not is_reliable:
                 unread.append(entry)
         return unread
 

@@ -19,7 +19,7 @@ from shub_workflow._engine.layout import ObjectNames
 from shub_workflow._engine.states import State, keeping_up
 from shub_workflow._formats.formulas import unguarded
 from shub_workflow._formats.reading import is_table
-from shub_workflow._formats.records import decode_record
+from shub_workflow._formats.records import Record, decode_record
 from shub_workflow._formats.spans import Mask
 from shub_workflow.errors import ConfigurationError, InputError, RecordError
 
@@ -50,13 +50,17 @@ def joined_ids(state: State, values: list[str]) -> list[str]:
 def ids_in_batches(state: State, paths: list[str]) -> Iterator[str]:
     """A record's `id` or, if it was written without one, that of the stage's id fields."""
     declared = IdFields(state.head.id_fields or "id")
+
+    def id_of(record: Record) -> str:
+        return id_text(record["id"]) if state.head.stamps and "id" in record else declared.of(record)
+
     for path in paths:
         try:
             lines = chain.from_iterable(line_blocks(read_file(state.layout.store, path)))
             for record in map(decode_record, filter(bytes.strip, lines)):
+                yield id_of(record)
                 if is_table(path):
-                    record = {name: unguarded(text) for name, text in record.items()}
-                yield id_text(record["id"]) if state.head.stamps and "id" in record else declared.of(record)
+                    yield id_of({name: unguarded(text) for name, text in record.items()})
         except (InputError, RecordError) as error:
             raise ConfigurationError(f"The ids of {path} cannot be read: {error}. Name them instead.") from None
 

@@ -1,6 +1,7 @@
 """What the driver needs to know about a kind of input, beyond the public hooks."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import PurePath
@@ -103,17 +104,23 @@ class InputKind:
         try:
             self.script.remove_inputs(list(map(InputSource, names)))
         except FileNotFoundError:
-            # An earlier run may have got part of the way, and a hook need not expect that.
             done_earlier = set(self.driver.stage.head_at_start.done)
-            if not (inherited := [name for name in names if self.driver.inputs.stored_name(name) in done_earlier]):
+            names = [name for name in names if name in done_earlier]
+            if self.has_versions or not names:
                 raise
-            for name in inherited:
-                try:
-                    self.script.remove_inputs([InputSource(name)])
-                except FileNotFoundError as error:
-                    logger.warning("%s is taken to have been retired by an earlier run: %s", name, error)
-            names = inherited
+            for name in names:
+                self._retire_again(name)
         self.forget(names)
+
+    def _retire_again(self, name: str) -> None:
+        """An earlier run may have got part of the way, and a hook need not expect that."""
+        try:
+            self.script.remove_inputs([InputSource(name)])
+        except FileNotFoundError as error:
+            # If the input is still there, something else is missing, such as the folder to move it to.
+            if any(map(os.path.lexists, (name, error.filename or ""))):
+                raise
+            logger.warning("%s is taken to have been retired by an earlier run: %s", name, error)
 
     def forget(self, names: list[str]) -> None:
         for name in names:

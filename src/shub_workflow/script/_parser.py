@@ -4,7 +4,6 @@ import argparse
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -15,12 +14,14 @@ _NEXT_VARIABLE = re.compile(r",(?=[^,:]+:(?!//))")
 _MAY_NAME_PROGRAM = re.compile(r"-\w*g|--program")
 
 
+def _subparsers_of(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParser]:
+    return next((action.choices for action in parser._actions if isinstance(action, argparse._SubParsersAction)), {})
+
+
 def _with_subparsers(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:
     yield parser
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for subparser in dict.fromkeys(action.choices.values()):
-                yield from _with_subparsers(subparser)
+    for subparser in dict.fromkeys(_subparsers_of(parser).values()):
+        yield from _with_subparsers(subparser)
 
 
 class ArgumentParser(argparse.ArgumentParser):
@@ -46,21 +47,23 @@ class ArgumentParser(argparse.ArgumentParser):
 
     def parse_with_programs(self, argv: Sequence[str]) -> argparse.Namespace:
         """Parse the command line, laid over the stored one that it names, if any."""
-        typed = {}
-        if any(_MAY_NAME_PROGRAM.match(word) for word in argv):
-            with self._only_what_is_typed():
-                typed = vars(self.parse_args(argv))
+        parsers = list(_with_subparsers(self))
+        typed = self._typed(argv, parsers) if any(_MAY_NAME_PROGRAM.match(word) for word in argv) else {}
         if "program" not in typed:
             return self.parse_args(argv)
-        alias, variables = typed.pop("program"), typed.pop("program_variables", None)
-        args = self.parse_args(self._expand(alias, variables))
+        stored = self._expand(typed["program"], typed.get("program_variables"))
+        args = self.parse_args(stored)
+        if self._subcommands_in(argv) != self._subcommands_in(stored):
+            typed = self._typed(argv, [self])  # Another subcommand brings its own defaults.
         vars(args).update(typed, program=None, program_variables=None)
         return args
 
-    @contextmanager
-    def _only_what_is_typed(self) -> Iterator[None]:
-        """Make every argument optional and without a default, since the program may supply it."""
-        parsers = list(_with_subparsers(self))
+    def _subcommands_in(self, words: Sequence[str]) -> list[str]:
+        names = {name for parser in _with_subparsers(self) for name in _subparsers_of(parser)}
+        return [word for word in words if word in names]
+
+    def _typed(self, argv: Sequence[str], parsers: list[argparse.ArgumentParser]) -> dict[str, Any]:
+        """Parse with every argument of these parsers optional and without a default: the program may supply it."""
         actions = [action for parser in parsers for action in parser._actions]
         groups = [group for parser in parsers for group in parser._mutually_exclusive_groups]
         relaxed = [*parsers, *actions, *groups]
@@ -76,7 +79,7 @@ class ArgumentParser(argparse.ArgumentParser):
             if not action.option_strings:
                 self._relax_positional(action)
         try:
-            yield
+            return vars(self.parse_args(argv))
         finally:
             for thing, original in zip(relaxed, originals, strict=True):
                 vars(thing).clear()
