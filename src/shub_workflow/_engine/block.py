@@ -88,6 +88,12 @@ class Offered(NamedTuple):
     """Of each keyword's record in the block."""
     keywords: Sequence[str] = ()
 
+    def by_position(self) -> dict[int, list[str]]:
+        grouped: dict[int, list[str]] = {}
+        for position, keyword in zip(self.positions.tolist(), self.keywords, strict=True):
+            grouped.setdefault(position, []).append(keyword)
+        return grouped
+
 
 class Selection(NamedTuple):
     """The records to be queued, as pieces that each hold records of one queue, in their order."""

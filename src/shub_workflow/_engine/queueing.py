@@ -52,14 +52,14 @@ class Queueing:
     def run(self) -> None:
         queues, selection, (dedupe, routing, batch_size, batch_bytes, _) = self._queues, self._selection, self._policy
         lines, inputs = self._lines, self._inputs
-        may_be_merged = not dedupe and selection.offered.keywords
+        keywords_at = {} if dedupe else selection.offered.by_position()
         for key, (first, last), (start, end) in zip(
             queue_keys(selection.queues, self._survey.sources, routing),
             pairwise(selection.bounds.tolist()),
             pairwise(selection.offsets[selection.bounds].tolist()),
             strict=True,
         ):
-            if may_be_merged and self._is_merged_instead(first):
+            if keywords_at and self._is_merged_instead(first, keywords_at):
                 continue
             if queues.stays_within(key, last - first, end - start, batch_size, batch_bytes):
                 queues.append(
@@ -77,10 +77,9 @@ class Queueing:
     def _ids_of(self, first: int, last: int) -> bytes:
         return self._ids[first * PACKED.size : last * PACKED.size]
 
-    def _is_merged_instead(self, record: int) -> bool:
-        position, (positions, keywords) = self._selection.positions[record], self._selection.offered
-        own = keywords[positions.searchsorted(position) : positions.searchsorted(position, "right")]
-        if not absorbs(self._stage, self._ids_of(record, record + 1), own, dedupe=False):
+    def _is_merged_instead(self, record: int, keywords_at: dict[int, list[str]]) -> bool:
+        own = keywords_at.get(position := self._selection.positions.item(record))
+        if not own or not absorbs(self._stage, self._ids_of(record, record + 1), own, dedupe=False):
             return False
         self._stage.ledger.issued_by_source[self._survey.sources[self._survey.source_numbers[position]]] -= 1
         return True

@@ -54,6 +54,9 @@ class _Values(ValuesView[Record]):
     def __iter__(self) -> Iterator[Record]:
         return (item for _, item in self._mapping._read())
 
+    def __contains__(self, wanted: object) -> bool:
+        return any(item == wanted for item in self)
+
 
 class _Items(ItemsView[str, Record]):
     _mapping: QueueView
