@@ -31,7 +31,7 @@ class Verdict(NamedTuple):
 
 
 def is_manifest(path: str) -> bool:
-    return os.path.basename(path).startswith(PREFIX)
+    return os.path.basename(path).lower().startswith(PREFIX)
 
 
 def size_and_checksum(chunks: Iterable[bytes]) -> tuple[int, str]:

@@ -76,7 +76,7 @@ class BaseScript(ArgumentParserScript, Scheduling, BaseScriptProtocol):
         """Settle `flow_id` and `name`, where the own job's tags win, and tag that job. Runs inside the constructor."""
         is_job = self.get_own_jobkey_from_env() is not None
         tags = self.get_job_tags() if is_job else []
-        self.name = self.get_keyvalue_job_tag("NAME", tags) or self.name
+        self.name = self.get_keyvalue_job_tag(NAME_TAG.removesuffix("="), tags) or self.name
         self.flow_id = self.get_keyvalue_job_tag(FLOW_TAG.removesuffix("="), tags) or args.flow_id
         if not self.flow_id and self.flow_id_required:
             self.flow_id = self.generate_flow_id()
