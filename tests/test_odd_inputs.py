@@ -20,16 +20,17 @@ from support import Declared, counts, issuary, put, rejected, run, written
 
 from shub_workflow._formats import csv_reading, csv_text, unreadable
 from shub_workflow._formats.foreign import foreign_name
+from shub_workflow._formats.notes import ReadNotes
 from shub_workflow._formats.options import ReadOptions, input_format_named
 from shub_workflow._formats.reading import read_blocks
 from shub_workflow._formats.wrappers import explode_advice
 from shub_workflow.errors import ConfigurationError, InputError
 
 
-def converted(content, name, on_header=lambda row: None, **options):
+def converted(content, name, notes=None, **options):
     content = content.encode() if isinstance(content, str) else content
     options = ReadOptions(**{"id_keys": ("url", "word")} | options)
-    return b"".join(read_blocks(io.BytesIO(content), len(content), name, options, on_header))
+    return b"".join(read_blocks(io.BytesIO(content), len(content), name, options, notes))
 
 
 def read(content, name, **options):
@@ -92,12 +93,12 @@ def test_a_record_that_holds_names_of_columns_is_a_record(either_way, text):
     ],
 )
 def test_the_header_of_an_appended_run_names_its_columns_and_is_reported(either_way, later, id_keys):
-    headers = []
-    assert read(PRODUCTS + later, "a.csv", on_header=headers.append, id_keys=id_keys) == [
+    notes = ReadNotes()
+    assert read(PRODUCTS + later, "a.csv", notes=notes, id_keys=id_keys) == [
         *rows_of(PRODUCTS),
         *rows_of(later),
     ]
-    assert headers == [32]
+    assert notes.header_rows == [32]
 
 
 @pytest.mark.parametrize(

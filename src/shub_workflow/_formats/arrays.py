@@ -15,6 +15,7 @@ import numpy as np
 
 from shub_workflow._formats.cut_records import find_cut, indentation
 from shub_workflow._formats.lines import END_MARK
+from shub_workflow._formats.notes import ReadNotes
 from shub_workflow._formats.quotes import after, as_bits, positions_of, quoted
 from shub_workflow._formats.records import DECODE_ERRORS
 from shub_workflow._formats.unreadable import MAX_RECORD_BYTES, GrowingRecord
@@ -82,14 +83,22 @@ class _Brackets:
         self._ends_in_closing_quote = bool(is_quote[-2]) and not self._in_string
 
 
-def blocks_of_values(stream: BinaryIO, scratch: str | None) -> Iterator[memoryview]:
+def is_left_open(line: bytes) -> bool:
+    """Whether a line of JSON ends inside an object or an array."""
+    brackets = _Brackets()
+    for start in range(0, len(line), CHUNK_BYTES):
+        brackets.follow(line[start : start + CHUNK_BYTES])
+    return len(brackets.edges) % 2 == 1
+
+
+def blocks_of_values(stream: BinaryIO, scratch: str | None, notes: ReadNotes) -> Iterator[memoryview]:
     """A line for each element of the outermost arrays, and for each object outside them.
 
     A record that was cut short gives a line too, which is no JSON. At the very end, that line has no newline.
     """
     pieces: list[bytes] = []
     size = 0
-    for piece in _Values(stream, scratch).lines():
+    for piece in notes.measured(_Values(stream, scratch, notes).lines()):
         pieces.append(piece)
         size += len(piece)
         if size >= CHUNK_BYTES // 2:
@@ -102,9 +111,10 @@ def blocks_of_values(stream: BinaryIO, scratch: str | None) -> Iterator[memoryvi
 class _Values:
     """Takes many records at once while all is well, and steps through whatever else the text holds."""
 
-    def __init__(self, stream: BinaryIO, scratch: str | None) -> None:
+    def __init__(self, stream: BinaryIO, scratch: str | None, notes: ReadNotes) -> None:
         self._stream = stream
         self._scratch = scratch
+        self._notes = notes
         self._text = bytearray()
         """What has been read, but not yet given out."""
         self._in_array = False
@@ -127,6 +137,7 @@ class _Values:
                 continue
             del self._text[:end]
             if not token:
+                self._notes.is_unclosed |= self._in_array
                 return
             if token == b"}":
                 raise InputError("its JSON has brackets that do not match. Mend the file")
@@ -211,12 +222,16 @@ class _Values:
         """Take the text up to where a later run or record starts, if one does before `stop`."""
         if run := _START_OF_A_RUN.match(self._text):
             cut, line = run.end(), b""
+            for _ in range(run[0].count(b"[")):  # These runs were killed before their first record.
+                self._notes.note_unclosed_run()
         elif cut := find_cut(self._as_text(stop + _GLANCE_BYTES), stop, self._indentation, seems_whole):
             line = _on_one_line(bytes(self._text[:cut])) + b"\n"
         else:
             return None
         del self._text[:cut]
-        self._in_array &= not self._text.startswith(b"[")
+        if self._text.startswith(b"[") or not self._in_array:
+            self._notes.note_unclosed_run(line)
+            self._in_array = False
         self._has_cuts = True
         self._slow_down(0)
         return line
@@ -232,6 +247,7 @@ class _Values:
             taken += size
             if is_closed or not self._has(1):
                 self._slow_down(taken)
+                self._notes.is_unclosed = not is_closed
                 return _on_one_line(record.take()) + b"\n" * is_closed
             brackets.follow(self._text[:CHUNK_BYTES])
 

@@ -17,6 +17,7 @@ from shub_workflow._formats.csv_columns import TOTALS, Columns, Verdict, names_o
 from shub_workflow._formats.csv_header import DELIMITERS, MARKS, Header, find_header, titles_of
 from shub_workflow._formats.csv_text import LINE_ENDINGS, RowTooLongError, TableText, as_text
 from shub_workflow._formats.lines import blocks_of_lines
+from shub_workflow._formats.notes import ReadNotes
 from shub_workflow._formats.options import ReadOptions
 from shub_workflow._formats.unreadable import MAX_RECORD_BYTES, Unreadable
 from shub_workflow._limits import limits
@@ -37,12 +38,12 @@ _bytes_met = 0
 
 
 def blocks_of_table(
-    stream: io.BufferedReader, is_tsv: bool, options: ReadOptions, on_header: Callable[[int], object]
+    stream: io.BufferedReader, is_tsv: bool, options: ReadOptions, notes: ReadNotes
 ) -> Iterator[memoryview]:
     """A CSV or TSV file as blocks of JSON lines. Only a last row that may yet grow lacks its newline."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
     header = find_header(stream.peek().decode("utf-8-sig", "replace"), is_tsv, options)
-    rows = _Rows(stream, header, options, on_header)
+    rows = _Rows(stream, header, options, notes)
     parts: list[bytes | memoryview] = []
     size = 0
     for part in rows.as_lines():
@@ -67,11 +68,9 @@ def _is_worth_arrow(chunk: bytes) -> bool:
 class _Rows:
     """Turns each row of one table into a line: a record, a stand-in for a row that is none, or a blank."""
 
-    def __init__(
-        self, stream: io.BufferedReader, header: Header, options: ReadOptions, on_header: Callable[[int], object]
-    ) -> None:
+    def __init__(self, stream: io.BufferedReader, header: Header, options: ReadOptions, notes: ReadNotes) -> None:
         self._options = options
-        self._on_header = on_header
+        self._notes = notes
         self._delimiter = header.delimiter
         self._has_quoting = options.quoting != csv.QUOTE_NONE
         self._text = text = TableText(stream, self._has_quoting, header.row)
@@ -194,7 +193,7 @@ class _Rows:
         self._check_encoding()
         if next_fits or (next_fits is None and not self.last_may_grow):
             self._take_header(row, b"".join(text.row))
-            self._on_header(self._number)
+            self._notes.header_rows.append(self._number)
             return b"\n"
         is_unclear = verdict is Verdict.UNCLEAR or (verdict is Verdict.HEADER and len(row) > len(columns.header))
         if is_unclear and not self._options.header_row:
@@ -289,7 +288,7 @@ class _Rows:
                     text.put_back(number + 1, text.row[number + 1 :])
                     self.last_may_grow = False
                     self._take_header(header, header_line)
-                    self._on_header(self._number)
+                    self._notes.header_rows.append(self._number)
                     return _stand_in(_CUT_SHORT, [*text.row[:-1], whole_line[: -len(header_line)]])
         return None
 

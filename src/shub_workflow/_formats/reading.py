@@ -4,13 +4,14 @@ import codecs
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from shub_workflow._formats.compression import damage_named, plain_content
 from shub_workflow._formats.foreign import foreign_content
 from shub_workflow._formats.kinds import format_of
 from shub_workflow._formats.lines import blocks_of_lines, without_commas, without_end_mark
+from shub_workflow._formats.notes import ReadNotes
 from shub_workflow._formats.options import ReadOptions
 from shub_workflow._formats.text_encoding import Recoded, check_encoding, is_utf8_name, wrong_encoding
 from shub_workflow.errors import InputError
@@ -32,17 +33,13 @@ def is_table(name: str, options: ReadOptions | None = None) -> bool:
 
 
 def read_blocks(
-    file: io.RawIOBase,
-    size: int,
-    name: str,
-    options: ReadOptions,
-    on_header: Callable[[int], object] = lambda row: None,
+    file: io.RawIOBase, size: int, name: str, options: ReadOptions, notes: ReadNotes | None = None
 ) -> Iterator[memoryview]:
     """Blocks that are bounded in bytes and, roughly, in records. Only the last can lack its final newline.
 
-    `on_header` gets the number of each row of a table that is skipped as the header of an appended run. Rows and
-    lines have the same numbers, and the call comes before the block with that line.
+    Whatever else the reader finds out is added to `notes`.
     """
+    notes = notes or ReadNotes()
     syntax, named = _syntax_of(name, options), format_of(name)
     if not size and (syntax in ("parquet", "xlsx") or (named and named.compression) or name.lower().endswith(".gz")):
         raise InputError("it is empty, which no file of its kind is. Put the whole file in its place")
@@ -60,7 +57,7 @@ def read_blocks(
             if syntax == "xlsx":
                 from shub_workflow._formats.xlsx_reading import blocks_of_workbook
 
-                yield from blocks_of_workbook(_as_stream(content), name, options, on_header)
+                yield from blocks_of_workbook(_as_stream(content), name, options, notes)
                 return
             if syntax == "xml" and not options.encoding:
                 from shub_workflow._formats.xml_reading import declared_encoding
@@ -72,15 +69,15 @@ def read_blocks(
                 opening = _opening(content)
             opening = opening.removeprefix(codecs.BOM_UTF8).lstrip()
             if syntax == "xml":
-                yield from _blocks_of_xml(content, opening)
+                yield from _blocks_of_xml(content, opening, notes)
             elif syntax not in _TABLES:
-                yield from _blocks_of_json(content, opening, syntax, options)
+                yield from _blocks_of_json(content, opening, syntax, options, notes)
             elif _JSON.match(opening):
                 raise InputError("it looks like JSON, not like a table. Give --input-format json (input_format)")
             else:
                 from shub_workflow._formats.csv_reading import blocks_of_table
 
-                yield from blocks_of_table(_as_stream(content), syntax == "tsv", options, on_header)
+                yield from blocks_of_table(_as_stream(content), syntax == "tsv", options, notes)
     except UnicodeError as error:
         cause = f"it is not {options.encoding or 'UTF-8'} text ({getattr(error, 'reason', error)})"
         raise wrong_encoding(name, cause, "cp1252" if is_utf8_name(options.encoding) else "latin-1") from None
@@ -91,20 +88,22 @@ def _syntax_of(name: str, options: ReadOptions) -> str:
     return options.format or (named.syntax if named else "jl")
 
 
-def _blocks_of_xml(content: Any, opening: bytes) -> Iterator[memoryview]:
+def _blocks_of_xml(content: Any, opening: bytes, notes: ReadNotes) -> Iterator[memoryview]:
     from shub_workflow._formats.xml_reading import blocks_of_feed
 
     if opening and not opening.startswith(b"<"):
         raise InputError("it is not XML. Give its format with --input-format (input_format)")
-    return blocks_of_feed(_as_stream(content))
+    return blocks_of_feed(_as_stream(content), notes)
 
 
-def _blocks_of_json(content: Any, opening: bytes, syntax: str, options: ReadOptions) -> Iterator[memoryview]:
+def _blocks_of_json(
+    content: Any, opening: bytes, syntax: str, options: ReadOptions, notes: ReadNotes
+) -> Iterator[memoryview]:
     """How the first record is laid out tells how they all are."""
     is_array = opening.startswith(b"[") if syntax == "json" else _ARRAY.match(opening)
     if (is_array and not _ARRAY_ON_A_LINE_BEFORE_RECORDS.match(opening)) or _INDENTED_OBJECT.match(opening):
-        return _blocks_of_values(content, options)
-    lines = without_end_mark(blocks_of_lines(content, options.scratch))
+        return _blocks_of_values(content, options, notes)
+    lines = _noting_open_end(without_end_mark(blocks_of_lines(content, options.scratch)), notes)
     if not opening.startswith((b"{", b"[")):
         from shub_workflow._formats.csv_header import delimiter_of_table
 
@@ -116,14 +115,24 @@ def _blocks_of_json(content: Any, opening: bytes, syntax: str, options: ReadOpti
         if re.match(rb",[ \t\r]*(\n|\Z)", rest) and b"\n" not in first:
             return map(without_commas, lines)
         if b"\n" in first or re.match(rb"[ \t\r,]*\{", rest):
-            return _blocks_of_values(content, options)
+            return _blocks_of_values(content, options, notes)
     return lines
 
 
-def _blocks_of_values(content: Any, options: ReadOptions) -> Iterator[memoryview]:
+def _blocks_of_values(content: Any, options: ReadOptions, notes: ReadNotes) -> Iterator[memoryview]:
     from shub_workflow._formats.arrays import blocks_of_values
 
-    return blocks_of_values(_as_stream(content), options.scratch)
+    return blocks_of_values(_as_stream(content), options.scratch, notes)
+
+
+def _noting_open_end(blocks: Iterator[memoryview], notes: ReadNotes) -> Iterator[memoryview]:
+    """Pass on JSON lines, and note whether the last is cut short. That one line may wrap all the records."""
+    for block in blocks:
+        if bytes(block[-1:]) != b"\n":
+            from shub_workflow._formats.arrays import is_left_open
+
+            notes.is_unclosed = is_left_open(bytes(block).rpartition(b"\n")[2])
+        yield block
 
 
 def _first_record(opening: bytes) -> tuple[bytes, bytes]:

@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, BinaryIO
 
@@ -14,6 +14,7 @@ from shub_workflow._formats.csv_columns import TOTALS, Columns, names_of
 from shub_workflow._formats.csv_header import SAMPLED_ROWS, header_among
 from shub_workflow._formats.declared_types import EXACT_IN_A_FLOAT
 from shub_workflow._formats.lines import gathered
+from shub_workflow._formats.notes import ReadNotes
 from shub_workflow._formats.options import ReadOptions
 from shub_workflow._formats.records import encode_line
 from shub_workflow._formats.unreadable import Unreadable
@@ -30,9 +31,7 @@ _EXTENT = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,7})
 _TOO_LARGE = "Split it, or save it as CSV"
 
 
-def blocks_of_workbook(
-    stream: BinaryIO, name: str, options: ReadOptions, on_header: Callable[[int], object]
-) -> Iterator[memoryview]:
+def blocks_of_workbook(stream: BinaryIO, name: str, options: ReadOptions, notes: ReadNotes) -> Iterator[memoryview]:
     try:
         from python_calamine import CalamineError, CalamineWorkbook
     except ImportError:
@@ -46,7 +45,7 @@ def blocks_of_workbook(
         with copy:
             _check_size(copy.name)
             with CalamineWorkbook.from_path(copy.name) as book:
-                for block in gathered(_lines(book, name, options, on_header), _BLOCK_BYTES):
+                for block in gathered(_lines(book, name, options, notes), _BLOCK_BYTES):
                     yield memoryview(block)
     except (CalamineError, zipfile.BadZipFile, NotImplementedError, RuntimeError) as error:
         raise InputError(f"it cannot be read as a workbook ({error}). Put a sound copy in its place") from None
@@ -80,7 +79,7 @@ def _chosen_sheets(book: Any, name: str, wanted: str | None) -> list[str]:
     return [sheet for sheet in names if sheet not in hidden]
 
 
-def _lines(book: Any, name: str, options: ReadOptions, on_header: Callable[[int], object]) -> Iterator[bytes]:
+def _lines(book: Any, name: str, options: ReadOptions, notes: ReadNotes) -> Iterator[bytes]:
     number = 0
     for sheet in _chosen_sheets(book, name, options.sheet):
         rows = book.get_sheet_by_name(sheet, load_merged_cells=False).iter_rows(
@@ -88,7 +87,7 @@ def _lines(book: Any, name: str, options: ReadOptions, on_header: Callable[[int]
         )
         for number, line in enumerate(_lines_of_sheet(rows, sheet, options), number + 1):  # noqa: B020
             if line is None:
-                on_header(number)
+                notes.header_rows.append(number)
             yield line or b"\n"
 
 

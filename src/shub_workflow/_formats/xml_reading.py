@@ -13,6 +13,7 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from shub_workflow._formats.lines import gathered
+from shub_workflow._formats.notes import ReadNotes
 from shub_workflow._formats.records import encode_line
 from shub_workflow._formats.unreadable import MAX_RECORD_BYTES, Unreadable
 from shub_workflow._limits import limits
@@ -21,7 +22,7 @@ from shub_workflow.errors import InputError
 _CHUNK_BYTES = 1 << 20
 _LIST_ELEMENT = "value"
 
-_ENCODING = re.compile(rb"""(?:\xef\xbb\xbf)?\s*<\?xml\s[^>]*\bencoding\s*=\s*["']([\w.-]+)""")
+_ENCODING = re.compile(rb"""(?:\xef\xbb\xbf)?\s*<\?xml\s[^>]*\bencoding\s*=\s*["']([\w.-]+)["']""")
 _BETWEEN_RECORDS = re.compile(
     rb"""(?:\s|\xef\xbb\xbf|\x1a)*+(?:
         (?P<declaration> <\?xml\s [^<>]*+ >? )
@@ -49,16 +50,18 @@ def declared_encoding(opening: bytes) -> str | None:
     return None if (known := codecs.lookup(name).name).startswith("utf-8") else known
 
 
-def blocks_of_feed(stream: BinaryIO) -> Iterator[memoryview]:
+def blocks_of_feed(stream: BinaryIO, notes: ReadNotes) -> Iterator[memoryview]:
     """A feed as blocks of JSON lines. Only a last record that is cut short, and so may yet grow, lacks its newline."""
-    return map(memoryview, gathered(_Feed(stream).lines(), min(_CHUNK_BYTES, limits.block_bytes)))
+    lines = notes.measured(_Feed(stream, notes).lines())
+    return map(memoryview, gathered(lines, min(_CHUNK_BYTES, limits.block_bytes)))
 
 
 class _Feed:
     """Finds the records in one document, or in several that crawls appended to each other."""
 
-    def __init__(self, stream: BinaryIO) -> None:
+    def __init__(self, stream: BinaryIO, notes: ReadNotes) -> None:
         self._stream = stream
+        self._notes = notes
         self._text, self._position, self._is_all_read = b"", 0, False
         self._read_more()
         self._encodings: set[str] = set()
@@ -86,6 +89,8 @@ class _Feed:
                 self._note_declaration(token[kind])
             if kind in ("declaration", "end") or (kind == "start" and not is_in_root):
                 is_in_root = kind == "start" and not token[kind].endswith(b"/>")
+                closes_feed = kind != "declaration" and not is_in_root and token[kind].endswith(b">")
+                self._notes.is_unclosed = not closes_feed
             elif kind and is_whole:
                 yield self._line_of(self._text[token.start(kind) : end])
             elif kind:
@@ -102,6 +107,8 @@ class _Feed:
         self._text, self._position, self._is_all_read = waiting + more, 0, not more
 
     def _note_declaration(self, declaration: bytes) -> None:
+        if self._notes.is_unclosed:
+            self._notes.note_unclosed_run()
         if declaration.endswith(b">"):
             self._encodings.add(match[1].decode().lower() if (match := _ENCODING.match(declaration)) else "utf-8")
         if len(self._encodings) > 1:

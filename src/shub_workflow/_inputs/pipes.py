@@ -13,6 +13,7 @@ from typing import Any
 from shub_workflow._disk_errors import disk_errors
 from shub_workflow._engine.files.reading import End, Event, Lines, Start
 from shub_workflow._engine.state.head import Receipt
+from shub_workflow._formats.notes import ReadNotes
 from shub_workflow._formats.options import ReadOptions
 from shub_workflow._formats.reading import read_blocks
 
@@ -69,8 +70,13 @@ class Pipe(io.RawIOBase):
 
 def read_pipe(path: str, options: ReadOptions) -> Iterator[Event]:
     """Read a pipe as an input. Its receipt has no version, as a later pipe of the same name is another input."""
-    header_rows: list[int] = []
+    notes = ReadNotes()
     yield Start()
     with Pipe(path) as pipe:
-        yield from map(Lines, read_blocks(pipe, UNKNOWN_SIZE, path, options, header_rows.append))
-    yield End(Receipt(""), header_rows=header_rows)
+        yield from map(Lines, read_blocks(pipe, UNKNOWN_SIZE, path, options, notes))
+    yield End(
+        Receipt(""),
+        header_rows=notes.header_rows,
+        is_unclosed=notes.is_unclosed,
+        unclosed_runs=len(notes.unclosed_run_ends),
+    )

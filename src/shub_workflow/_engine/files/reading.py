@@ -12,6 +12,7 @@ from xxhash import xxh3_128
 from shub_workflow._engine.files.names import is_batch_name
 from shub_workflow._engine.state.head import Receipt
 from shub_workflow._formats.lines import split_lines
+from shub_workflow._formats.notes import ReadNotes
 from shub_workflow._formats.options import ReadOptions
 from shub_workflow._formats.reading import is_table, read_blocks
 from shub_workflow._formats.spans import lines_in
@@ -47,6 +48,10 @@ class End(NamedTuple):
     """If that line grows, it is another record rather than a longer one."""
     header_rows: Sequence[int] = ()
     """The rows of a table that were skipped, as the headers of appended runs."""
+    is_unclosed: bool = False
+    """Whether the input ends inside a JSON array, a JSON object or an XML feed, as that of a killed crawl does."""
+    unclosed_runs: int = 0
+    """How many runs were still open when a later one was appended. Those of an earlier reading are left out."""
 
     def receipt_after(self, lines_read: int, ends_in_reject: bool) -> Receipt:
         receipt = replace(self.receipt, lines=lines_read - bool(self.open_line_bytes))
@@ -95,7 +100,7 @@ def read_file(
     store: Stores, path: str, earlier: Receipt | None = None, options: ReadOptions | None = None
 ) -> Iterator[Event]:
     """If the file merely continues the version that `earlier` describes, the lines read then are skipped."""
-    options, header_rows = options or ReadOptions(), list[int]()
+    options, notes = options or ReadOptions(), ReadNotes()
     if is_batch_name(path) and not options.header_row:
         options = options._replace(header_row=1)  # A stage wrote it, so no row of it is in doubt.
     try:
@@ -106,7 +111,7 @@ def read_file(
             skipped, lines_to_skip = done.plain_bytes, done.lines * done.is_partial
             stored, reported, position, block = _Digesting(raw), 0, 0, memoryview(b"")
             try:
-                for block in read_blocks(stored, entry.size, path, options, header_rows.append):
+                for block in read_blocks(stored, entry.size, path, options, notes):
                     if lines_to_skip:
                         ends = lines_in(bytes(block)).ends[:lines_to_skip]
                         skipped, lines_to_skip = position + int(ends.max(initial=0)), lines_to_skip - len(ends)
@@ -129,8 +134,17 @@ def read_file(
         raise
     open_line = b"" if bytes(block[-1:]) == b"\n" or position == skipped else bytes(block).rpartition(b"\n")[2]
     receipt = Receipt(entry.version, stored.size, stored.digest.hexdigest(), position, batch_id=entry.batch_id)
-    new_headers = [row for row in header_rows if row > done.lines]
-    yield End(receipt, min(len(open_line), position - skipped), is_table(path, options), new_headers)
+    new_headers = [row for row in notes.header_rows if row > done.lines]
+    # A run that ends just where a finished reading did was reported then, as `is_unclosed`.
+    reported_until = skipped if skipped and not done.is_partial else skipped - 1
+    yield End(
+        receipt,
+        open_line_bytes=min(len(open_line), position - skipped),
+        open_line_may_change=is_table(path, options),
+        header_rows=new_headers,
+        is_unclosed=notes.is_unclosed,
+        unclosed_runs=sum(end > reported_until for end in notes.unclosed_run_ends),
+    )
 
 
 def _wait_until_still(path: str, entry: Entry) -> None:
