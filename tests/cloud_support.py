@@ -3,7 +3,6 @@
 import http.client
 import itertools
 import json
-import shutil
 import subprocess
 import textwrap
 import threading
@@ -14,7 +13,7 @@ from urllib.parse import urlsplit
 
 import requests
 from scrapinghub import ScrapinghubClient
-from support import ISSUARY, ROOT, issuary, wait_for
+from support import ISSUARY, copy_tracked, issuary, wait_for
 
 SPIDERS = """
 
@@ -35,9 +34,7 @@ while not os.path.exists(sys.argv[1]):
 
 def make_project(root):
     """The example project, with a spider that needs no site and a script that waits until a file exists."""
-    shutil.copytree(
-        ROOT / "example", root, ignore=shutil.ignore_patterns(".issuary", "work", "delivery"), dirs_exist_ok=True
-    )
+    copy_tracked("example", root)
     with Path(root, "shop/spiders.py").open("a") as file:
         file.write(SPIDERS)
     Path(root, "wait.py").write_text(WAIT)

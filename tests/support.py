@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -33,6 +34,15 @@ TINY_LIMITS = {
     "lineage_in_head": 4,
     "lineage_in_file": 30,
 }
+
+
+def copy_tracked(folder, destination, checkout=ROOT):
+    """Copy the files of a folder that git tracks, and so nothing that a run has left there."""
+    listing = subprocess.check_output(["git", "ls-files", "-z"], cwd=checkout / folder, text=True)
+    for name in listing.split("\0")[:-1]:
+        if (source := checkout / folder / name).exists():
+            Path(destination, name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(source, Path(destination, name))
 
 
 def as_lines(records):

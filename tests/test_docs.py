@@ -14,7 +14,7 @@ import yaml
 from bucket_support import urls_in
 from cloud_support import make_project
 from manual import PAGES, blocks, broken_links, follow, spans, undocumented
-from support import ISSUARY, ROOT, Declared, issuary, names, put, rejected, urls, variant, written
+from support import ISSUARY, ROOT, Declared, copy_tracked, issuary, names, put, rejected, urls, variant, written
 
 from shub_workflow._cli.main import build_parser
 from shub_workflow._pipeline.plan import PipelineFile, StageEntry
@@ -65,12 +65,21 @@ def checkout():
     for name in ("Makefile", "pyproject.toml"):
         shutil.copy(ROOT / name, name)
     for name in ("benchmark", "example-graph", "stand-in"):
-        Path(name).symlink_to(ROOT / name)
+        copy_tracked(name, name)
     make_project("example")
     Path(".venv/bin").mkdir(parents=True)
     for name, program in {"python": sys.executable, "issuary": ISSUARY, "pip": "true"}.items():
         Path(".venv/bin", name).write_text(f'#!/bin/sh\nexec "{program}" "$@"\n')
         Path(".venv/bin", name).chmod(0o755)
+
+
+def test_what_a_run_leaves_in_the_checkout_reaches_no_test():
+    put("checkout/example/shop/spiders.py", [])
+    for step in (["init", "--quiet"], ["add", "--all"]):
+        subprocess.run(["git", *step], cwd="checkout", check=True)
+    put("checkout/example/delivery.state/head.json", [])
+    copy_tracked("example", "copy", checkout=Path("checkout"))
+    assert (names("copy"), names("copy/shop")) == (["shop"], ["spiders.py"])
 
 
 @follows("README.md")
@@ -218,7 +227,7 @@ def test_deploying(page):
 @follows("docs/frontiers.md")
 def test_the_graph_example(page):
     pytest.importorskip("hcf_backend", reason="`make test` installs it, with the stand-in")
-    shutil.copytree(ROOT / "example-graph", ".", ignore=shutil.ignore_patterns(".issuary", "work"), dirs_exist_ok=True)
+    copy_tracked("example-graph", ".")
     follow(page)
     jobs = [json.loads(line) for line in issuary("jobs", "--json").stdout.splitlines()]
     items = "".join(issuary("items", job["key"]).stdout for job in jobs if job["spider"] == "books")
