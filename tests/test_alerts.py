@@ -47,11 +47,17 @@ def refuse():
     raise OSError("down")
 
 
-def test_an_alert_needs_no_script(receiver):
+@pytest.mark.parametrize(
+    ("storage", "link"),
+    [("http://127.0.0.1:9/", "http://127.0.0.1:9/#/job/1/2/3"), ("", "https://app.zyte.com/p/1/2/3")],
+    ids=["local", "Scrapy Cloud"],
+)
+def test_an_alert_needs_no_script_and_links_to_the_cloud_of_its_job(receiver, monkeypatch, storage, link):
+    monkeypatch.setenv("SHUB_STORAGE", storage)
     deliver(Alert("Shop", ["No prices.", "Größe?"], "1/2/3"), url_destinations([receiver.url()]))
     (post,) = receiver.posted()
     assert post["title"] == "Shop"
-    assert post["message"] == "No prices.\nGröße?\nhttps://app.zyte.com/p/1/2/3"
+    assert post["message"] == f"No prices.\nGröße?\n{link}"
 
 
 def test_the_error_has_the_destinations_that_are_still_owed_the_alert(receiver):
@@ -179,7 +185,7 @@ def test_slack_gets_one_text_for_each_recipient(receiver, monkeypatch):
     send(sender, "one", "two")
     posts = receiver.posted("chat.postMessage")
     assert [post["channel"] for post in posts] == ["#crawls", "U1"]
-    assert {post["text"] for post in posts} == {"shop | Daily\none\ntwo\nhttps://app.zyte.com/p/1/2/3"}
+    assert {post["text"] for post in posts} == {"shop | Daily\none\ntwo\nhttp://127.0.0.1:9/#/job/1/2/3"}
     assert receiver.requests[-1].headers["Authorization"] == "Bearer dummy-token"
 
 
@@ -216,7 +222,7 @@ def test_sentry_gets_one_event_with_a_line_for_each_message(receiver, monkeypatc
     assert "sentry_key=dummy" in request.headers["X-Sentry-Auth"]
     assert [line.strip() for line in event["message"].split("\n")] == ["shop | live | Daily", "one", 2000 * "o"]
     assert event["level"] == "warning"
-    assert event["extra"]["job_link"] == "https://app.zyte.com/p/1/2/3"
+    assert event["extra"]["job_link"] == "http://127.0.0.1:9/#/job/1/2/3"
 
 
 @pytest.mark.filterwarnings("ignore:sentry_sdk.configure_scope")

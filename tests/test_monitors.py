@@ -375,7 +375,7 @@ def test_as_a_job_it_uploads_its_stats_and_fails_if_its_alert_does(cloud, receiv
     job = cloud.project.jobs.run("py:few_items.py", environment={"ISSUARY_ALERT_URLS": receiver.url()})
     assert outcome_of(job) == outcome
     assert job.metadata.get("scrapystats")["item_scraped_count/total"] == 2
-    assert receiver.texts() == [f"Few items.\nhttps://app.zyte.com/p/{job.key}"]
+    assert receiver.texts() == [f"Few items.\n{cloud.url}#/job/{job.key}"]
 
 
 @pytest.mark.parametrize(

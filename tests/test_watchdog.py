@@ -1,5 +1,6 @@
 """The watchdog and clones, against the local cloud."""
 
+import os
 import subprocess
 import sys
 import time
@@ -45,7 +46,7 @@ def ended(cloud, reason="failed", spider=SCRIPT, **options):
 
 
 def line_for(job, reason="failed"):
-    return f"Failed task: {SCRIPT} (job: https://app.zyte.com/p/{job.key}) (Reason: {reason})"
+    return f"Failed task: {SCRIPT} (job: {os.environ['SHUB_STORAGE']}#/job/{job.key}) (Reason: {reason})"
 
 
 def tags_of(job):
@@ -200,6 +201,6 @@ def test_a_spider_that_runs_a_tenth_over_its_limit_is_ended(cloud, monkeypatch):
     limits = {"get_spider_job_max_running_time": lambda self, job: int(job["spider_args"]["limit"])}
     assert watch(**limits) == []
     (line,) = watch(CHECK_RUNNING_SPIDERS=True, **limits)
-    assert line.startswith(f"Cancelled job https://app.zyte.com/p/{late.key} (running for 36")
+    assert line.startswith(f"Cancelled job {os.environ['SHUB_STORAGE']}#/job/{late.key} (running for 36")
     assert late.metadata.get("close_reason") == "cancelled (watchdog)"
     assert len(running(cloud)) == 3

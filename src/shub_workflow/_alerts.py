@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
+from shub_workflow._dashboard import job_link
 from shub_workflow.errors import ConfigurationError, IssuaryError, MissingExtraError
 
 logger = logging.getLogger("shub_workflow.script")
@@ -18,10 +19,6 @@ PAUSES_SECS = (0, 1, 4)
 """The pause before each attempt at a URL."""
 
 _one_at_a_time = threading.Lock()
-
-
-def job_link(key: str) -> str:
-    return f"https://app.zyte.com/p/{key}"
 
 
 class Alert(NamedTuple):

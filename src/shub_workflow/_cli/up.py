@@ -16,6 +16,7 @@ from shub_workflow._cli.status import unusable_lines
 from shub_workflow._cli.up_log import UpLog
 from shub_workflow._cli.wording import counted, page_address
 from shub_workflow._cloud.local_home import LOCAL_PROJECT_ID, LocalHome
+from shub_workflow._dashboard import is_local_cloud
 from shub_workflow._engine.state.counters import Balance
 from shub_workflow._engine.state.states import read_state
 from shub_workflow._exit_statuses import CLEAN, FAILURE, FINISHED_WITH_FAULTS, USAGE, stopped_by
@@ -26,7 +27,7 @@ from shub_workflow._pipeline.crawl_faults import CrawlFaults, called, faults_of
 from shub_workflow._pipeline.events import Event
 from shub_workflow._pipeline.journal import Journal, keeping_journal
 from shub_workflow._pipeline.launcher import Launcher, LocalLauncher
-from shub_workflow._pipeline.on_cloud import Flow, is_local_cloud
+from shub_workflow._pipeline.on_cloud import Flow
 from shub_workflow._pipeline.plan import Instance, Pipeline
 from shub_workflow._pipeline.runs import Runs
 from shub_workflow._pipeline.status import statuses

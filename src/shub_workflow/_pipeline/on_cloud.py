@@ -6,10 +6,10 @@ import re
 import time
 from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
 
 from shub_workflow._cloud.jobs import ACTIVE
 from shub_workflow._cloud.retries import retrying
+from shub_workflow._dashboard import is_local_cloud
 from shub_workflow._exit_statuses import FINISHED_WITH_FAULTS
 from shub_workflow._flow.marks import MARK
 from shub_workflow._flow.verdict import CLOSED_WITH_FAULTS
@@ -25,10 +25,6 @@ from shub_workflow.script._jobs import FLOW_TAG
 _INSTANCE_TAG = "INSTANCE="
 _FIELDS = ["spider", "close_reason", "items", "tags", MARK]
 _FIELDS_OF_ENDED = [*_FIELDS, "scrapystats"]
-
-
-def is_local_cloud() -> bool:
-    return urlsplit(os.environ.get("SHUB_STORAGE", "")).hostname == "127.0.0.1"
 
 
 def _poll_secs() -> float:

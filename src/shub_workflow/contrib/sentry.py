@@ -3,7 +3,8 @@
 import logging
 from typing import Any
 
-from shub_workflow._alerts import Alert, job_link
+from shub_workflow._alerts import Alert
+from shub_workflow._dashboard import job_link
 from shub_workflow.errors import MissingExtraError
 from shub_workflow.utils.alert_sender import AlertSenderMixin
 
