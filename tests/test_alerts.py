@@ -5,6 +5,7 @@ import email
 import email.policy
 import json
 import logging
+import re
 import subprocess
 import sys
 from email.mime.text import MIMEText
@@ -74,6 +75,17 @@ def test_a_url_is_tried_again_after_a_passing_failure(receiver):
     receiver.answer = lambda request: (statuses.pop(0), "")
     deliver(Alert("Shop", ["No prices."]), url_destinations([receiver.url()]))
     assert statuses == [200]
+
+
+@pytest.mark.parametrize(("option", "posts", "lines_sent"), [("", 3, 500), ("?overflow=truncate", 1, 199)])
+def test_a_long_alert_is_split_unless_its_url_says_otherwise(receiver, monkeypatch, option, posts, lines_sent):
+    monkeypatch.setattr("apprise.plugins.discord.NotifyDiscord.notify_url", f"http://{receiver.address}")
+    receiver.answer = lambda request: (400 if len(json.loads(request.body)["content"]) > 2000 else 200, "")
+    lines = [f"Line {number:04}" for number in range(500)]
+    deliver(Alert("Shop", lines), url_destinations([f"discord://{'1' * 18}/{'t' * 64}{option}"]))
+    texts = [json.loads(request.body)["content"] for request in receiver.requests]
+    assert len(texts) == posts
+    assert re.findall(r"Line \d{4}", "".join(texts)) == lines[:lines_sent]
 
 
 def test_urls_come_from_the_class_the_option_the_setting_and_the_environment(receiver, monkeypatch):

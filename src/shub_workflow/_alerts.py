@@ -75,18 +75,23 @@ def url_destinations(urls: Iterable[str] = ()) -> list[Destination]:
     if not (distinct := dict.fromkeys([*given, *os.environ.get(URLS_VARIABLE, "").split()])):
         return []
     try:
-        from apprise import Apprise
+        from apprise import Apprise, OverflowMode
     except ImportError:
         raise MissingExtraError("Sending alerts to URLs", "apprise") from None
-    services = Apprise()
+    services = []
     with _without_logs():
         for number, url in enumerate(distinct, 1):
             # One text may be several URLs, with commas between them.
-            if not services.add(url):
+            if not (found := Apprise()).add(url):
                 raise ConfigurationError(
                     f"Alert URL {number} is not one that Apprise can use. It is not shown, as it may hold "
                     "a secret. `apprise --dry-run URL` says what is wrong with it."
                 )
+            for service in found:
+                # By default Apprise sends a long text whole, and a service such as Discord refuses it.
+                if "overflow=" not in url:
+                    service.overflow_mode = OverflowMode.SPLIT
+                services.append(service)
     return [
         Destination(f"alert URL {number} ({service.service_name})", partial(_notify, Apprise(service)))
         for number, service in enumerate(services, 1)
