@@ -109,6 +109,19 @@ def tab(request):
         yield request.getfixturevalue("app") if request.param == "chromium" else held.enter_context(firefox())
 
 
+@pytest.mark.parametrize("given_as", ["user", "password", "bearer token"])
+def test_the_metrics_take_the_key_in_each_form_that_prometheus_has(shop, given_as):
+    def status_with(key):
+        forms = {
+            "user": {"auth": (key, "")},
+            "password": {"auth": ("prometheus", key)},
+            "bearer token": {"headers": {"Authorization": f"Bearer {key}"}},
+        }
+        return requests.get(f"{shop.url}metrics", **forms[given_as]).status_code
+
+    assert [status_with(key) for key in (shop.key, shop.key[:-1], "wröng", "")] == [200, 401, 401, 401]
+
+
 def test_a_shared_address_asks_for_the_key_once_and_every_view_works_in_each_browser(tab, shop):
     def wait_for_text(text):
         wait_for(lambda: text in tab.evaluate("() => document.querySelector('main').textContent"), text)

@@ -26,12 +26,21 @@ class Keys:
         return f"{job_key.replace('/', '-')}.{self.job_token(job_key)}"
 
     def caller(self, authorization: str) -> str | None:
-        """`OWNER`, or the key of the job that calls, or None for a stranger."""
+        """`OWNER`, or the key of the job that calls, or None for a stranger.
+
+        The owner's key may be the user, the password or a bearer token, as not every client can read each from a file.
+        """
+        scheme, _, credentials = authorization.partition(" ")
+        if scheme.lower() == "bearer":
+            return OWNER if self._is_master(credentials) else None
         try:
-            user, _, password = base64.b64decode(authorization.removeprefix("Basic ")).decode("ascii").partition(":")
+            user, _, password = base64.b64decode(credentials).decode("ascii").partition(":")
         except ValueError:
             return None
-        if hmac.compare_digest(user, self.master):
+        if self._is_master(user) or self._is_master(password):
             return OWNER
         job_key, _, token = (user, "", password) if password else user.replace("-", "/").partition(".")
         return job_key if hmac.compare_digest(token, self.job_token(job_key)) else None
+
+    def _is_master(self, text: str) -> bool:
+        return hmac.compare_digest(text.encode(), self.master.encode())

@@ -121,7 +121,7 @@ class Page:
         async def guarded(request: Request) -> Response:
             try:
                 if not self._is_owner(request):
-                    raise HTTPException(401, "Give the key in .issuary/key as the user of Basic authentication.")
+                    raise HTTPException(401, "Give the key in .issuary/key as a bearer token, a user or a password.")
                 reply = await endpoint(request)
             except HTTPException as error:
                 reply = refusal(error.status_code, error.detail)
