@@ -9,6 +9,7 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
@@ -114,6 +115,19 @@ def test_a_port_that_is_taken(project):
         refusal = issuary("serve", "--port", taken.getsockname()[1])
     assert refusal.returncode == 2
     assert "Choose another with --port" in refusal.stderr
+
+
+def test_up_can_have_the_port_that_serve_had(project):
+    Path("idle.py").write_text(
+        "from shub_workflow.script import BaseScript\nclass Idle(BaseScript):\n def run(self): pass\nIdle().run()\n"
+    )
+    Path("pipeline.toml").write_text('[[stage]]\nscript = "idle.py"\n')
+    with serving(project) as cloud:
+        port = urlsplit(cloud.url).port
+    done = issuary("up", "--until-idle", "--port", port)
+    assert done.returncode == 0, done.stderr
+    assert f"The page is at http://127.0.0.1:{port}/" in done.stdout + done.stderr
+    assert int(Path(".issuary/port").read_text()) != port
 
 
 def test_outside_a_project_or_with_broken_spiders():

@@ -80,8 +80,9 @@ class _Up:
     def _run_with(self, journal: Journal) -> int:
         args, pipeline, before = self._args, self._pipeline, self._balances()
         with ExitStack() as held:
-            launcher = self._launcher(held)
+            # The page comes first: a cloud that starts here prefers its last port, which may be the page's now.
             self._serve_page(held)
+            launcher = self._launcher(held)
             supervisor = Supervisor(pipeline, launcher, journal, self._active_jobs, self._gaps_in_crawl())
             try:
                 is_through = supervisor.run(args.until_idle, args.retry_rejects, self._wait_for_lost_cloud)
