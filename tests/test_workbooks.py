@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+import zipfile
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from support import (
 )
 
 from shub_workflow._cli.main import main
-from shub_workflow._formats import sheet_limits, xlsx_reading
+from shub_workflow._formats import sheet_limits, xlsx_size
 from shub_workflow._formats.options import ReadOptions
 from shub_workflow._formats.reading import read_blocks
 from shub_workflow.errors import InputError, MissingExtraError
@@ -224,6 +225,48 @@ def test_a_sheet_that_would_not_fit_in_memory_is_refused(monkeypatch):
     book.save(file := io.BytesIO())
     with pytest.raises(InputError, match="spans over"):
         read(file.getvalue())
-    monkeypatch.setattr(xlsx_reading, "MOST_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(xlsx_size, "MOST_UNPACKED_BYTES", 1000)
     with pytest.raises(InputError, match="when unpacked"):
         read(workbook(a=[["url"]] * 100))
+
+
+def edited(content, part, old, new):
+    with zipfile.ZipFile(io.BytesIO(content)) as book, zipfile.ZipFile(file := io.BytesIO(), "w") as copy:
+        assert old in book.read(part)
+        for name in book.namelist():
+            copy.writestr(name, book.read(name).replace(old, new) if name == part else book.read(name))
+    return file.getvalue()
+
+
+SHEET = "xl/worksheets/sheet1.xml"
+
+
+def test_a_shared_text_counts_for_each_cell_that_has_it():
+    long_text, short_text = b'<c t="s"><v>1</v></c>', b'<c t="s"><v>2</v></c>'
+    texts = "".join(f"<si><t>{text}</t></si>" for text in ("", "x" * 30_000, "y"))
+    with zipfile.ZipFile(file := io.BytesIO(workbook(a=[["url"]])), "a") as book:
+        book.writestr("xl/sharedStrings.xml", f"<sst>{texts}</sst>")
+    content = file.getvalue()
+
+    def with_rows(cell):
+        return edited(content, SHEET, b"</sheetData>", b"<row>%b</row>" % cell * 10_000 + b"</sheetData>")
+
+    assert read(with_rows(short_text))[-1] == {"url": "y"}
+    with pytest.raises(InputError, match="over 256 MB of text"):
+        read(with_rows(long_text))
+
+
+@pytest.mark.parametrize("part", ["xl/styles.xml", "xl/workbook.xml", "xl/_rels/workbook.xml.rels"])
+def test_any_part_that_is_too_large_is_named(part, monkeypatch):
+    monkeypatch.setattr(xlsx_size, "MOST_UNPACKED_BYTES", 100_000)
+    with pytest.raises(InputError, match=f"its part {part} is over"):
+        read(edited(workbook(a=[["url"], ["a"]]), part, b"><", b">%b<" % (b" " * 100_000)))
+
+
+def test_the_cells_with_values_count_and_not_the_extent_that_a_sheet_declares():
+    content = workbook(a=[["url"], ["a"]])
+    stray = b'<row r="2000"><c r="XFD2000"><v>1</v></c></row></sheetData>'
+    with pytest.raises(InputError, match="spans over"):
+        read(edited(content, SHEET, b"</sheetData>", stray))
+    styled = edited(content, SHEET, b"</sheetData>", b'<row r="2000"><c r="XFD2000" s="0"/></row></sheetData>')
+    assert read(edited(styled, SHEET, b"A1:A2", b"A1:XFD2000")) == urls("a")

@@ -1,10 +1,10 @@
 """An Excel workbook as JSON lines. A line's number is its row's, and counts on through the sheets."""
 
 import logging
-import re
 import shutil
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, BinaryIO
@@ -18,17 +18,12 @@ from shub_workflow._formats.notes import ReadNotes
 from shub_workflow._formats.options import ReadOptions
 from shub_workflow._formats.records import encode_line
 from shub_workflow._formats.unreadable import Unreadable
+from shub_workflow._formats.xlsx_size import check_size
 from shub_workflow.errors import InputError, MissingExtraError
 
 logger = logging.getLogger("shub_workflow.issuer")
 
-MOST_UNPACKED_BYTES = 256 << 20
-MOST_CELLS = 16_000_000
-"""A sheet is read whole. It takes up to 2.3 times its XML in memory, and 32 bytes for each cell, empty or not."""
-
 _BLOCK_BYTES = 1 << 20
-_EXTENT = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,7})"')
-_TOO_LARGE = "Split it, or save it as CSV"
 
 
 def blocks_of_workbook(stream: BinaryIO, name: str, options: ReadOptions, notes: ReadNotes) -> Iterator[memoryview]:
@@ -43,26 +38,12 @@ def blocks_of_workbook(stream: BinaryIO, name: str, options: ReadOptions, notes:
         copy.flush()
     try:
         with copy:
-            _check_size(copy.name)
+            check_size(copy.name)
             with CalamineWorkbook.from_path(copy.name) as book:
                 for block in gathered(_lines(book, name, options, notes), _BLOCK_BYTES):
                     yield memoryview(block)
-    except (CalamineError, zipfile.BadZipFile, NotImplementedError, RuntimeError) as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
         raise InputError(f"it cannot be read as a workbook ({error}). Put a sound copy in its place") from None
-
-
-def _check_size(path: str) -> None:
-    with zipfile.ZipFile(path) as archive:
-        sheets = [part for part in archive.infolist() if "worksheets/" in part.filename]
-        texts = sum(part.file_size for part in archive.infolist() if "sharedstrings" in part.filename.lower())
-        for sheet in sheets:
-            if sheet.file_size + texts > MOST_UNPACKED_BYTES:
-                raise InputError(f"a sheet of it is over {MOST_UNPACKED_BYTES >> 20} MB when unpacked. {_TOO_LARGE}")
-            with archive.open(sheet) as content:
-                extent = _EXTENT.search(content.read(4096))
-            width = sum((letter - 64) * 26**place for place, letter in enumerate(extent[1][::-1])) if extent else 0
-            if extent and width * int(extent[2]) > MOST_CELLS:
-                raise InputError(f"a sheet of it spans over {MOST_CELLS:,} cells. Delete any stray ones. {_TOO_LARGE}")
 
 
 def _chosen_sheets(book: Any, name: str, wanted: str | None) -> list[str]:
