@@ -49,10 +49,23 @@ values = st.recursive(
 @given(
     st.lists(st.dictionaries(keys, values, max_size=3), max_size=3),
     st.sampled_from([None, 0, 2]),
-    st.sampled_from(["utf-8", "iso-8859-1"]),
+    st.sampled_from(["utf-8", "iso-8859-1", "utf-16"]),
 )
 def test_texts_come_back_as_scrapy_got_them(items, indent, encoding):
     assert read(feed(items, indent=indent, encoding=encoding)) == items
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("key", ["<5 kg", "a<b", "1<x<5", "Home > Shoes", "a>b", ">5", "5>", "<>", "/kg", "km/", "?"])
+def test_a_key_may_have_the_signs_of_markup(key, indent):
+    items = [{"url": "a", key: "x>y"}, {"url": "b", "sizes": {key: ["1", "2"]}}]
+    assert read(feed(items, indent=indent)) == items
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "UTF-16BE", "utf-32", "utf-32-be", "shift_jis"])
+def test_a_feed_is_read_in_the_encoding_that_it_declares(encoding):
+    items = urls("a", name="Café 東京 😀")
+    assert read(feed(items, encoding=encoding) * 2) == items * 2
 
 
 @each_front_end
@@ -94,10 +107,10 @@ def test_a_record_that_is_not_well_formed_costs_no_other():
 
 def test_what_other_programs_write_is_kept():
     content = b"""<!-- <item><a>no</a></item> --><feed xmlns:g="urn:g">\r
-      <item n="1>0"><g:id/><img>a</img><img>b</img><img>c</img><p>x<b>y</b></p><c><![CDATA[</item>\r\n&]]></c></item>
+      <item n="1>0"><g:id/><img>a</img><img>b</img><img>c</img><p>x><b>y</b></p><c><![CDATA[</item>\r\n&]]></c></item>
       <item/>
     </feed>"""
-    fields = {"@n": "1>0", "g:id": "", "img": ["a", "b", "c"], "p": {"b": "y", "#text": "x"}, "c": "</item>\n&"}
+    fields = {"@n": "1>0", "g:id": "", "img": ["a", "b", "c"], "p": {"b": "y", "#text": "x>"}, "c": "</item>\n&"}
     assert read(content) == [fields, {}]
 
 

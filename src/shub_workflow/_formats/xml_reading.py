@@ -22,7 +22,8 @@ from shub_workflow.errors import InputError
 _CHUNK_BYTES = 1 << 20
 _LIST_ELEMENT = "value"
 
-_ENCODING = re.compile(rb"""(?:\xef\xbb\xbf)?\s*<\?xml\s[^>]*\bencoding\s*=\s*["']([\w.-]+)["']""")
+_DECLARATION_BYTES = 1000
+_ENCODING = re.compile(rb"""(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*<\?xml\s[^>]*\bencoding\s*=\s*["']([\w.-]+)["']""")
 _BETWEEN_RECORDS = re.compile(
     rb"""(?:\s|\xef\xbb\xbf|\x1a)*+(?:
         (?P<declaration> <\?xml\s [^<>]*+ >? )
@@ -34,7 +35,8 @@ _BETWEEN_RECORDS = re.compile(
     )""",
     re.VERBOSE | re.DOTALL,
 )
-_TAG = re.compile(r"<([^<>]*)>")
+# Scrapy escapes angle brackets in values but not in keys, so a tag goes on to the last `>` before the next tag.
+_TAG = re.compile(r"<([^>]*+(?:>[^<>]*+(?=>))*+)>")
 _REFERENCE = re.compile(r"&(?:(amp|lt|gt);|#([0-9]{1,7});)?")
 _ESCAPED = {"amp": "&", "lt": "<", "gt": ">"}
 _INDENTATION = re.compile(r"\n +")
@@ -42,7 +44,9 @@ _INDENTATION = re.compile(r"\n +")
 
 def declared_encoding(opening: bytes) -> str | None:
     """Python's name for the encoding that a feed declares, or None for UTF-8."""
-    name = match[1].decode() if (match := _ENCODING.match(opening)) else "utf-8"
+    # A declaration is ASCII, which UTF-16 and UTF-32 only pad with zeros.
+    declaration = opening[:_DECLARATION_BYTES].replace(b"\0", b"")
+    name = match[1].decode() if (match := _ENCODING.match(declaration)) else "utf-8"
     try:
         "".encode(name)
     except LookupError:
@@ -132,8 +136,11 @@ class _Feed:
         return Unreadable(reason, text.decode(errors="backslashreplace")).as_line()[: -1 if is_last else None]
 
     def _parsed(self, record: bytes) -> Element:
-        """A parser of XML turns a carriage return into a newline, so such a record is first tried without one."""
-        if self._keeps_returns and b"\r" in record:
+        """Parse a record as XML or, failing that, as Scrapy writes it.
+
+        The order is reversed where XML would alter it: a carriage return becomes a newline, and `>` ends a key.
+        """
+        if (self._keeps_returns and b"\r" in record) or record.count(b">") > record.count(b"<"):
             with suppress(ValueError):
                 return _as_scrapy_wrote(record)
         try:
@@ -179,13 +186,11 @@ def _as_scrapy_wrote(record: bytes) -> Element:
     """
     builder, open_tags, parts = TreeBuilder(), list[str](), _TAG.split(record.decode())
     for tag, text in zip(parts[1::2], parts[2::2], strict=True):
-        if not tag.startswith("/"):
+        if open_tags and tag == f"/{open_tags[-1]}":
+            builder.end(open_tags.pop())
+        else:
             builder.start(tag, {})
             open_tags.append(tag)
-        elif open_tags and open_tags.pop() == tag[1:]:
-            builder.end(tag[1:])
-        else:
-            raise ValueError
         if "<" in text:
             raise ValueError
         builder.data(_REFERENCE.sub(_character, text))
