@@ -1,9 +1,11 @@
 """Which records count as the same, which of them is kept, and which fail a schema."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
+from spidermon.contrib.validation.utils import is_valid_url
 from support import Declared, counts, each_front_end, output, put, rejected, run, urls, written
 
 from shub_workflow._cli.main import main
@@ -94,10 +96,26 @@ def test_urls_that_differ_stay_apart():
         "/a?x=%2B",
         "/a?x=+",
     ]
+    paths += ["/a?utm_source=x;id=1", "/a?utm_source=x;id=2", "/a#/product/1", "/a#/product/2", "/a#/?id=1"]
+    paths += ["/a#!product-1", "/a#!product-2", "/a#product/1", "/a#product/2"]
     distinct = [*(f"https://s.example{path}" for path in paths), "http://s.example/a", "https://s.example:8443/a"]
     distinct += ["SKU-1", "sku-1", "https://[broken", "mailto:A@s.example"]
     dedupe(urls(*distinct), "--clean-id", "url")
     assert written() == distinct
+
+
+def test_only_routes_and_parameters_that_are_no_tracking_stay_in_an_id():
+    ids = {
+        "?utm_source=x;id=1;gclid=2;size=3": "?id=1;size=3",
+        "?id=1;utm_source=x": "?id=1;utm_source=x",
+        "?b=1;a=2": "?b=1;a=2",
+        "?utm_source=x;utm_medium=y&utm_term=a;b": "",
+        "?utm_id=1#/caf%c3%a9?b=1&utm_id=2&a=2": "#/caf%C3%A9?a=2&b=1",
+        **dict.fromkeys(["#/", "#!", "#!/", "#/?utm_id=1", "#reviews", "#tab=a/b", "#:~:text=a/b"], ""),
+    }
+    put("in/a.jl", urls(*(f"https://s.example/{n}{ending}" for n, ending in enumerate(ids))))
+    run(Declared, clean_id="url")
+    assert written(field="id") == [f"https://s.example/{n}{ending}" for n, ending in enumerate(ids.values())]
 
 
 @each_front_end
@@ -151,6 +169,34 @@ def test_a_record_that_fails_its_schema_is_rejected_with_the_path_and_the_rule(f
         "offer.price breaks the schema's rule 'minimum'",
         "the record breaks the schema's rule 'additionalProperties'",
     ]
+
+
+@each_front_end
+def test_the_format_url_is_checked_as_spidermon_does(front_end):
+    good = ["https://s.example", "HTTP://localhost:8000/a?b=é#c", "ftp://192.0.2.1/a"]
+    bad = [
+        "/a",
+        "s.example/a",
+        "//s.example",
+        "https://",
+        "https://shop/a",
+        "https://s.example/a b",
+        "mailto:a@s.example",
+    ]
+    assert list(filter(is_valid_url, good + bad)) == good
+    put("in/a.jl", urls(*good, *bad))
+    run(front_end, item_schema={"properties": {"url": {"format": "url"}}})
+    assert written() == good
+
+
+def test_each_format_that_is_not_checked_is_named_once(log):
+    formats = {"url": "ulr", "count": "int32", "link": "url", "day": "date"}
+    properties = {field: {"format": name} for field, name in formats.items()}
+    put("in/a.jl", urls("a"))
+    put("in/b.jl", urls("b"))
+    run(Declared, item_schema={"properties": properties, "examples": [{"format": "paperback"}]})
+    assert re.findall(r"format '(\w+)' is unknown", log.text) == ["int32", "ulr"]
+    assert written() == ["a", "b"]
 
 
 def test_the_command_reads_a_schema_as_people_save_it():

@@ -18,7 +18,10 @@ _PLAIN = r"[A-Za-z0-9_~\-/.,;:@!$&()*+=]"
 # What the URL standard would leave as it is: a lower-case name with no port, and no escape or dot segment.
 _BASE = rf"https?://(?:[a-z0-9]+[.-])*[a-z]+(?:\.[a-z]+)?(?=/)(?![^?\n]*/\.){_PLAIN}*+"
 _is_canonical = re.compile(_BASE).fullmatch
-_split_plain = re.compile(rf"({_BASE})(?:\?({_PLAIN}*+))?(?:#.*)?").fullmatch
+# A fragment such as `/product/1`, `!product-1` or `product/1` names a page of an application, not a place in a page.
+_ROUTE = r"!|[^/=?]*+/"
+_is_route = re.compile(_ROUTE).match
+_split_plain = re.compile(rf"({_BASE})(?:\?({_PLAIN}*+))?(?:#(?!{_ROUTE}).*)?").fullmatch
 _ESCAPE = re.compile("%[0-9A-Fa-f]{2}")
 _UNRESERVED = re.compile(r"[A-Za-z0-9_.~-]")
 
@@ -65,17 +68,29 @@ class _CanonicalUrls:
 
     def of(self, text: str) -> str:
         if match := _split_plain(text):
-            base, query = match.groups()
-        else:
-            try:
-                url = self._normalized(text) if text.lstrip()[:6].lower() in ("http:/", "https:") else ""
-            except ValueError:
-                url = ""
-            if not url:
-                return text
-            base, _, query = _ESCAPE.sub(_one_spelling, url.partition("#")[0]).partition("?")
-            query = query.replace("%20", "+")
-        pairs = [pair for pair in query.split("&") if pair and self._is_kept(pair.partition("=")[0])] if query else []
+            return self._with_query(*match.groups(""))
+        try:
+            url = self._normalized(text) if text.lstrip()[:6].lower() in ("http:/", "https:") else ""
+        except ValueError:
+            url = ""
+        if not url:
+            return text
+        address, _, fragment = url.partition("#")
+        address, route = self._cleaned(address), self._cleaned(fragment) if _is_route(fragment) else ""
+        return f"{address}#{route}" if route.strip("!/") else address
+
+    def _cleaned(self, address: str) -> str:
+        base, _, query = _ESCAPE.sub(_one_spelling, address).partition("?")
+        return self._with_query(base, query.replace("%20", "+"))
+
+    def _with_query(self, base: str, query: str) -> str:
+        pairs = []
+        for pair in filter(None, query.split("&")):
+            if self._is_kept(pair.partition("=")[0]):
+                pairs.append(pair)
+            elif ";" in pair:  # Some sites separate parameters so, and the others must outlast a tracking one.
+                others = [other for other in pair.split(";") if "=" in other and self._is_kept(other.partition("=")[0])]
+                pairs += [";".join(others)] if others else []
         return f"{base}?{'&'.join(sorted(pairs))}" if pairs else base
 
 

@@ -1,7 +1,9 @@
 """A JSON Schema that every record must meet."""
 
 import json
-from collections.abc import Iterable, Mapping
+import logging
+import re
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from itertools import compress, count, filterfalse
@@ -14,8 +16,19 @@ from shub_workflow._formats.records import DECODE_ERRORS, decode_record, encode_
 from shub_workflow._formats.spans import Spans
 from shub_workflow.errors import ConfigurationError, RecordError
 
+logger = logging.getLogger("shub_workflow.issuer")
+
 _ADDED_BY_STAGES = ("id", "input_source", "original_id", "source")
 _decode_lines = msgspec.json.Decoder().decode_lines
+_URL = re.compile(
+    r"""(?:https?|ftps?)://
+    (?: [^\s/?\#@]++ @ )?                                           # a user
+    (?: [\w-]++ (?:\.[\w-]++)++ \.? | localhost | \[[\da-f:.]++\] )  # a host
+    (?: :\d++ )? (?: [/?\#]\S*+ )?""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_OWN_FORMATS: dict[str, Callable[[str], bool]] = {"url": lambda text: bool(_URL.fullmatch(text))}
+"""JSON Schema has no `url`, but the schemas that are written for Spidermon use it."""
 
 
 def schema_text(given: str | Mapping[str, Any]) -> str:
@@ -30,7 +43,29 @@ def schema_text(given: str | Mapping[str, Any]) -> str:
     except (OSError, ValueError, TypeError, RecursionError) as error:
         name, cause = given if isinstance(given, str) else "in item_schema", str(error).partition("\n")[0]
         raise ConfigurationError(f"The JSON Schema {name} cannot be used: {cause}. Correct it.") from None
+    _warn_of_unknown_formats(text)
     return text
+
+
+@lru_cache(4)  # A stage reads its settings again for each input.
+def _warn_of_unknown_formats(text: str) -> None:
+    """The standard lets a schema name any format, and has those that are unknown pass every value."""
+    import jsonschema_rs
+
+    names = set(map(json.loads, re.findall(r'"format": ("(?:[^"\\]|\\.)*")', text))) - _OWN_FORMATS.keys()
+    for name in sorted(names):
+        # The validator knows the formats of the schema's draft, and which `format` is only a field of an example.
+        others = _OWN_FORMATS | dict.fromkeys(names - {name}, bool)
+        try:
+            jsonschema_rs.validator_for(
+                text, formats=others, validate_formats=True, ignore_unknown_formats=False, retriever=_refuse_to_fetch
+            )
+        except jsonschema_rs.ValidationError:
+            logger.warning(
+                "The JSON Schema's format %r is unknown to its draft, so it is not checked. "
+                "Correct the name, or give a pattern instead.",
+                name,
+            )
 
 
 def _refuse_to_fetch(address: str) -> NoReturn:
@@ -44,7 +79,9 @@ class ItemSchema:
         import jsonschema_rs
 
         try:
-            self._validator = jsonschema_rs.validator_for(text, validate_formats=True, retriever=_refuse_to_fetch)
+            self._validator = jsonschema_rs.validator_for(
+                text, formats=_OWN_FORMATS, validate_formats=True, retriever=_refuse_to_fetch
+            )
         except jsonschema_rs.ReferencingError as error:
             raise ValueError(error.message) from None
         self._unnamed = [name for name in _ADDED_BY_STAGES if f'"{name}"' not in text]
