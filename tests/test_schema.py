@@ -273,3 +273,10 @@ def test_records_that_were_queued_for_another_format_are_all_written():
     killed_after("committed", Declared, separate_output_by_source=False)
     run(Parquet)
     assert column("v") == ["[1]", '"x"']
+
+
+@pytest.mark.parametrize("output", ["out", "all.parquet"])
+def test_columns_that_differ_only_in_case_are_named_once(output, log):
+    put("in/a.jl", urls(*range(3), Price=1, price=2, offers=[{"SKU": "a", "sku": "b"}]))
+    assert main(["dedupe", "in", "--to", output, "--id", "url", "--format", "parquet"]) == 0
+    assert log.text.count("differ only in letter case: offers.SKU and offers.sku; Price and price.") == 1

@@ -250,6 +250,18 @@ def _schema_of(columns: str) -> Schema:
     return schema
 
 
+def case_clashes(kind: Kind, prefix: str = "") -> Iterator[list[str]]:
+    """Each group of columns, or of fields in one struct, whose names differ only in letter case."""
+    if isinstance(kind, list):
+        yield from case_clashes(kind[0], prefix)
+    elif isinstance(kind, dict):
+        spellings: dict[str, list[str]] = {}
+        for name, inner in kind.items():
+            spellings.setdefault(name.lower(), []).append(prefix + name)
+            yield from case_clashes(inner, f"{prefix}{name}.")
+        yield from (names for names in spellings.values() if len(names) > 1)
+
+
 def _settled(kind: Kind) -> Kind:
     """A column that has only had nulls becomes text, which holds the most. Parquet has no object without fields."""
     if isinstance(kind, list):

@@ -15,7 +15,7 @@ from shub_workflow._engine.state.states import states_writing_to
 from shub_workflow._formats.kinds import format_of
 from shub_workflow._formats.options import OF_OWN_FILES
 from shub_workflow._formats.records import decode_record
-from shub_workflow._formats.schema import Columns, Schema
+from shub_workflow._formats.schema import Columns, Schema, case_clashes
 from shub_workflow._formats.shape import KEYWORDS
 from shub_workflow._storage.store import Chunk
 from shub_workflow.errors import ConfigurationError, InputError, MissingFileError, RecordError
@@ -51,8 +51,15 @@ class Tables:
         """Fix the columns of the files that are about to be written. Return those that earlier files lack."""
         if self.schema.columns != self.schema.published:
             self._follow_other_stages()
+        earlier = self.schema.published
         if added := self.schema.publish():
             logger.warning("From here on, the files of %s also have the columns %s.", self._layout.output, added)
+        if (added or not earlier) and (clashes := list(case_clashes(self.schema.published))):
+            logger.warning(
+                "Some columns differ only in letter case: %s. Readers that ignore case, such as DuckDB, rename or "
+                "refuse them. Leave one out with --drop (drop_fields), or rename it with --field (output_fields).",
+                "; ".join(" and ".join(names) for names in clashes),
+            )
         return added
 
     def _kept(self, columns: Columns) -> Columns:
