@@ -153,7 +153,11 @@ def test_a_bucket_gets_the_file_and_nothing_else(buckets):
         ("--to - --days 3", "--days needs a folder"),
         ("--to - --retry-rejects", "--retry-rejects needs a folder"),
         ("--to all.csv --format json", "cannot be csv and json at once"),
-        ("--to all.xls", "a format that cannot be written"),
+        *[
+            (f"--to all.{extension}", "a format that cannot be written")
+            for extension in ("xls", "duckdb", "SQLITE3", "pickle", "tar.gz", "gz", "yaml")
+        ],
+        ("--to out --copy-to all.csv", "copies go to a folder"),
         ("--to all.jl.bz2", "no output format"),
     ],
 )
@@ -229,3 +233,10 @@ def test_records_flow_before_the_input_ends_until_the_reader_has_had_enough():
     result = subprocess.run(["bash", "-c", script], capture_output=True, timeout=120)
     assert result.stdout == as_lines(urls("x" * 500)) + b"141\n"
     assert result.stderr == b""
+
+
+@pytest.mark.parametrize("folder", ["shop.example", "crawl.2027", "all.duckdb/"])
+def test_a_folder_may_have_a_dot_in_its_name(folder):
+    put("a.jl", urls(1))
+    assert dedupe(f"a.jl --to {folder}") == 0
+    assert os.path.isdir(folder)

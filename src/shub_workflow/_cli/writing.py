@@ -69,11 +69,12 @@ def run_stage(args: argparse.Namespace, kind: "type[DedupeStage]") -> int:
     from shub_workflow._cli.places import as_inputs
     from shub_workflow._storage import Stores
     from shub_workflow.issuer._dedupe import DedupeJob
-    from shub_workflow.issuer._one_file import OneFile, is_one_file
+    from shub_workflow.issuer._one_file import OneFile, check_copies_are_folders, is_one_file
 
     began, store, one_file = time.monotonic(), Stores(), None
     passed_on = [option for option in _SWITCHES if _is_given(args, option)]
     attributes = given_attributes(args)
+    check_copies_are_folders(store, attributes.get("copy_to", ()))
     with ExitStack() as held:
         if is_one_file(store, args.output_folder):
             _check_needs_no_folder(args)

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from shub_workflow._formats.kinds import format_of
+
 _UNPACK = "Unpack it, and give the files in it"
 _SAVE_AS_XLSX = "Save it as .xlsx, without a password"
 _EXPORT = "Export its records as JSON lines, CSV or Parquet"
@@ -38,12 +40,18 @@ _KINDS = [
     _Kind("a web page (HTML)", _EXPORT, "html?", rb"(\xef\xbb\xbf)?\s*<(?i:!doctype html|html[\s>])"),
     _Kind("XML", "", "xml", rb"(\xef\xbb\xbf)?\s*<(\?xml\s|!--|[A-Za-z][\w:.-]*(\s[^<>]*)?>\s*<)", "xml"),
     _Kind("an SQLite database", _EXPORT, "sqlite3?", rb"SQLite format 3\x00"),
+    _Kind("a DuckDB database", _EXPORT, "duckdb|ddb", rb".{8}DUCK..\x00{6}"),
     _Kind("a Python pickle", _EXPORT, "pickle|pkl", rb"\x80([\x04\x05]\x95|[\x02\x03][}\]])"),
     _Kind("an Avro file", _EXPORT, "avro", rb"Obj\x01"),
     _Kind("an Arrow (Feather) file", _EXPORT, "arrow|feather", rb"ARROW1\x00"),
     _Kind("a PDF document", _EXPORT, "pdf", rb"%PDF-\d"),
 ]
 _OPENINGS = [(kind, re.compile(kind.opening, re.DOTALL)) for kind in _KINDS]
+_PLAIN_TEXT = "txt|tab|dat|psv"
+_OTHER_EXTENSIONS = (
+    "db3?|mdb|accdb|dbf|sql|pq|parq|orc|ipc|h5|hdf5|bson|msgpack|marshal|geojson|ya?ml|toml|docx?|"
+    "gz|gzip|zstd?|bz2|xz|snappy"
+)
 _RECORD_LINE = re.compile(rb'\n\{".*\}\r?\n')
 
 
@@ -62,11 +70,20 @@ def foreign_content(opening: bytes, syntax: str) -> str | None:
 def foreign_name(name: str) -> str | None:
     """Why a file of this name is not read. None if its name tells nothing."""
     for kind in _KINDS:
-        if re.search(rf"\.({kind.extensions})(\.(gz|zst|bz2|xz))?$", name, re.IGNORECASE):
+        if _ends_in(name, kind.extensions):
             return _refusal(kind)
-    if re.search(r"\.(txt|tab|dat|psv)(\.(gz|zst|bz2|xz))?$", name, re.IGNORECASE):
+    if _ends_in(name, _PLAIN_TEXT):
         return "its name tells no format. If it is a table or JSON, say which with --input-format (input_format)"
     return None
+
+
+def names_foreign_file(name: str) -> bool:
+    """Whether a name is that of a file in none of our formats. A dot alone tells nothing, as in `shop.example`."""
+    return not format_of(name) and bool(foreign_name(name) or _ends_in(name, _OTHER_EXTENSIONS))
+
+
+def _ends_in(name: str, extensions: str) -> bool:
+    return bool(re.search(rf"\.({extensions})(\.(gz|zst|bz2|xz))?$", name, re.IGNORECASE))
 
 
 def _refusal(kind: _Kind) -> str:

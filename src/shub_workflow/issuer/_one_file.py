@@ -9,7 +9,7 @@ import queue
 import select
 import stat
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -21,6 +21,7 @@ from shub_workflow._engine.blocks.pool import on_a_thread, result_unless_stopped
 from shub_workflow._engine.state.scratch import temporary_folder
 from shub_workflow._formats import sheet_limits
 from shub_workflow._formats.concatenation import Chunk, format_of_parts, joined
+from shub_workflow._formats.foreign import names_foreign_file
 from shub_workflow._formats.kinds import Format, format_of
 from shub_workflow._formats.writing import output_format_named
 from shub_workflow._inputs.pipes import widen
@@ -40,34 +41,23 @@ _STREAM_EVERY_SECS = 0.5
 _PART_BYTES = 8 << 20
 _MOST_PARTS_WAITING = 32
 _PARTS_BETWEEN_RELEASES = 32
-_OTHER_FILES = (
-    ".xls",
-    ".xlsm",
-    ".xlsb",
-    ".ods",
-    ".txt",
-    ".pq",
-    ".avro",
-    ".orc",
-    ".arrow",
-    ".feather",
-    ".sqlite",
-    ".db",
-    ".html",
-    ".txt.gz",
-    ".zip",
-)
-"""Whoever gives such a name expects a file, and would not look for a folder of JSON lines."""
 
 
 def is_one_file(store: Stores, output: str) -> bool:
     """Whether `--to` names a file or a stream. A name that ends in a slash, or that a folder has, is neither."""
-    if output.lower().endswith(_OTHER_FILES) and not _is_stream(output) and not store.is_folder(output):
+    # Whoever gives such a name expects a file, and would not look for a folder of JSON lines.
+    if names_foreign_file(output) and not _is_stream(output) and not store.is_folder(output):
         raise ConfigurationError(
             f"--to {output} looks like a file, but of a format that cannot be written. End the name in .jl, .json, "
             ".csv, .tsv, .parquet or .xlsx, or in / for a folder."
         )
     return _is_stream(output) or (bool(format_of(output)) and not store.is_folder(output))
+
+
+def check_copies_are_folders(store: Stores, copies: Iterable[str]) -> None:
+    for copy in copies:
+        if (format_of(copy) or names_foreign_file(copy)) and not store.is_folder(copy):
+            raise ConfigurationError(f"--copy-to {copy} looks like a file, but copies go to a folder. End it in /.")
 
 
 def _is_stream(output: str) -> bool:
