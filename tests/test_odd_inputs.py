@@ -12,12 +12,15 @@ import subprocess
 import sys
 import tarfile
 import zipfile
+from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import Declared, counts, issuary, put, rejected, run, written
+from support import Declared, counts, issuary, output, put, rejected, run, written
 
+from shub_workflow._cli.main import main
 from shub_workflow._formats import csv_reading, csv_text, unreadable
 from shub_workflow._formats.foreign import foreign_name
 from shub_workflow._formats.notes import ReadNotes
@@ -318,11 +321,39 @@ def test_an_unknown_input_format_is_refused(name):
     ("record", "option"),
     [
         ({"page": 1, "tags": [{"n": 1}], "items": [{}, {"url": "a"}]}, "--explode items "),
+        ({"A": {"url": "a"}, "B": {"url": "b"}}, "--explode '*' "),
+        ({"page": 1, "data": {"A": {"url": "a"}, "B": {"url": "b"}}}, "--explode 'data.*' "),
+        ({"mugs": [{"url": "a"}], "pots": [], "cups": [{"url": "b"}]}, "--explode '*[]' "),
+        ({"A": {"sizes": [{"url": "a"}]}, "B": {"sizes": [{"url": "b"}]}}, "--explode '*.sizes[]' "),
         ({"data": {"all items": [{"url": "a"}]}}, """--explode 'data."all items"' """),
     ],
 )
 def test_the_list_that_holds_the_records_is_named(record, option, indent):
     assert option in explode_advice(converted(json.dumps(record, indent=indent), "a.json"), ["url"])
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_object_that_is_keyed_by_id_is_read_as_the_error_says(indent):
+    put("a.json", [json.dumps({"A": {"price": 1}, "B": {"price": 2}}, indent=indent).encode()])
+    refusal = issuary("dedupe", "a.json", "--to", "out", "--id", "sku").stderr
+    assert "Give --explode 'with_keys(@)' (explode_input_items) and --id _key" in refusal
+    assert main(["dedupe", "a.json", "--to", "out", "--explode", "with_keys(@)", "--id", "_key"]) == 0
+    assert output() == [{"_key": "A", "price": 1}, {"_key": "B", "price": 2}]
+
+
+def test_an_object_further_down_is_no_sign_of_keys_until_it_is_selected():
+    record = {"url": "a", "prices": {"eur": {"amount": 1}, "usd": {"amount": 2}}}
+    assert explode_advice(json.dumps(record).encode(), ["sku"]) is None
+    refusal = issuary("cat", put("a.jl", [record]), "--explode", "prices").stderr
+    assert "give with_keys(prices)" in refusal
+
+
+def test_with_keys_loses_no_value():
+    pages = [{"A": 1, "B": {"_key": "B"}}, [], None, {"C": {"_key": "other"}}, "text"]
+    put("in/a.jl", [{"prices": page} for page in pages])
+    run(Declared, explode_input_items="with_keys(prices)", id_field="_key", drop_fields=("id", "input_source"))
+    assert output() == [{"_key": "A", "value": 1}, {"_key": "B"}]
+    assert [entry["line"] for entry in rejected()] == [4, 5]
 
 
 def test_a_record_with_an_id_of_its_own_is_no_wrapper():
@@ -357,6 +388,12 @@ def test_a_kind_of_file_that_is_not_read_is_named(name, content, kind):
     for any_name in (name, "a.csv", "a.jl"):
         with pytest.raises(InputError, match=f"^it is {kind}"):
             read(content, any_name)
+
+
+def test_a_database_of_duckdb_is_named():
+    duckdb.connect("a.duckdb").close()
+    with pytest.raises(InputError, match=r"^it is a DuckDB database"):
+        read(Path("a.duckdb").read_bytes(), "a.jl")
 
 
 def test_sparks_times_keep_their_nanoseconds():

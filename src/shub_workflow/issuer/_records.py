@@ -334,12 +334,15 @@ class Records:
 def select_pieces(expression: str, record: Any) -> list[Any]:
     import jmespath
 
+    from shub_workflow._formats.keyed_records import EXPLODE_OPTIONS
+
     try:
-        pieces = jmespath.compile(expression).search(record)
+        pieces = jmespath.compile(expression).search(record, EXPLODE_OPTIONS)
     except jmespath.exceptions.ParseError as error:
         raise ConfigurationError(f"explode_input_items is no JMESPath expression. Correct it: {error}") from None
     if pieces is not None and not isinstance(pieces, list):
-        raise RecordError(f"explode_input_items selects {describe_type(pieces)}, not a list")
+        remedy = f". If its values are the records, give with_keys({expression})" if isinstance(pieces, dict) else ""
+        raise RecordError(f"explode_input_items selects {describe_type(pieces)}, not a list{remedy}")
     return pieces or []
 
 
