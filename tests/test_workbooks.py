@@ -194,9 +194,15 @@ def test_every_sheet_that_shows_is_read_unless_one_is_named(log):
     content = workbook(a=[["url"], ["a"]], empty=[], hidden=[["url"], ["h"]], b=[*[[]] * 60, ["n", "url"], [1, "b"]])
     assert read(content) == [{"url": "a"}, {"n": 1, "url": "b"}]
     assert "['hidden']" in log.text
+    assert "in common" not in log.text
     put("in/a.xlsx", [content])
     assert main(["dedupe", "in", "--to", "out", "--id", "url", "--sheet", "hidden"]) == 0
     assert output() == urls("h")
+
+
+def test_a_sheet_of_notes_does_not_pass_for_records_in_silence(log):
+    read(workbook(about=[["Exported by the shop"], ["Prices include tax"]], prices=[["url", "price"], ["a", 1]]))
+    assert "The sheets ['about', 'prices'] of a.xlsx have no column in common" in log.text
 
 
 def test_the_header_row_can_be_given():

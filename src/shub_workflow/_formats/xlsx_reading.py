@@ -61,19 +61,31 @@ def _chosen_sheets(book: Any, name: str, wanted: str | None) -> list[str]:
 
 
 def _lines(book: Any, name: str, options: ReadOptions, notes: ReadNotes) -> Iterator[bytes]:
-    number = 0
+    number, columns_by_sheet = 0, dict[str, set[str]]()
     for sheet in _chosen_sheets(book, name, options.sheet):
         rows = book.get_sheet_by_name(sheet, load_merged_cells=False).iter_rows(
             preserve_errors=True, empty_as_none=True
         )
-        for number, line in enumerate(_lines_of_sheet(rows, sheet, options), number + 1):  # noqa: B020
+        for number, line in enumerate(_lines_of_sheet(rows, sheet, options, columns_by_sheet), number + 1):  # noqa: B020
             if line is None:
                 notes.header_rows.append(number)
             yield line or b"\n"
+        del rows  # Otherwise two sheets would be in memory at once.
+    if len(columns_by_sheet) > 1 and not set.intersection(*columns_by_sheet.values()):
+        logger.warning(
+            "The sheets %s of %s have no column in common, and all are read. --sheet (input_sheet) reads only one.",
+            list(columns_by_sheet),
+            name,
+        )
 
 
-def _lines_of_sheet(rows: Iterator[list[Any]], sheet: str, options: ReadOptions) -> Iterator[bytes | None]:
-    """A JSON line for each row of a sheet. None stands for a row that repeats the header."""
+def _lines_of_sheet(
+    rows: Iterator[list[Any]], sheet: str, options: ReadOptions, columns_by_sheet: dict[str, set[str]]
+) -> Iterator[bytes | None]:
+    """A JSON line for each row of a sheet. None stands for a row that repeats the header.
+
+    A sheet that has records is added to `columns_by_sheet`.
+    """
     first_rows = list(islice(rows, options.header_row + SAMPLED_ROWS))
     while first_rows and all(cell is None for cell in first_rows[0]) and not options.header_row:
         first_rows = [*first_rows[1:], *islice(rows, 1)]
@@ -84,6 +96,8 @@ def _lines_of_sheet(rows: Iterator[list[Any]], sheet: str, options: ReadOptions)
     yield from [b"\n"] * min(header.row + 1, len(first_rows))
     columns, names = Columns(header.cells, options.id_keys), names_of(header.cells, keep_last_unnamed=True)
     untitled = [name for name, title in zip(names, header.cells, strict=True) if not title.strip()]
+    if first_rows[header.row + 1 :]:
+        columns_by_sheet[sheet] = set(names)
     for row in chain(first_rows[header.row + 1 :], rows):
         if row.count(None) == len(row):
             yield b"\n"
