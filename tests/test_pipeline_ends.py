@@ -68,13 +68,14 @@ def test_rejects_are_retried_on_request_and_a_complete_crawl_has_no_reasons():
 
 @pytest.mark.parametrize(
     ("setting", "reasons"),
-    [("", ["Job 1/1/1 lost 2 pages (2 with status 403), and max_lost_pages is 0."]), ("max_lost_pages = 2", [])],
+    [("", ["Job 1/1/1 lost 2 of 2 pages (2 with status 403), and max_lost_pages is 0."]), ("max_lost_pages = 2", [])],
 )
 def test_later_stages_are_told_of_a_job_that_lost_pages(setting, reasons):
     scrapy_project()
     Path("settings.py").write_text("SPIDER_MODULES = ['spiders']")
     Path("spiders.py").write_text(SPIDERS)
-    job = {"state": "finished", "items": 3, "scrapystats": {"httperror/response_ignored_status_count/403": 2}}
+    stats = {"httperror/response_ignored_status_count/403": 2}
+    job = {"state": "finished", "close_reason": "finished", "items": 3, "scrapystats": stats}
     crawl = plain_script(f"self.schedule_spider('patchy', meta={job})", True)
     pipeline(crawl=crawl, a=folders("in", "out", f"{KEEPS_MARK}; {setting}"))
     put("in/a.jl", urls(1))

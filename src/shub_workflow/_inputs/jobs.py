@@ -9,9 +9,8 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import Any, NamedTuple, cast
 
+from shub_workflow._cloud.gaps import GapRule, errors_logged_by, gap_in
 from shub_workflow._cloud.items import stream_items
-from shub_workflow._cloud.jobs import BAD_OUTCOMES, LIMIT_PREFIX
-from shub_workflow._cloud.lost_pages import lost_pages_of
 from shub_workflow._cloud.retries import status_of
 from shub_workflow._engine.blocks.block import Origin
 from shub_workflow._engine.files.reading import End, Event, Lines, Start
@@ -143,14 +142,13 @@ class JobReader(RemovedByHook):
         return Origin(name, self._sources.get(name))
 
     def flaw_of(self, name: str) -> str | None:
-        """Why the job's items may be incomplete, or None. A project's own close reasons count as successes."""
+        """Why the job's items may be incomplete, or None."""
         return self._flaws.get(name)
 
     def _flaw_in(self, job: JobDict) -> str | None:
-        outcome = job.get("close_reason") or ""
-        if outcome in BAD_OUTCOMES or outcome.startswith(LIMIT_PREFIX):
-            return f"job {job['key']} ended as {outcome}"
-        return lost_pages_of(job, self.consuming.max_lost_pages)
+        rule = GapRule(max_lost_pages=self.consuming.max_lost_pages)
+        gap = gap_in(job, rule, partial(errors_logged_by, self._script.client, job["key"]))
+        return gap.reason if gap and not gap.is_small else None
 
     def receipt(self, name: str) -> Receipt:
         return Receipt(self._versions.get(name, _UNKNOWN_VERSION))

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
+from shub_workflow._cloud.gaps import GapRule, gap_in
 from shub_workflow._cloud.jobs import BAD_OUTCOMES, FAILED_OUTCOMES, LIMIT_PREFIX, is_script
-from shub_workflow._cloud.lost_pages import lost_pages_of
 from shub_workflow._flow.marks import retried_keys
 from shub_workflow.script import JobDict
 
@@ -44,8 +44,10 @@ def faults_of(ended: list[JobDict], max_lost_pages: int) -> CrawlFaults:
             explained.add(job["spider"])
         elif outcome.startswith(LIMIT_PREFIX):
             faults.partial.append(clause)
-        elif loss := lost_pages_of(job, max_lost_pages):
-            faults.partial.append(loss)
+        elif not is_script(job["spider"]):
+            gap = gap_in(job, GapRule(max_lost_pages=max_lost_pages), errors_logged=list)
+            if gap and not gap.is_small:
+                faults.partial.append(gap.reason)
     latest = {job["spider"]: job["key"] for job in reversed(ended)}
     faults.empty.extend(
         f"the spider {spider} gave no item (see the log of job {latest[spider]})"
