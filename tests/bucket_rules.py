@@ -1,5 +1,6 @@
 """The requests that S3 and GCS refuse for their form alone, whatever the bucket holds."""
 
+import base64
 import hashlib
 import hmac
 import re
@@ -23,13 +24,15 @@ _CANNED_ACLS = {
 
 def broken_rule(request, secrets):
     """The status and the code of the refusal, or None."""
-    needs_length = request.method == "PUT" and (request.is_for_gcs or not request.copy_source)
-    if needs_length and "content-length" not in request.headers:
+    if request.method == "PUT" and not request.copy_source and "content-length" not in request.headers:
         return 411, "MissingContentLength"
     if len(request.key.encode()) > _LONGEST_KEY_BYTES:
         return 400, "KeyTooLongError"
     if request.is_for_gcs:
         return None
+    digest = base64.b64encode(hashlib.md5(request.body).digest()).decode()
+    if request.headers.get("content-md5", digest) != digest:
+        return 400, "BadDigest"
     return _broken_signature(request, secrets) or _misplaced_header(request)
 
 

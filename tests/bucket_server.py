@@ -1,4 +1,4 @@
-"""A small server for the XML API that S3 and GCS share, with each one's conditions, metadata and refusals.
+"""A small server for S3's XML API and GCS's JSON API, with each one's conditions, metadata and refusals.
 
 As a program: bucket_server.py DELAY_SECONDS BUCKET...
 """
@@ -6,6 +6,7 @@ As a program: bucket_server.py DELAY_SECONDS BUCKET...
 import gzip
 import hashlib
 import itertools
+import json
 import re
 import sys
 import threading
@@ -18,6 +19,7 @@ from urllib.parse import parse_qsl, quote_plus, unquote, urlsplit
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
+import gcs_json
 from bucket_rules import SMALLEST_PART_BYTES, broken_rule
 
 
@@ -39,7 +41,7 @@ class Request(NamedTuple):
     headers: dict
     body: bytes
     path: str = ""
-    """As it was sent."""
+    """As it was sent. The other fields of a request to GCS are as `gcs_json` restates them."""
 
     @property
     def is_for_gcs(self):
@@ -66,6 +68,10 @@ def error(status, code):
     return Reply(status, xml("Error", Code=code).encode())
 
 
+def as_json(document):
+    return Reply(200, json.dumps(document).encode())
+
+
 class BucketServer(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 256
@@ -85,6 +91,7 @@ class BucketServer(ThreadingHTTPServer):
         """Tests put their faults here."""
         self.uploads = {}
         """The uploads in parts that are under way."""
+        self._resumable = {}
         self._numbers = itertools.count(2)
         self._lock = threading.Lock()
 
@@ -116,9 +123,9 @@ class BucketServer(ThreadingHTTPServer):
             if (objects := self.buckets.get(request.bucket)) is None:
                 return error(404, "NoSuchBucket")
             if not request.key:
-                return self._list(objects, request.query)
+                return self._list(objects, request)
             if "uploads" in request.query or "uploadId" in request.query:
-                return self._upload_in_parts(request)
+                return self._resumable_upload(request) if request.is_for_gcs else self._upload_in_parts(request)
             if request.method == "PUT":
                 return self._put(objects, request)
             if request.key not in objects:
@@ -129,33 +136,40 @@ class BucketServer(ThreadingHTTPServer):
                 return Reply(204)
             return self._get(objects[request.key], request)
 
-    def _list(self, objects, query):
+    def _list(self, objects, request):
+        query = request.query
         prefix = query.get("prefix", "")
         after = bytes.fromhex(query.get("continuation-token", "")).decode() or query.get("start-after", "")
         names = {key for key in objects if key.startswith(prefix)}
         if "delimiter" in query:
             names = {prefix + "".join(name[len(prefix) :].partition("/")[:2]) for name in names}
         names = sorted(name for name in names if name > after)
-        page, parts = names[: min(self.page_size, int(query.get("max-keys", 1000)))], []
-        more = {"EncodingType": "url"} if query.get("encoding-type") == "url" else {}
+        page = names[: min(self.page_size, int(query.get("max-keys", 1000)))]
+        folders = [name for name in page if name.endswith("/") and name != prefix and "delimiter" in query]
+        token = page[-1].encode().hex() if len(page) < len(names) else None
+        if request.is_for_gcs:
+            items = [gcs_json.resource(request, name, objects[name]) for name in page if name not in folders]
+            listing = {"items": items, "prefixes": folders, "nextPageToken": token}
+            return as_json({name: value for name, value in listing.items() if value})
+        more, parts = {"EncodingType": "url"} if query.get("encoding-type") == "url" else {}, []
         for name in page:
             shown = quote_plus(name, "/") if "EncodingType" in more else name
-            if name.endswith("/") and name != prefix and "delimiter" in query:
+            if name in folders:
                 parts.append(xml("CommonPrefixes", Prefix=shown))
             else:
                 stored = objects[name]
                 modified = time.strftime("%Y-%m-%dT%H:%M:%S.000Z", time.gmtime(stored.modified))
                 size = len(stored.content)
                 parts.append(xml("Contents", Key=shown, Size=size, ETag=stored.e_tag, LastModified=modified))
-        if len(page) < len(names):
-            more |= {"IsTruncated": "true", "NextContinuationToken": page[-1].encode().hex()}
+        more |= {"IsTruncated": "true", "NextContinuationToken": token} if token else {"IsTruncated": "false"}
         return Reply(200, xml("ListBucketResult", *parts, **more).encode())
 
     def _get(self, stored, request):
         headers, size = request.headers, len(stored.content)
-        conditions = {"if-match": stored.e_tag, "x-goog-if-generation-match": str(stored.generation)}
-        if any(headers.get(name, met) != met for name, met in conditions.items()):
-            return error(412, "PreconditionFailed")
+        if request.is_for_gcs and request.method == "HEAD":
+            return as_json(gcs_json.resource(request, request.key, stored))
+        if int(request.query.get("generation", stored.generation)) != stored.generation:
+            return error(404, "NoSuchKey")
         about = {"ETag": stored.e_tag, "x-goog-generation": stored.generation, **stored.metadata}
         about["Last-Modified"] = formatdate(stored.modified, usegmt=True)
         if request.is_for_gcs and about.get("Content-Encoding") == "gzip":
@@ -178,20 +192,47 @@ class BucketServer(ThreadingHTTPServer):
             return error(429, "SlowDown")
         conditions = {
             "if-none-match": "" if there else "*",
-            "if-match": there and there.e_tag,
+            "if-match": there and there.e_tag.strip('"'),
             "x-goog-if-generation-match": str(there.generation if there else 0),
         }
-        if self.heeds_conditions and any(headers.get(name, met) != met for name, met in conditions.items()):
+        if self.heeds_conditions and any(
+            headers[name].strip('"') != conditions[name] for name in conditions.keys() & headers
+        ):
             return error(404, "NoSuchKey") if "if-match" in headers and not there else error(412, "PreconditionFailed")
         if not request.copy_source:
-            return Reply(200, b"", self.put(request.bucket, request.key, request.body, _metadata(headers)))
+            about = self.put(request.bucket, request.key, request.body, _metadata(headers))
+            return as_json(self._resource(request)) if request.is_for_gcs else Reply(200, b"", about)
         bucket, _, key = unquote(request.copy_source).lstrip("/").partition("/")
         if not (source := self.buckets[bucket].get(key)):
             return error(404, "NoSuchKey")
         if source is there and not request.is_for_gcs:
             return error(400, "InvalidRequest")
+        size = len(source.content)
+        progress = {"done": False, "totalBytesRewritten": 0, "objectSize": size}
+        if request.is_for_gcs and size > SMALLEST_PART_BYTES and "token" not in request.query:
+            return as_json(progress | {"rewriteToken": "half-way"})
         about = self.put(request.bucket, request.key, source.content, source.metadata, source.e_tag)
+        if request.is_for_gcs:
+            return as_json(progress | {"done": True, "totalBytesRewritten": size, "resource": self._resource(request)})
         return Reply(200, xml("CopyObjectResult", ETag=source.e_tag).encode(), about)
+
+    def _resource(self, request):
+        return gcs_json.resource(request, request.key, self.buckets[request.bucket][request.key])
+
+    def _resumable_upload(self, request):
+        if "uploads" in request.query:
+            number = str(next(self._numbers))
+            self._resumable[number] = _metadata(request.headers), bytearray()
+            return Reply(200, b"", {"Location": gcs_json.upload_link(request, number)})
+        metadata, received = self._resumable[request.query["uploadId"]]
+        start, total = re.fullmatch(r"bytes (?:(\d+)-\d+|\*)/(\d+|\*)", request.headers["content-range"]).groups()
+        if total == "*" and len(request.body) % (256 << 10):
+            return error(400, "invalid")
+        received += request.body[len(received) - int(start or 0) :]  # What has arrived before is ignored.
+        if total != str(len(received)):
+            return Reply(308, b"", {"Range": f"bytes=0-{len(received) - 1}"})
+        self.put(request.bucket, request.key, bytes(received), metadata)
+        return as_json(self._resource(request))
 
     def _upload_in_parts(self, request):
         if "uploads" in request.query:
@@ -234,13 +275,17 @@ class _Handler(BaseHTTPRequestHandler):
 
     def answer(self):
         url, size = urlsplit(self.path), int(self.headers.get("Content-Length", 0))
-        client, bucket, key = re.fullmatch(r"(?:/as/([^/]+))?/([^/]*)/?(.*)", url.path).groups("")
+        client, path = re.fullmatch(r"(?:/as/([^/]+))?(.*)", url.path).groups("")
+        virtual_host = re.fullmatch(r"(.+)\.store\.test", self.headers["Host"])
+        bucket, _, key = (virtual_host[1] + path if virtual_host else path[1:]).partition("/")
         headers = {name.lower(): value for name, value in self.headers.items()}
         query, body = dict(parse_qsl(url.query, keep_blank_values=True)), self.server.receive(self.rfile, size)
         reply = None
         if len(body) == size:
             request = Request(client, self.command, bucket, unquote(key), query, headers, body, url.path)
-            reply = self.server.intercept(request)
+            reply = self.server.intercept(gcs_json.restated(request, path))
+            if reply and request.is_for_gcs:
+                reply = gcs_json.restated_error(reply)
         self.close_connection = reply is None or reply.cut_at is not None
         if reply:
             content, length = reply.body, {"Content-Length": len(reply.body)}

@@ -1,10 +1,13 @@
 """Servers that stand in for S3 and GCS, and files in their buckets."""
 
+import datetime
 import gzip
+import ipaddress
 import json
 import os
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,6 +16,10 @@ from pathlib import Path
 import boto3
 import botocore.config
 import botocore.exceptions
+from bucket_server import BucketServer
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from support import as_lines, wait_for
 
 from shub_workflow._storage import Stores
@@ -66,6 +73,31 @@ def s3_server(name, folder):
             yield url, lambda bucket: client.create_bucket(Bucket=bucket)
         finally:
             server.kill()
+
+
+@contextmanager
+def server_with_a_private_authority(*buckets):
+    """Our own server behind TLS. Its authority, in `authority.pem`, lacks extensions that Python 3.13 would demand."""
+    authority_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    authority, name = map(x509.Name.from_rfc4514_string, ("CN=authority", "CN=server"))
+    now, day, pem = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1), serialization.Encoding.PEM
+
+    def certificate(subject, subject_key, extension):
+        draft = x509.CertificateBuilder(authority, subject, subject_key.public_key(), 1, now - day, now + day)
+        return draft.add_extension(extension, False).sign(authority_key, hashes.SHA256()).public_bytes(pem)
+
+    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    Path("authority.pem").write_bytes(certificate(authority, authority_key, x509.BasicConstraints(True, None)))
+    Path("server.pem").write_bytes(certificate(name, key, address) + private)
+    context, server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), BucketServer(*buckets)
+    context.load_cert_chain("server.pem")
+    server.socket, server.url = (
+        context.wrap_socket(server.socket, server_side=True),
+        server.url.replace("http", "https"),
+    )
+    with server:
+        yield server
 
 
 def upload(path, records):

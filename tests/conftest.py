@@ -50,10 +50,9 @@ def empty_surroundings(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     for name in list(os.environ):
-        if (
-            name.startswith(("SHUB_", "SH_", "SCRAPY_", "DASH_", "AWS_", "GOOGLE_", "CLOUDSDK_", "XDG_", "ISSUARY_"))
-            or name == "PROJECT_ID"
-        ):
+        if name.startswith(
+            ("SHUB_", "SH_", "SCRAPY_", "DASH_", "AWS_", "GOOGLE_", "CLOUDSDK_", "XDG_", "ISSUARY_")
+        ) or name in ("PROJECT_ID", "API_ENDPOINT_OVERRIDE", "REQUESTS_CA_BUNDLE"):
             monkeypatch.delenv(name)
     for name in ("SHUB_APIURL", "SHUB_STORAGE", "SHUB_JOBQ", "AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST"):
         monkeypatch.setenv(name, "http://127.0.0.1:9/")

@@ -10,6 +10,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from bucket_support import server_with_a_private_authority, urls_in
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from support import ROOT, put, urls, written
@@ -95,6 +96,23 @@ def create_environment(version):
     subprocess.run([python, "-m", "venv", "--without-pip", "env"], env=choosing, check=True)
 
 
+def create_conda_environment():
+    """conda-forge builds Python for old systems, so it lacks some constants that other builds have."""
+    if not shutil.which("micromamba"):
+        pytest.skip("There is no micromamba to fetch conda-forge's Python")
+    creating = [
+        "create",
+        "--quiet",
+        "--yes",
+        "--prefix",
+        Path("env").resolve(),
+        "--override-channels",
+        "--channel",
+        "conda-forge",
+    ]
+    subprocess.run(["micromamba", *creating, "python=3.13"], env=INSTALLING, check=True)
+
+
 def pip(*args):
     subprocess.run([sys.executable, "-m", "pip", "--quiet", "--python", "env", *args], env=INSTALLING, check=True)
 
@@ -116,10 +134,14 @@ def complaint(program, *args):
     return printed
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-@pytest.mark.parametrize("version", ["3.11", "3.13"])
-def test_a_clean_installation(sources, version, source):
-    create_environment(version)
+@pytest.mark.parametrize(
+    ("version", "source"), [("3.11", "wheel"), ("3.11", "git"), ("conda-forge", "wheel"), ("3.13", "git")]
+)
+def test_a_clean_installation(sources, buckets, monkeypatch, version, source):
+    if version == "conda-forge":
+        create_conda_environment()
+    else:
+        create_environment(version)
     pip("install", "--no-compile", sources[source])
 
     put("crawl/a.jl.gz", urls(1, 2, 1))
@@ -130,9 +152,21 @@ def test_a_clean_installation(sources, version, source):
 
     if source == "wheel":
         check_types()
+        check_buckets(monkeypatch)
     else:
         check_missing_extras()
         check_hcf_backend_beside_the_stand_in(sources["git"])
+
+
+def check_buckets(monkeypatch):
+    """From a file to S3, behind a private authority, and from there to GCS, which is the fixture `buckets`."""
+    put("shop.jl", urls(1, 2, 1))
+    with server_with_a_private_authority("shop") as s3:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", s3.url)
+        monkeypatch.setenv("AWS_CA_BUNDLE", "authority.pem")
+        answer("issuary", "dedupe", "shop.jl", "--to", "s3://shop/unique", "--id", "url")
+        answer("issuary", "dedupe", "s3://shop/unique", "--to", "gs://ours/again", "--id", "url")
+    assert urls_in("gs://ours/again") == ["1", "2"]
 
 
 def check_types():
@@ -184,15 +218,16 @@ def check_a_spider_job_and_a_script_job():
     assert written("crawled") == ["1", "2"]
 
 
-def test_over_scrapy_clouds_stack(sources):
+def test_over_scrapy_clouds_stack(sources, buckets, monkeypatch):
     create_environment("3.11")
     pip("install", "--no-compile", "--no-deps", "--requirement", STACK)
     pip("install", "--no-compile", "--report", "report.json", sources["wheel"])
     added = {
         canonicalize_name(entry["metadata"]["name"]) for entry in json.loads(Path("report.json").read_text())["install"]
     }
-    assert added & stack_pins().keys() == {"scrapinghub"}
+    assert added & stack_pins().keys() == {"requests", "scrapinghub"}
     pip("check")  # A deployment fails if this does.
+    check_buckets(monkeypatch)
 
     # The local cloud runs jobs through the stack's own entry point.
     pip("install", "--no-compile", f"{sources['wheel']}[local]")

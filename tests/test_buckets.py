@@ -111,14 +111,29 @@ def test_each_front_end_with_workers_forked_after_the_first_request(buckets, fro
     assert urls_in("s3://ours/out") == sorted(map(str, range(160)))
 
 
-def test_a_hook_in_a_worker_can_use_the_bucket(buckets):
-    upload("s3://ours/in/a.jl", urls(1))
+@pytest.mark.parametrize("root", ["s3://ours", "gs://ours"])
+def test_a_hook_in_a_worker_can_use_the_bucket(buckets, root):
+    upload(f"{root}/in/a.jl", urls(1))
 
     def adapt(self, item):
-        return item | {"found": self.fshelper.exists("s3://ours/in/a.jl")}
+        return item | {"found": self.fshelper.exists(f"{root}/in/a.jl")}
 
-    run(InWorkers, on_start=lambda self: adapt(self, {}), adapt_input_item=adapt, **FOLDERS)
-    assert [record["found"] for record in records_in("s3://ours/out")] == [True]
+    folders = {"input_folder": f"{root}/in", "output_folder": f"{root}/out"}
+    run(InWorkers, on_start=lambda self: adapt(self, {}), adapt_input_item=adapt, **folders)
+    assert [record["found"] for record in records_in(f"{root}/out")] == [True]
+
+
+@pytest.mark.parametrize(("output", "imported"), [("out", []), ("s3://ours/out", ["botocore"])])
+def test_a_vendors_library_is_imported_only_for_its_own_buckets(buckets, output, imported):
+    source = f"""
+        import sys
+        from shub_workflow._cli.main import main
+
+        assert main(["dedupe", "a.jl", "--to", "{output}", "--id", "url"]) == 0
+        print([name for name in ("botocore", "google.auth", "google.cloud.storage") if name in sys.modules])
+    """
+    put("a.jl", urls(1))
+    assert subprocess.check_output(script(source), text=True).splitlines()[-1] == str(imported)
 
 
 @pytest.mark.parametrize("input_folder", ["in", "s3://ours/in"])
@@ -195,14 +210,15 @@ def test_an_object_that_is_replaced_is_not_retired_unread(buckets):
     assert urls_in("s3://ours/out") == ["1", "2"]
 
 
-def test_a_download_that_breaks_goes_on(buckets):
+@pytest.mark.parametrize("scheme", ["s3", "gs"])
+def test_a_download_that_breaks_goes_on(buckets, scheme):
     def cut_short(request):
         reply = buckets.perform(request)
         return reply._replace(cut_at=3 << 19) if request.key == "in/a.jl" and request.method == "GET" else reply
 
     upload("s3://ours/in/a.jl", urls(*range(20_000), padding="x" * 1000))
     buckets.intercept = cut_short
-    run(Declared, **FOLDERS)
+    run(Declared, input_folder=f"{scheme}://ours/in", output_folder="s3://ours/out")
     assert len(records_in("s3://ours/out")) == 20_000
 
 
@@ -231,7 +247,7 @@ def test_kills_and_a_disk_that_vanishes(buckets):
         os.mkdir(disk := os.path.abspath(f"disk{kills}"))
         with subprocess.Popen(script(source), env=os.environ | {"TMPDIR": disk}) as stage:
             wait_for(lambda: sum(key.startswith("in/") for key in list(buckets.buckets["ours"])) < waiting)
-            time.sleep(rng.uniform(0, 0.1))
+            time.sleep(rng.uniform(0, 0.3))
             stage.kill()
         kills += 1
     subprocess.run(script(source), env=os.environ | {"TMPDIR": disk}, check=True)
@@ -324,11 +340,17 @@ def test_a_profile_and_the_buckets_own_region(buckets, monkeypatch, no_keys_in_t
     put(".aws/credentials", [b"[work]\naws_access_key_id = profile-key\naws_secret_access_key = secret\n"])
     monkeypatch.setenv("AWS_PROFILE", "work")
     requests = []
-    region = {"x-amz-bucket-region": "eu-north-1"}
-    buckets.intercept = lambda r: (requests.append(r) or buckets.perform(r)) if r.key else Reply(403, b"", region)
+
+    def only_in_its_region(request):
+        if "/eu-north-1/s3/" not in request.headers["authorization"]:
+            return error(301, "PermanentRedirect")._replace(headers={"x-amz-bucket-region": "eu-north-1"})
+        requests.append(request)
+        return buckets.perform(request)
+
+    buckets.intercept = only_in_its_region
     FSHelper().touch("s3://ours/a")
     assert signers(requests) == {"profile-key"}
-    assert "/eu-north-1/s3/" in requests[0].headers["authorization"]
+    assert list(buckets.buckets["ours"]) == ["a"]
 
 
 @pytest.mark.parametrize("given_by", ["profile", "fshelper"])
@@ -360,7 +382,7 @@ def test_googles_default_credentials(buckets, monkeypatch):
     Path("account.json").write_text(json.dumps(account | {"token_uri": f"{buckets.url}/token", "private_key_id": "1"}))
     monkeypatch.delenv("STORAGE_EMULATOR_HOST")
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", os.path.abspath("account.json"))
-    monkeypatch.setenv("GOOGLE_BASE_URL", buckets.url)
+    monkeypatch.setenv("API_ENDPOINT_OVERRIDE", buckets.url)
 
     def demand_token(request):
         if request.bucket == "token":

@@ -1,32 +1,33 @@
-"""Requests to one bucket, each tried until it works or has failed for good."""
+"""What a store needs from a vendor's client, and the one rule by which failed requests are tried again."""
 
+import abc
 import random
 import time
 from collections import Counter
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
-from urllib.parse import quote, urlencode
-from xml.etree import ElementTree
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple, Protocol, TypeVar
 
-import urllib3
+from shub_workflow._storage.bucket_errors import Failure, Trouble
+from shub_workflow._storage.store import Entry
+from shub_workflow.errors import IssuaryError, StorageError
 
-from shub_workflow._storage.bucket_errors import Failure, NoKeyError, Trouble, breakdown, refusal
-from shub_workflow._storage.connections import connections_to
-from shub_workflow._storage.service import Headers, Service
-from shub_workflow._storage.store import Chunk
-from shub_workflow.errors import StorageError
+T = TypeVar("T")
 
-if TYPE_CHECKING:
-    from urllib3 import BaseHTTPResponse as Reply
+Metadata = Mapping[str, str]
 
-NETWORK_ERRORS = urllib3.exceptions.HTTPError, OSError
+BATCH_ID = "issuary-batch"
+"""The name in an object's metadata of its `Entry.batch_id`."""
+WRITE_ID = "issuary-write"
+"""The name of a random value, by which a write whose reply was lost recognises the object that it made."""
 
+CONTENT_TYPE = "application/octet-stream"
+PART_BYTES = 8 << 20
+CONNECTIONS_KEPT = 48
+
+_CONNECT_SECS = 30
 _MOST_RETRIES = {Trouble.LASTING: 0, Trouble.SILENCE: 3, Trouble.STALE_KEY: 4}
 # GCS takes one write a second to an object, and answers 429 to more.
 _TOO_FAST_PAUSE_SECS = 1
-_CONNECT_SECS = 30
-# A socket's timeout covers a whole send, so a body goes in pieces, and only silence counts.
-_PIECE_BYTES = 64 << 10
 
 
 class Patience(NamedTuple):
@@ -35,6 +36,15 @@ class Patience(NamedTuple):
     retries: int
     first_pause_secs: float
     silence_secs: float
+
+    @property
+    def longest_pause_secs(self) -> float:
+        return 50 * self.first_pause_secs
+
+    @property
+    def connect_secs(self) -> float:
+        """The limit on connecting, which is also that on sending each piece of a body."""
+        return min(_CONNECT_SECS, self.silence_secs)
 
 
 class Backoff:
@@ -46,89 +56,127 @@ class Backoff:
 
     def wait_after(self, failure: Failure) -> None:
         """Raises the failure's error if there have been enough attempts."""
-        retries, first_pause, _ = self._patience
-        trouble, earlier = failure.trouble, self._failures.total()
-        if earlier >= retries or self._failures[trouble] >= _MOST_RETRIES.get(trouble, retries):
+        patience, trouble, earlier = self._patience, failure.trouble, self._failures.total()
+        if earlier >= patience.retries or self._failures[trouble] >= _MOST_RETRIES.get(trouble, patience.retries):
             raise failure.error
         self._failures[trouble] += 1
-        pause = first_pause * min(3**earlier, 50) * random.uniform(0.5, 1)
+        pause = min(patience.first_pause_secs * 3**earlier, patience.longest_pause_secs) * random.uniform(0.5, 1)
         time.sleep(pause + _TOO_FAST_PAUSE_SECS * (trouble is Trouble.TOO_FAST))
 
 
-class Request(NamedTuple):
-    """One call of the XML API."""
+class Description(NamedTuple):
+    """One version of an object."""
 
-    what: str
-    """How an error about it begins, as in "Cannot read PATH"."""
-    method: str
-    key: str = ""
-    query: Mapping[str, str] = {}
-    headers: Headers = {}
-    body: Chunk = b""
-    is_streamed: bool = False
-    """Whether the caller reads the reply's body, and closes it."""
+    entry: Entry
+    tag: str
+    """What a condition names this version by: its ETag on S3, and its generation on GCS."""
+    write_id: str
 
 
-class BucketClient:
-    """Sends requests to one bucket. Threads may share it, but processes may not."""
+class Page(NamedTuple):
+    """One reply to a listing. Each entry's path is a key."""
 
-    def __init__(self, bucket: str, service: Service, patience: Patience) -> None:
-        self.bucket, self.service, self.patience = bucket, service, patience
-        self._connections = connections_to(service.url)
+    objects: list[Entry]
+    prefixes: list[str]
+    next_token: str | None
+
+
+class Body(Protocol):
+    def read(self, most_bytes: int, /) -> bytes: ...
+
+    def close(self) -> None: ...
+
+
+class Download(NamedTuple):
+    """An object whose bytes are on their way."""
+
+    description: Description
+    body: Body
+    is_partial: bool
+    """Whether the server has heeded a wish to start in the middle."""
+    is_gzip_encoded: bool = False
+    is_inflated: bool = False
+    """Whether the server inflates the stored bytes, so that their number is unknown."""
+
+
+class BucketClient(abc.ABC):
+    """The objects of one bucket. Threads may share a client, but processes may not.
+
+    Every method raises only `StorageError`. A change may take effect more than once, and even if its method raises.
+    """
+
+    if_absent: str
+    """The tag with which a write demands that there is no object."""
+    impossible_tag: str
+    """A tag that no object has."""
+
+    def __init__(self, bucket: str, patience: Patience) -> None:
+        self.bucket, self.patience = bucket, patience
+        self.name = bucket.partition("://")[2]
         self._key_has_worked = False
 
-    def send(self, request: Request, retries: int | None = None) -> "Reply":
-        """Send a request, with retries. It may take effect more than once, and even when this raises."""
+    @abc.abstractmethod
+    def list_page(
+        self, folder: str, prefix: str, token: str | None, delimiter: str, most: int, retries: int | None
+    ) -> Page:
+        """Up to `most` of the keys that start with `prefix`. `folder` is what an error names."""
+
+    @abc.abstractmethod
+    def describe(self, path: str) -> Description:
+        """The object's present version."""
+
+    @abc.abstractmethod
+    def read(self, path: str, part: slice | None = None) -> tuple[bytes, str]:
+        """The object's bytes, and the tag of the version that they are from."""
+
+    @abc.abstractmethod
+    def download(self, path: str, start: int = 0) -> Download:
+        """Begin to read the object's present version. The caller closes the body."""
+
+    @abc.abstractmethod
+    def put(self, path: str, content: bytes, metadata: Metadata, if_tag: str | None = None) -> str:
+        """Write an object in one request, and return its new tag."""
+
+    @abc.abstractmethod
+    def part_sizes(self, expected_bytes: int) -> Iterator[int]:
+        """The sizes of the parts that `upload` needs, without end. The last part may be shorter."""
+
+    @abc.abstractmethod
+    def upload(self, path: str, parts: Iterator[bytes], metadata: Metadata) -> None:
+        """Write an object in parts. It appears only when all of them have arrived."""
+
+    @abc.abstractmethod
+    def copy(self, source: str, destination: str, overwrite: bool) -> None:
+        """Have the server copy an object, with its metadata."""
+
+    @abc.abstractmethod
+    def delete(self, path: str) -> None:
+        """Delete an object. If it is missing, this may raise `MissingFileError`."""
+
+    @abc.abstractmethod
+    def failure_of(self, what: str, error: Exception) -> Failure:
+        """Classify an error of the vendor's library. `what` begins the message, as in "Cannot read PATH"."""
+
+    def _retrying(self, what: str, attempt: Callable[[], T], retries: int | None = None) -> T:
+        """Call until it works. The vendors' own retries are off, as they give up on different things at other times."""
         backoff = Backoff(self.patience if retries is None else self.patience._replace(retries=retries))
-        while isinstance(outcome := self._attempt(request), Failure):
-            if outcome.trouble is Trouble.STALE_KEY:
-                if not self._key_has_worked:
-                    raise outcome.error
-                self.service.distrust_key()
-            backoff.wait_after(outcome)
-        return outcome
+        while True:
+            try:
+                result = attempt()
+            except IssuaryError:
+                raise
+            except UnicodeEncodeError:
+                raise StorageError(f"{what}: a name in a bucket must be UTF-8. Rename it.") from None
+            except Exception as error:
+                failure = self.failure_of(what, error)
+            else:
+                self._key_has_worked = True
+                return result
+            # Raised only here, so that no traceback shows the library's error, which can quote a token.
+            if failure.trouble is Trouble.STALE_KEY and not self._key_has_worked:
+                raise failure.error
+            backoff.wait_after(failure)
 
-    def fetch_xml(self, request: Request, root: str, retries: int | None = None) -> ElementTree.Element:
-        """The reply's XML, without namespaces. Any other page, such as a proxy's, must not pass for no results."""
-        try:
-            document = ElementTree.fromstring(self.send(request, retries).data.lstrip())
-        except ElementTree.ParseError:
-            document = ElementTree.Element("")
-        for element in document.iter():
-            element.tag = element.tag.rpartition("}")[2]
-        if document.tag != root:
-            raise StorageError(f"{request.what}: the reply is not that of a bucket. Check the endpoint and any proxy.")
-        return document
 
-    def _attempt(self, request: Request) -> "Reply | Failure":
-        what, method, key, query, headers, body, is_streamed = request
-        try:
-            url = self.service.url + (f"/{quote(key)}" if key else "")
-            url += f"?{urlencode(query, quote_via=quote)}" if query else ""
-        except UnicodeEncodeError:
-            return Failure(Trouble.LASTING, StorageError(f"{what}: a name in a bucket must be UTF-8. Rename it."))
-        length = {"Content-Length": str(len(body))} if method in ("PUT", "POST") else {}
-        pieces = [memoryview(body)[start : start + _PIECE_BYTES] for start in range(0, len(body), _PIECE_BYTES)]
-        silence = self.patience.silence_secs
-        try:
-            reply = self._connections.urlopen(
-                method,
-                url,
-                headers={**self.service.authorize(method, url, headers, body), **length},
-                body=pieces or None,
-                # The limit on connecting is also that on sending a piece.
-                timeout=urllib3.Timeout(connect=min(_CONNECT_SECS, silence), read=silence),
-                redirect=False,
-                retries=False,
-                preload_content=not is_streamed,
-                decode_content=False,
-                enforce_content_length=True,
-            )
-            if reply.status >= 300 or (method in ("PUT", "POST") and b"<Error>" in reply.data):
-                return refusal(what, reply.status, reply.data or b"", self.bucket, self.service.key_remedy)
-        except NoKeyError as error:
-            return Failure(Trouble.PASSING, error)
-        except NETWORK_ERRORS as error:
-            return breakdown(what, error)
-        self._key_has_worked = True
-        return reply
+def version_of(size: int, e_tag: str) -> str:
+    return "{}-{}".format(size, e_tag.removeprefix("W/").strip('"'))

@@ -5,16 +5,13 @@ A reply's text is never shown, since a refusal can quote the request's token.
 
 import enum
 import errno
-import re
 import ssl
 from typing import NamedTuple
 
-import urllib3
-
 from shub_workflow.errors import MissingFileError, StorageError
 
-_CODE = re.compile(rb"<Code>(\w+)</Code>")
-_PASSING_CODES = {"ConditionalRequestConflict", "IncompleteBody", "OperationAborted", "RequestTimeout"}
+_HTTP_LIBRARIES = ("botocore", "google", "requests", "urllib3")
+_PASSING_CODES = {"ConditionalRequestConflict", "IncompleteBody", "OperationAborted", "RequestTimeout", "conflict"}
 _STALE_KEY_CODES = {"ExpiredToken", "InvalidToken", "TokenRefreshRequired"}
 
 
@@ -28,10 +25,6 @@ class PastTheEndError(StorageError):
 
 class UploadGoneError(StorageError):
     """An upload in parts is over: it was aborted, or completed by a request whose reply was lost."""
-
-
-class NoKeyError(StorageError):
-    """No key for a bucket was found, or it could not be renewed."""
 
 
 class Trouble(enum.Enum):
@@ -51,12 +44,11 @@ class Failure(NamedTuple):
     error: StorageError
 
 
-def refusal(what: str, status: int, body: bytes, bucket: str, key_remedy: str) -> Failure:
+def refusal(what: str, status: int, code: str, bucket: str, key_remedy: str) -> Failure:
     """Classify an error reply. `what` begins the message, as in "Cannot read PATH".
 
     The status can be 200, as S3 reports some errors in the body of a reply that it has already begun.
     """
-    code = match[1].decode() if (match := _CODE.search(body)) else ""
     answer = f"{status} {code}".strip()
     trouble, error = (
         Trouble.LASTING,
@@ -81,7 +73,7 @@ def refusal(what: str, status: int, body: bytes, bucket: str, key_remedy: str) -
         remedy = f"{key_remedy}, for a key that may list, read, write and delete there."
         error = StorageError(f"{what}: the key was refused ({answer}). {remedy}")
         trouble = Trouble.STALE_KEY if status == 401 or code in _STALE_KEY_CODES else Trouble.LASTING
-    elif status == 400 and not body:
+    elif status == 400 and not code:
         trouble = Trouble.STALE_KEY  # A reply to HEAD has no body in which to say ExpiredToken.
     elif status == 501:
         error = StorageError(f"{what}: the server lacks conditional writes ({answer}). Upgrade it, or use another.")
@@ -93,13 +85,27 @@ def refusal(what: str, status: int, body: bytes, bucket: str, key_remedy: str) -
 
 
 def breakdown(what: str, error: BaseException) -> Failure:
-    """Classify a request that got no complete reply."""
-    while (cause := error.__cause__ or error.__context__) and isinstance(error, urllib3.exceptions.HTTPError):
+    """Classify a request that got no complete reply, by the error that the libraries have wrapped."""
+    while (cause := error.__cause__ or error.__context__) and type(error).__module__.startswith(_HTTP_LIBRARIES):
         error = cause
-    trouble, reason = Trouble.PASSING, getattr(error, "strerror", None) or "the connection broke"
+    trouble, reason = Trouble.PASSING, (getattr(error, "strerror", None) or "the connection broke").lower()
+    remedy = "Put that right and start again."
     if isinstance(error, TimeoutError):
         trouble, reason = Trouble.SILENCE, "timed out"
     elif isinstance(error, ssl.SSLCertVerificationError):
         trouble, reason = Trouble.LASTING, f"its certificate is refused: {error.verify_message}"
-    message = f"{what}: the server cannot be reached ({reason.lower()}). Put that right and start again."
-    return Failure(trouble, StorageError(message))
+        remedy = "If its authority is a private one, name that in REQUESTS_CA_BUNDLE."
+    elif isinstance(error, FileNotFoundError):
+        trouble, reason = Trouble.LASTING, "the file of certificates is missing"
+        remedy = "Check AWS_CA_BUNDLE, REQUESTS_CA_BUNDLE and the profile's ca_bundle."
+    return Failure(trouble, StorageError(f"{what}: the server cannot be reached ({reason}). {remedy}"))
+
+
+def odd_reply(what: str, error: Exception) -> Failure:
+    """A reply that could not be taken apart. A page from a proxy must not pass for a success, or for no results."""
+    message = f"{what}: the reply is not that of a bucket ({type(error).__name__}). Check the endpoint and any proxy."
+    return Failure(Trouble.LASTING, StorageError(message))
+
+
+def no_key(bucket: str, cause: object, remedy: str) -> StorageError:
+    return StorageError(f"There is no usable key for {bucket}: {str(cause).rstrip('.')}. {remedy}.")

@@ -3,16 +3,10 @@
 import logging
 import os
 from collections.abc import Iterator
-from datetime import datetime
-from typing import NamedTuple
-from urllib.parse import unquote_plus
-from xml.etree.ElementTree import Element
 
-from shub_workflow._storage.bucket_client import BucketClient, Request
-from shub_workflow._storage.bucket_reading import version_of
+from shub_workflow._storage.bucket_client import BucketClient, Page
 from shub_workflow._storage.paths import key_of
 from shub_workflow._storage.store import Entry, Listing
-from shub_workflow.errors import StorageError
 
 logger = logging.getLogger("shub_workflow.issuer")
 
@@ -21,36 +15,14 @@ _ODD_NAMES = ("", ".", "..")
 """No path leads to a key that has one of these between its slashes."""
 
 
-class _Page(NamedTuple):
-    """One reply to a listing. Each entry's path is a key."""
-
-    objects: list[Entry]
-    prefixes: list[str]
-
-
-def _pages(client: BucketClient, folder: str, query: dict[str, str], retries: int | None = None) -> Iterator[_Page]:
-    # XML cannot hold every character that a key can, hence the encoding.
-    query = query | {"list-type": "2", "encoding-type": "url"}
+def _pages(
+    client: BucketClient, folder: str, prefix: str, delimiter: str = "", most: int = 1000, retries: int | None = None
+) -> Iterator[Page]:
+    token = None
     while True:
-        document = client.fetch_xml(Request(f"Cannot list {folder}", "GET", query=query), "ListBucketResult", retries)
-        yield _page(document)
-        if token := document.findtext("NextContinuationToken"):
-            query = query | {"continuation-token": token}
-        elif document.findtext("IsTruncated") == "true":
-            raise StorageError(f"Cannot list all of {folder}: the server lacks version 2 of listings. Upgrade it.")
-        else:
+        yield (page := client.list_page(folder, prefix, token, delimiter, most, retries))
+        if not (token := page.next_token):
             return
-
-
-def _page(document: Element) -> _Page:
-    decode = unquote_plus if document.findtext("EncodingType") == "url" else str
-
-    def entry(element: Element) -> Entry:
-        key, size, modified, e_tag = (element.findtext(name, "") for name in ("Key", "Size", "LastModified", "ETag"))
-        return Entry(decode(key), int(size), datetime.fromisoformat(modified).timestamp(), version_of(int(size), e_tag))
-
-    prefixes = [decode(element.findtext("Prefix", "")) for element in document.findall("CommonPrefixes")]
-    return _Page(list(map(entry, document.findall("Contents"))), prefixes)
 
 
 def _start_of(folder: str) -> str:
@@ -58,7 +30,7 @@ def _start_of(folder: str) -> str:
 
 
 def has_keys(client: BucketClient, folder: str, retries: int | None = None) -> bool:
-    pages = _pages(client, folder, {"prefix": _start_of(folder), "max-keys": "1"}, retries)
+    pages = _pages(client, folder, _start_of(folder), most=1, retries=retries)
     return any(page.objects for page in pages)
 
 
@@ -70,7 +42,7 @@ class Lister:
 
     def list_folder(self, client: BucketClient, folder: str, prefix: str) -> Listing:
         start = _start_of(folder)
-        pages = list(_pages(client, folder, {"prefix": start + prefix, "delimiter": "/"}))
+        pages = list(_pages(client, folder, start + prefix, delimiter="/"))
         subfolders = {key[len(start) : -1] for page in pages for key in page.prefixes}
         files = []
         for entry in (entry for page in pages for entry in page.objects):
@@ -83,7 +55,7 @@ class Lister:
         return Listing(sorted(files), sorted(os.path.join(folder, name) for name in subfolders.difference(_ODD_NAMES)))
 
     def _name_all(self, client: BucketClient, folder: str, start: str) -> None:
-        pages = _pages(client, folder, {"prefix": start})
+        pages = _pages(client, folder, start)
         while len(self._named) <= MOST_ODD_KEYS_NAMED and (page := next(pages, None)):
             for entry in page.objects:
                 self._name(client.bucket, entry)

@@ -1,62 +1,23 @@
-"""An object's description, and its content as a stream."""
+"""An object's content as a stream."""
 
-from email.utils import parsedate_to_datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from shub_workflow._storage.bucket_client import NETWORK_ERRORS, Backoff, BucketClient, Request
-from shub_workflow._storage.bucket_errors import ConditionFailedError, breakdown
-from shub_workflow._storage.paths import key_of
-from shub_workflow._storage.service import Headers
-from shub_workflow._storage.store import CHUNK_BYTES, Entry, Reader
+from shub_workflow._storage.bucket_client import Backoff, Body, BucketClient
+from shub_workflow._storage.bucket_errors import ConditionFailedError, PastTheEndError
+from shub_workflow._storage.store import CHUNK_BYTES, Reader
 from shub_workflow.errors import MissingFileError, StorageError
-
-if TYPE_CHECKING:
-    from urllib3 import BaseHTTPResponse as Reply
-
-BATCH_ID = "meta-issuary-batch"
-"""The header, after the service's prefix, that holds an object's `Entry.batch_id`."""
-
-
-def version_of(size: int, e_tag: str) -> str:
-    return "{}-{}".format(size, e_tag.removeprefix("W/").strip('"'))
-
-
-def ask_for(
-    client: BucketClient, path: str, method: str = "GET", headers: Headers | None = None, is_streamed: bool = False
-) -> "Reply":
-    if not (key := key_of(path)):
-        raise MissingFileError(f"Cannot read {path}: it is a bucket, not a file.")
-    headers = {**client.service.read_headers, **(headers or {})}
-    return client.send(Request(f"Cannot read {path}", method, key, headers=headers, is_streamed=is_streamed))
-
-
-def entry_of(client: BucketClient, path: str, headers: Headers) -> Entry:
-    try:
-        # GCS gives no Content-Length for an object that has a Content-Encoding.
-        size = int(headers.get("x-goog-stored-content-length") or headers["Content-Length"])
-        modified = parsedate_to_datetime(headers["Last-Modified"]).timestamp()
-    except (KeyError, ValueError):
-        raise StorageError(
-            f"Cannot read {path}: the reply lacks its size or time. Check the endpoint and any proxy."
-        ) from None
-    batch_id = headers.get(client.service.header_prefix + BATCH_ID, "")
-    return Entry(path, size, modified, version_of(size, headers.get("ETag", "")), batch_id)
 
 
 class ObjectReader(Reader):
     """Streams an object's stored bytes. If the connection breaks, as an idle one does, it resumes where it was."""
 
-    _reply: "Reply | None" = None
+    _body: Body | None = None
 
     def __init__(self, client: BucketClient, path: str) -> None:
-        self._client = client
-        self._reply = ask_for(client, path, is_streamed=True)
-        self.headers: Headers = self._reply.headers
-        self.entry = entry_of(client, path, self.headers)
-        is_gzip = self.headers.get("x-goog-stored-content-encoding") == "gzip"
-        # For some content types GCS inflates an object whatever the request says. The length is then unknown.
-        self._is_inflated = is_gzip and self.headers.get("Content-Encoding") != "gzip"
-        self.is_gzip_encoded = is_gzip and not self._is_inflated
+        download = client.download(path)
+        self._client, self._body = client, download.body
+        self.entry, self._tag = download.description.entry, download.description.tag
+        self.is_gzip_encoded, self._is_inflated = download.is_gzip_encoded, download.is_inflated
         self._received = 0
         self._intact = True
 
@@ -76,23 +37,22 @@ class ObjectReader(Reader):
         super().close()
 
     def _hang_up(self) -> None:
-        if self._reply is not None:
-            self._reply.close()
-            self._reply.release_conn()
-            self._reply = None
+        if self._body is not None:
+            self._body.close()
+            self._body = None
 
     def _next_chunk(self, most_bytes: int) -> bytes:
         backoff = Backoff(self._client.patience)
         while True:
-            reply = self._reply if self._reply is not None else self._resume()
+            body = self._body if self._body is not None else self._resume()
             try:
-                chunk = reply.read(most_bytes, decode_content=False)
+                chunk = body.read(most_bytes)
                 self._received += len(chunk)
                 if not chunk and not self._is_inflated and self._received < self.entry.size:
                     raise ConnectionError
                 return chunk
-            except NETWORK_ERRORS as error:
-                failure = breakdown(f"Cannot read {self.entry.path}", error)
+            except Exception as error:
+                failure = self._client.failure_of(f"Cannot read {self.entry.path}", error)
             if self._received == self.entry.size and not self._is_inflated:
                 return b""
             self._hang_up()
@@ -100,14 +60,19 @@ class ObjectReader(Reader):
                 raise failure.error
             backoff.wait_after(failure)
 
-    def _resume(self) -> "Reply":
-        rest = {"Range": f"bytes={self._received}-", **self._client.service.if_unchanged(self.headers)}
+    def _resume(self) -> Body:
+        what = f"Cannot read {self.entry.path}"
         try:
-            self._reply = ask_for(self._client, self.entry.path, headers=rest, is_streamed=True)
-        except (ConditionFailedError, MissingFileError):
+            download = self._client.download(self.entry.path, self._received)
+        except (MissingFileError, PastTheEndError):
             self._intact = False
             raise
-        if self._received and self._reply.status != 206:
-            self._hang_up()
-            raise StorageError(f"Cannot read {self.entry.path}: the server cut it short. Start again.")
-        return self._reply
+        if download.description.tag != self._tag:
+            download.body.close()
+            self._intact = False
+            raise ConditionFailedError(f"{what}: it was changed by someone else meanwhile. Start again.")
+        if self._received and not download.is_partial:
+            download.body.close()
+            raise StorageError(f"{what}: the server cut it short. Start again.")
+        self._body = download.body
+        return self._body

@@ -170,7 +170,7 @@ class LocalStore:
         with disk_errors("read", path), open(path, "rb") as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
-    def write(self, path: str, chunks: Iterable[Chunk], batch_id: str = "") -> None:
+    def write(self, path: str, chunks: Iterable[Chunk], batch_id: str = "", expected_bytes: int = 0) -> None:
         draft = os.path.join(_folder_of(path), f".{os.path.basename(path)[:40]}.{os.urandom(6).hex()}.tmp")
         with disk_errors("write", path):
             self._prepare_folder(path)

@@ -68,8 +68,8 @@ class Store(Protocol):
     def map(self, path: str, scratch: str | None) -> mmap:
         """Memory-map a file that never changes, perhaps through a copy in `scratch`. The map outlives file and copy."""
 
-    def write(self, path: str, chunks: Iterable[Chunk], batch_id: str = "") -> None:
-        """Create or replace a file. No reader sees a part of it."""
+    def write(self, path: str, chunks: Iterable[Chunk], batch_id: str = "", expected_bytes: int = 0) -> None:
+        """Create or replace a file. No reader sees a part of it. With its size, a huge one needs less memory."""
 
     def adopt(self, local_path: str, path: str, batch_id: str = "") -> None:
         """Store a local file, which must not change for as long as `path` exists."""
@@ -78,7 +78,7 @@ class Store(Protocol):
         """Replace the file if it still holds `expected` (None: if it is absent), and say whether it did."""
 
     def check_swaps(self, path: str, content: bytes) -> None:
-        """Raise if the store ignores the conditions of `swap`. The file must hold `content`."""
+        """Raise unless the store heeds the conditions of `swap`. The file must hold `content`."""
 
     def copy(self, source: str, destination: str) -> None:
         """Copy a file, replacing any file at the destination."""

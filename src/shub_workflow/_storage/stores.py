@@ -73,8 +73,8 @@ class Stores:
     def map(self, path: str, scratch: str | None) -> mmap:
         return self._of(path).map(path, scratch)
 
-    def write(self, path: str, chunks: Iterable[Chunk], batch_id: str = "") -> None:
-        self._of(path).write(path, chunks, batch_id)
+    def write(self, path: str, chunks: Iterable[Chunk], batch_id: str = "", expected_bytes: int = 0) -> None:
+        self._of(path).write(path, chunks, batch_id, expected_bytes)
 
     def adopt(self, local_path: str, path: str, batch_id: str = "") -> None:
         self._of(path).adopt(local_path, path, batch_id)

@@ -17,7 +17,7 @@ def chunks_of(store: Store, path: str) -> Iterator[bytes]:
 
 def send(origin: Store, source: str, target: Store, destination: str) -> None:
     with origin.open(source) as file:
-        target.write(destination, iter(partial(file.read, CHUNK_BYTES), b""), file.entry.batch_id)
+        target.write(destination, iter(partial(file.read, CHUNK_BYTES), b""), file.entry.batch_id, file.entry.size)
 
 
 def content_of(file: Reader) -> Iterator[bytes]:

@@ -177,7 +177,7 @@ class FSHelper:
     def _copy(self, source: str, destination: str) -> None:
         if check_gcs_path(source) and bucket_of(source) != bucket_of(destination):
             with self._store.open(source) as file:
-                self._store.write(destination, content_of(file), file.entry.batch_id)
+                self._store.write(destination, content_of(file), file.entry.batch_id, file.entry.size)
         else:
             self._store.copy(source, destination)
 
