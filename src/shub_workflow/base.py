@@ -21,7 +21,7 @@ logger = logging.getLogger("shub_workflow.script")
 
 _FIELDS_OF_CHILDREN = (
     *("spider", "spider_args", "job_cmd", "tags", "close_reason", "units", "job_settings", "finished_time"),
-    *(MARK, HANDLED),
+    *("scrapystats", MARK, HANDLED),
 )
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from shub_workflow._cli.arguments import AddParser, number_up_to
 from shub_workflow._cli.wording import page_address, printable
 from shub_workflow._cloud.command_line import join_command_line
-from shub_workflow._cloud.jobs import BAD_OUTCOMES, RUN_FIELDS
+from shub_workflow._cloud.jobs import RUN_FIELDS, is_bad_outcome
 from shub_workflow._cloud.local_home import MAX_JOBS, LocalHome
 from shub_workflow._exit_statuses import CLEAN, FAILURE, FINISHED_WITH_FAULTS, stopped_by
 from shub_workflow.errors import ConfigurationError
@@ -148,4 +148,4 @@ def _follow(home: LocalHome, spider: str, **options: Any) -> int:
 
 
 def _ended_badly(job: "Job") -> bool:
-    return bool(job.metadata.get("exit_status")) or job.metadata.get("close_reason") in BAD_OUTCOMES
+    return bool(job.metadata.get("exit_status")) or is_bad_outcome(job.metadata.get("close_reason") or "")

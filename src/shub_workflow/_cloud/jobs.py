@@ -20,6 +20,8 @@ REQUEST_MARK = "issuary_request"
 
 _CLOCK_TOLERANCE_SECS = 3600
 
+JOBS_CUT_SHORT = "jobs_cut_short"
+"""The close reason of a manager that took an outcome such as `shutdown` for a success, and went on."""
 FAILED_OUTCOMES = (
     "failed",
     "start_error",
@@ -28,6 +30,14 @@ FAILED_OUTCOMES = (
     "memusage_exceeded",
     "diskusage_exceeded",
     "closespider_errorcount",
+    "robotstxt_denied",
+    "banned",
+    JOBS_CUT_SHORT,
+    # scrapy-zyte-api closes a spider with these.
+    "zyte_api_bad_key",
+    "zyte_api_suspended_account",
+    "failed_forbidden_domain",
+    "plugin_conflict",
 )
 CANCELLED_OUTCOMES = ("cancelled", "cancelled (stalled)", "shutdown")
 BAD_OUTCOMES = FAILED_OUTCOMES + CANCELLED_OUTCOMES
@@ -37,6 +47,11 @@ Managers have their own list, `failed_outcomes`, which is public and which a scr
 """
 LIMIT_PREFIX = "closespider_"
 """Starts the close reason of a job that stopped at one of Scrapy's `CLOSESPIDER_*` limits."""
+
+
+def is_bad_outcome(outcome: str) -> bool:
+    """Whether an error or somebody else ended the job. A cancel may name any cause, as in `cancelled (24h limit)`."""
+    return outcome in BAD_OUTCOMES or outcome.startswith("cancelled (")
 
 
 def is_script(job_name: str) -> bool:

@@ -38,8 +38,6 @@ class Children(BaseLoopScript):
     dont_acquire_finished_jobs = False
     """Ignore the jobs that ended before the manager started."""
 
-    _fields_of_ended_jobs: tuple[str, ...] = ("close_reason",)
-
     def __init__(self, argv: Sequence[str] | None = None) -> None:
         self._is_marked: dict[str, bool] = {}
         """For each child that was started or resumed, by key, whether its metadata has a `Mark`."""
@@ -163,7 +161,7 @@ class Children(BaseLoopScript):
 
         for state in ("running", "pending"):
             take(self.get_owned_jobs(project_id, state=[state], meta=["tags"]), {"state": state})
-        keys, fields = sorted(missing), list(self._fields_of_ended_jobs)
+        keys, fields = sorted(missing), ["close_reason", "scrapystats"]
         for first in range(0, len(keys), _KEYS_PER_REQUEST):
             some = keys[first : first + _KEYS_PER_REQUEST]
             jobs = self.get_jobs(project_id, key=some, count=len(some), state=list(STATES), meta=fields)

@@ -1,8 +1,10 @@
 """The part of `WorkFlowManager` that says how its flow ended: in the stats, the close reason and the exit status."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from shub_workflow._cloud.jobs import JOBS_CUT_SHORT, is_bad_outcome
 from shub_workflow.script import BaseLoopScript
 
 logger = logging.getLogger("shub_workflow.script")
@@ -30,6 +32,8 @@ class Verdict(BaseLoopScript):
         self.failed_outcomes = list(self.base_failed_outcomes)
         self._failures: dict[str, str] = {}
         """For each job or task that failed and that no retry has made up for, a description."""
+        self._cut_short: dict[str, str] = {}
+        """The same for those that did not do their work, although their outcome is not in `failed_outcomes`."""
         self._jobs_left = 0
         self._wants_more_cycles = True
         self._was_signalled = self._has_crashed = self._is_unfinished = self._is_settled = False
@@ -37,6 +41,20 @@ class Verdict(BaseLoopScript):
 
     def _is_failure(self, outcome: str) -> bool:
         return outcome in self.failed_outcomes or outcome in ("deleted", UNFINISHED)
+
+    def _was_cut_short(self, outcome: str, scrapystats: Mapping[str, Any] | None) -> bool:
+        """Whether a job ended badly, although hooks, retries and routes take its outcome for a success.
+
+        A script that has removed an outcome from `failed_outcomes` means to accept it.
+        """
+        if self._is_failure(outcome) or outcome in Verdict.base_failed_outcomes:
+            return False
+        return is_bad_outcome(outcome) or bool((scrapystats or {}).get("finish_reason_error"))
+
+    def _forget_fault(self, job: str | None) -> None:
+        """Stop counting a job or a task against the flow, as another try takes its place."""
+        self._failures.pop(job or "", None)
+        self._cut_short.pop(job or "", None)
 
     @staticmethod
     def _was_ended_on_purpose(outcome: str) -> bool:
@@ -49,6 +67,7 @@ class Verdict(BaseLoopScript):
 
     def _counted_stats(self) -> dict[str, float]:
         counts = {"workflow/failed_jobs": len(self._failures), "workflow/unfinished_jobs": self._jobs_left}
+        counts["workflow/jobs_cut_short"] = len(self._cut_short)
         counts[CLOSED_WITH_FAULTS] = int(self._is_settled and not self._has_crashed and self._ended_with_faults())
         return super()._counted_stats() | {key: count for key, count in counts.items() if count}
 
@@ -76,6 +95,8 @@ class Verdict(BaseLoopScript):
         self._is_unfinished = bool(self._jobs_left and self._wants_more_cycles and self.workflow_loop_enabled)
         for description in self._failures.values():
             logger.error("Failed for good: %s.", description)
+        for description in self._cut_short.values():
+            logger.error("Cut short: %s. To have such a job retried, add its outcome to failed_outcomes.", description)
         if self._is_unfinished:
             remedy = "" if self.args.loop_mode else " and a --loop-mode"
             logger.warning("Work is left. To go on, start again with --flow-id %s%s.", self.flow_id, remedy)
@@ -83,7 +104,10 @@ class Verdict(BaseLoopScript):
             self.close_reason = self.close_reason or "cancelled"
         elif self._failures or self._is_unfinished:
             self.close_reason = self.close_reason or ("failed" if self._failures else UNFINISHED)
+        elif self._cut_short:
+            # With `failed`, a graph that runs this manager as a task would retry it, and skip the tasks after it.
+            self.close_reason = self.close_reason or JOBS_CUT_SHORT
 
     def _ended_with_faults(self) -> bool:
-        has_faults = bool(self._failures) or (self._is_unfinished and not self._was_signalled)
+        has_faults = bool(self._failures or self._cut_short) or (self._is_unfinished and not self._was_signalled)
         return has_faults and self.close_reason != "finished"

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from shub_workflow._cloud.jobs import ACTIVE, FAILED_OUTCOMES, outcome_of
+from shub_workflow._cloud.jobs import ACTIVE, FAILED_OUTCOMES, JOBS_CUT_SHORT, outcome_of
 from shub_workflow._flow.marks import RUN_TAG, made_up_for
 from shub_workflow._local.db import Job
 from shub_workflow.script._jobs import FLOW_TAG, tag_value
@@ -20,6 +20,7 @@ MEANINGS = {
     "closespider_timeout": "It stopped at the limit CLOSESPIDER_TIMEOUT.",
     "cancelled": "It was cancelled before its end.",
     "shutdown": "A signal stopped it before its end.",
+    JOBS_CUT_SHORT: "One of this manager's jobs was cut short, and was not retried. Its log names that job.",
     "deleted": "It was deleted, so no consumer reads it.",
 }
 

@@ -96,6 +96,8 @@ class GeneratorCrawlManager(JobPicking):
             return
         key, outcome, note = job["key"], Outcome(outcome_of(job)), cast(dict[str, Any] | None, job.get(HANDLED))
         has_failed = self._is_failure(outcome)
+        if self._was_cut_short(outcome, job.get("scrapystats")) and not self._was_retried(job):
+            self._record_cut_short(key, *self._as_started(job), outcome)
         if note is None:
             # A success without a mark was started by shub-workflow, whose hooks have most likely seen it.
             is_unseen = not self._was_retried(job) if has_failed else mark_of(job) and self._has_own_hooks(False)
@@ -106,7 +108,7 @@ class GeneratorCrawlManager(JobPicking):
             self._record_failure(key, *self._as_started(job), outcome)
         for planned in (PlannedJob(**keywords) for keywords in note["added"]):
             if self._was_started(planned):
-                self._failures.pop(planned.retry_of or "", None)
+                self._forget_fault(planned.retry_of)
             else:
                 self._queue(planned)
 
@@ -125,7 +127,7 @@ class GeneratorCrawlManager(JobPicking):
         for key in made_up_for(job):
             # A retry in another project is found after the job that failed.
             self._retried_keys.add(key)
-            self._failures.pop(key, None)
+            self._forget_fault(key)
             self._ended_unseen.pop(JobKey(key), None)
 
     def _was_retried(self, job: JobDict) -> bool:

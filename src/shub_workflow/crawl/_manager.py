@@ -19,8 +19,6 @@ class CrawlManager(SpiderScheduling, SpiderStatsAggregatorMixin):
     running_jobs_reverse_check = False
     """Check the jobs in the reverse order of their keys."""
 
-    _fields_of_ended_jobs = ("close_reason", "scrapystats")
-
     def __init__(self, argv: Sequence[str] | None = None) -> None:
         self._ended_unseen: dict[JobKey, tuple[SpiderName, JobParams, Outcome]] = {}
         """The jobs of an earlier run whose outcome hooks are still to be called."""
@@ -131,8 +129,12 @@ class CrawlManager(SpiderScheduling, SpiderStatsAggregatorMixin):
         metadata, has_failed = self.get_job_metadata(key), self._is_failure(outcome)
         spider, params = self._running_job_keys[key]
         logger.log(logging.WARNING if has_failed else logging.INFO, "Job %s of %s has ended: %s.", key, spider, outcome)
+        row = self._ended_rows.get(key)
+        stats = self.get_metadata_key(metadata, "scrapystats") if row is None else row.get("scrapystats")
         if has_failed:
             self._record_failure(key, spider, params or {}, outcome)
+        elif self._was_cut_short(outcome, stats):
+            self._record_cut_short(key, spider, params or {}, outcome)
         self._ended_job = EndedJob(key, spider, self._id_of(spider, params), has_failed)
         try:
             self.finished_metadata_hook(key, metadata)
@@ -141,8 +143,6 @@ class CrawlManager(SpiderScheduling, SpiderStatsAggregatorMixin):
             self._after_outcome_hooks(self._ended_job)
         finally:
             self._ended_job = None
-        row = self._ended_rows.get(key)
-        stats = self.get_metadata_key(metadata, "scrapystats") if row is None else row.get("scrapystats")
         self.aggregate_spider_stats({"spider": spider, "key": key, "scrapystats": stats or {}})
 
     def _record_failure(self, key: JobKey, spider: SpiderName, params: JobParams, outcome: Outcome) -> None:
@@ -150,6 +150,13 @@ class CrawlManager(SpiderScheduling, SpiderStatsAggregatorMixin):
         self._failed_keys[self._id_of(spider, params)] = key
         if number := get_jobseq(params.get("tags"))[0]:
             self._failed_keys[number] = key
+
+    def _record_cut_short(self, key: JobKey, spider: SpiderName, params: JobParams, outcome: Outcome) -> None:
+        self._cut_short[key] = f"job {key} of {spider} ended with {outcome!r}"
+        self._failed_keys[self._id_of(spider, params)] = key
+        # `finished_ok_hook` may pass the job's tags on to a job of another spider, which is no retry.
+        if number := get_jobseq(params.get("tags"))[0]:
+            self._failed_keys[spider, number] = key
 
     def _after_outcome_hooks(self, job: EndedJob) -> None:
         pass
@@ -174,4 +181,7 @@ class PeriodicCrawlManager(CrawlManager):
         """Ignore the ended jobs of earlier runs, which make no difference to the next job."""
 
     def _record_failure(self, key: JobKey, spider: SpiderName, params: JobParams, outcome: Outcome) -> None:
+        pass
+
+    def _record_cut_short(self, key: JobKey, spider: SpiderName, params: JobParams, outcome: Outcome) -> None:
         pass

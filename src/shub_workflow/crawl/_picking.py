@@ -116,7 +116,7 @@ class JobPicking(CrawlManager, GeneratorCrawlManagerProtocol):
             self._added_by_hooks.append(job)
 
     def _queue(self, job: PlannedJob) -> None:
-        self._failures.pop(job.retry_of or "", None)
+        self._forget_fault(job.retry_of)
         self._backlog.add(job)
 
     def _remember(self, job_id: str, after: str | None) -> None:

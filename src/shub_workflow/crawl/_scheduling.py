@@ -49,8 +49,11 @@ class SpiderScheduling(WorkFlowManager, CrawlManagerProtocol):
         self._running_job_keys: dict[JobKey, tuple[SpiderName, JobParams]] = {}
         self._scheduled_count = 0
         self._ended_job: EndedJob | None = None
-        self._failed_keys: dict[str | int, JobKey] = {}
-        """The key of the last job that failed, under that job's id and under its `JOBSEQ=` number."""
+        self._failed_keys: dict[str | int | tuple[str, int], JobKey] = {}
+        """The key of the last job that failed, under that job's id and under its `JOBSEQ=` number.
+
+        For a job that was cut short, the number comes with the spider.
+        """
         super().__init__(argv)
 
     def add_argparser_options(self) -> None:
@@ -107,7 +110,7 @@ class SpiderScheduling(WorkFlowManager, CrawlManagerProtocol):
             yield start, spider, {"units": self.args.units} | keywords
         if start.key is not None:
             self._running_job_keys[start.key] = spider, params
-            self._failures.pop(start.mark["retry_of"] or "", None)
+            self._forget_fault(start.mark["retry_of"])
             self._scheduled_count += 1
 
     def _counted_stats(self) -> dict[str, float]:
@@ -139,7 +142,9 @@ class SpiderScheduling(WorkFlowManager, CrawlManagerProtocol):
         """
         if self._ended_job and self._ended_job.has_failed and self._ended_job.spider == spider:
             return self._ended_job.key
-        return self._failed_keys.get(get_jobseq(params.get("tags"))[0])
+        number = get_jobseq(params.get("tags"))[0]
+        cut_short = self._failed_keys.get((spider, number))
+        return cut_short if cut_short in self._cut_short else self._failed_keys.get(number)
 
     @cached_property
     def _command(self) -> str:

@@ -1,7 +1,8 @@
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from shub_workflow import graph
 from shub_workflow._cloud.jobs import ACTIVE, outcome_of
@@ -70,7 +71,7 @@ class GraphManager(GraphDefinition, GraphManagerProtocol):
                     del self._running_jobs[job]
                     self._resources.release(job)
                     logger.info('Job "%s/%s" (%s) has ended: %s.', self.name, job, key, outcome)
-                    self._follow_outcome(job, key, outcome)
+                    self._follow_outcome(job, key, outcome, self._ended_rows.get(key, {}))
         self._advance()
 
     def run_pending_jobs(self) -> None:
@@ -147,7 +148,7 @@ class GraphManager(GraphDefinition, GraphManagerProtocol):
         self._active_tasks[task_id] = _ActiveTask(set(wanted), task.get_required_resources(partial=True))
         self._ended_tasks.discard(task_id)
         for job in wanted:
-            self._failures.pop(job, None)
+            self._forget_fault(job)
             self._make_pending(job)
             self._history.claim(job)
         if not jobs:
@@ -175,7 +176,7 @@ class GraphManager(GraphDefinition, GraphManagerProtocol):
             demand, held = self._demand_of(job), mark_of(last).get("resources")
             self._hold(job, last["key"], (self._resources.first_that_fits(demand) or 0) if held is None else held)
         else:
-            self._follow_outcome(job, last["key"], Outcome(outcome_of(last)), was_reported=HANDLED in last)
+            self._follow_outcome(job, last["key"], Outcome(outcome_of(last)), last)
 
     def _record(self, job: TaskId, key: JobKey) -> None:
         self._last_keys[job] = key
@@ -244,7 +245,8 @@ class GraphManager(GraphDefinition, GraphManagerProtocol):
         for job in self._active_tasks[self._task_of(first).task_id].open_jobs:
             waits[job].clear()
 
-    def _follow_outcome(self, job: TaskId, key: JobKey, outcome: Outcome, was_reported: bool = False) -> None:
+    def _follow_outcome(self, job: TaskId, key: JobKey, outcome: Outcome, row: Mapping[str, Any]) -> None:
+        """Retry an ended job, or follow its route. `row` is what a listing gave for it, and may be empty."""
         routes, has_failed = self.jobs_graph[job]["on_finish"], self._is_failure(outcome)
         targets = routes.get(outcome, routes.get("failed" if has_failed else "default", []))
         if RETRY in targets:
@@ -257,10 +259,12 @@ class GraphManager(GraphDefinition, GraphManagerProtocol):
                 targets = routes.get("failed", [])
         if has_failed:
             self._fail(self._task_of(job).task_id, job, f"ended with {outcome!r}, as job {key}")
-            if not was_reported:
+            if HANDLED not in row:
                 self.bad_outcome_hook(job, key, outcome)
                 if self._overrides(GraphManager, "bad_outcome_hook"):
                     self._note_as_handled(key)
+        elif self._was_cut_short(outcome, row.get("scrapystats")):
+            self._cut_short[job] = f"task {job} ended with {outcome!r}, as job {key}"
         self._end_job(job, targets)
 
     def _fail(self, task_id: TaskId, job: TaskId, what_happened: str) -> None:
