@@ -16,7 +16,7 @@ from test_pipelines import folders, pipeline
 from shub_workflow import _clock
 from shub_workflow._cli.main import main
 from shub_workflow._limits import limits
-from shub_workflow._pipeline.status import pipeline_of
+from shub_workflow._pipeline.status import pipeline_of, statuses
 from shub_workflow._provenance.place import Place
 from shub_workflow._provenance.redo import carry_out, new_redo, redo_cut_short
 from shub_workflow._provenance.redo_plan import Request, plan_redo
@@ -107,6 +107,37 @@ def test_a_redo_works_in_a_bucket(buckets):
     main(["cat", "s3://ours/out", "--to", "all/all.jl"])
     assert delivered("all", "Link") == ["a", "b"]
     assert main(["verify", "s3://ours/out"]) == 0
+
+
+def test_status_is_not_green_until_the_originals_are_read_again(capsys):
+    two_rounds()
+    redo("--round", 2)
+    assert main(["status", "out"]) == 3
+    put("other/3.jl", urls("e"))
+    main(["dedupe", "other", "--to", "out", "--id", "url", "--format", "jl", "--manifest"])
+    capsys.readouterr()
+    assert main(["status", "out"]) == 3
+    assert "has yet to read crawl/2.jl again" in capsys.readouterr().out
+    dedupe()
+    assert delivered() == list("abcde")
+    assert main(["status", "out"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "status"), [("2.jl", "bcde", 0), ("renamed.jl", "bcd", 0), ("2.jl", "wxyz", 3)]
+)
+@pytest.mark.parametrize("is_drained", [False, True])
+def test_an_original_is_known_by_its_content_and_can_be_given_up(name, content, status, is_drained):
+    folder, read = ("in", lambda: run(Keeping)) if is_drained else ("crawl", dedupe)
+    put(f"{folder}/2.jl", urls(*"bcd"))
+    read()
+    redo("--round", 1)
+    Path(folder, "2.jl").unlink()
+    put(f"{folder}/{name}", urls(*content))
+    read()
+    assert main(["status", "out"]) == status
+    assert main(["redo", "out", "--abandon"]) == 0
+    assert main(["status", "out"]) == 0
 
 
 def test_a_withdrawn_file_that_comes_back_is_a_fault(capsys):
@@ -257,7 +288,9 @@ def test_a_job_is_offered_again(cloud):
         jobs.append(cloud.finished_job(items))
         run(stage, "spider:plain")
     assert redo("--job", jobs[1].key) == 0
+    assert main(["status", "out"]) == 3
     run(stage, "spider:plain", adapt_input_item=lambda _, item: item | {"fixed": True})
+    assert main(["status", "out"]) == 0
     assert [(record["url"], "fixed" in record) for record in records()] == [("a", False), ("b", False), ("c", True)]
 
 
@@ -333,6 +366,7 @@ class Chain:
             if redo_cut_short(Place(store, pipeline_of(store, ["crawled", "unique", "out"]))):
                 with pytest.raises(StateError, match="cut short"):
                     run(self._stages[0])
+                assert "a redo that was cut short" in statuses(store, pipeline_of(store, ["crawled"]))[0].problem
             else:
                 assert records() == before
 
@@ -360,6 +394,7 @@ def test_kills_lose_no_record_and_leave_none_twice(seed, monkeypatch, tiny_limit
     wanted = set(crawls[0]) if seed % 2 else {json.loads(line)["Link"] for line in bad.read_text().splitlines()}
     chain.redo(Request(rounds=[1]) if seed % 2 else Request(batches=[str(bad)]))
     chain.run()
+    assert main(["status", "crawled", "unique", "out"]) == 0
 
     everywhere = [url for crawl in crawls for url in crawl]
     due = Counter(set(everywhere) if chain.has_history else everywhere)

@@ -53,6 +53,7 @@ def add_commands(add_parser: AddParser) -> None:
     add("--batch", action="append", default=[], metavar="FILE", help="the records of this file")
     add("--round", action="append", default=[], type=number_up_to(10**9, 1), metavar="N", help="those of this round")
     add("--stage", metavar="NAME", help="the stage whose rounds are meant (default: the first)")
+    add("--abandon", action="store_true", help="stop waiting for the originals of an earlier redo")
     add("--yes", action="store_true", help="carry out the plan without asking")
     add("--dry-run", action="store_true", help="only show the plan")
     redo.set_defaults(run=run_redo)
@@ -100,6 +101,8 @@ def run_redo(args: argparse.Namespace) -> int:
     from shub_workflow._storage import Stores
     from shub_workflow._storage.paths import canonical
 
+    if args.abandon:
+        return _abandon(args)
     if not (args.job or args.batch or args.round):
         raise ConfigurationError("There is nothing to redo. Give --job, --batch or --round.")
     request = Request(args.job, list(map(canonical, args.batch)), args.round, args.stage)
@@ -122,6 +125,20 @@ def run_redo(args: argparse.Namespace) -> int:
     if redo and redo.plan.request != request:
         raise ConfigurationError("That was the earlier redo. The one that you asked for is not begun: ask again.")
     return CLEAN if is_clean else FINISHED_WITH_FAULTS
+
+
+def _abandon(args: argparse.Namespace) -> int:
+    from shub_workflow._provenance.place import Place
+    from shub_workflow._provenance.redo import abandon
+    from shub_workflow._storage import Stores
+
+    if args.job or args.batch or args.round or args.dry_run:
+        raise ConfigurationError("--abandon is for all earlier redos. Give it with no other option.")
+    if count := abandon(Place(store := Stores(), _pipeline_at(store, args.place))):
+        print(f"No longer waiting for {counted(count, 'input')}. The files that were withdrawn stay withdrawn.")
+    else:
+        print("No stage there is waiting for an input of a redo.")
+    return CLEAN
 
 
 def _steps_of(plan: "Plan") -> Iterator[str]:

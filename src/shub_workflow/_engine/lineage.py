@@ -5,6 +5,7 @@ taken to hold records of every input that was read between the last commit befor
 """
 
 import json
+import os
 from collections.abc import Iterator
 
 import msgspec
@@ -13,8 +14,10 @@ from msgspec.structs import replace
 from shub_workflow import _clock
 from shub_workflow._engine.config import StageConfig
 from shub_workflow._engine.state.head import Delivery, Head, dump
+from shub_workflow._engine.state.inputs import INPUT_FOLDER
 from shub_workflow._engine.state.layout import RECORDS, Layout, ObjectNames
 from shub_workflow._engine.state.lineage import Lineage, Published, Reading, Step
+from shub_workflow._engine.state.receipts import starts_with
 from shub_workflow._engine.state.rounds import FileRef
 from shub_workflow._engine.state.state_files import digest_of
 from shub_workflow._engine.state.states import State, keeping_up
@@ -53,6 +56,7 @@ class LineageKeeper:
             rejected = next((delivery.destination for delivery in fresh if delivery.kind == "rejected"), "")
             step = Step(_clock.today(), before.readings, state.period, read, previous.rounds.count + 1, rejected)
             state.recent, state.readings = [*before.recent, step], before.readings + len(read)
+            state.awaited = self._still_awaited(head, read)
         if sum(step.size for step in state.recent) > limits.lineage_in_head:
             self._move_to_file(state)
         return state
@@ -72,6 +76,29 @@ class LineageKeeper:
             )
             self.state = replace(state, recent=[*state.recent, step])
         return self.state
+
+    def _still_awaited(self, head: Head, read: list[Reading]) -> list[Reading]:
+        """The originals of a redo that are not among these readings. A new file under an old name is no original."""
+        if not self.state.awaited:
+            return []
+        partial = {name for name, receipt in head.receipts.items() if receipt.is_partial}
+        by_name = {reading.name: reading for reading in read if reading.name not in partial}
+        contents = {(reading.version, reading.size) for reading in by_name.values() if reading.size}
+
+        def has_come(original: Reading) -> bool:
+            if (original.version, original.size) in contents:
+                return True
+            if not (namesake := by_name.get(original.name)):
+                return False
+            if not (original.size and namesake.version):
+                return True  # A job is known by its key alone.
+            path = original.name
+            if path.startswith(INPUT_FOLDER):
+                path = os.path.join(self._layout.path(head.input), path.removeprefix(INPUT_FOLDER))
+            entry = self._layout.store.stat(path)
+            return bool(entry and starts_with(self._layout.store, entry, original.size, original.version))
+
+        return [original for original in self.state.awaited if not has_come(original)]
 
     def _move_to_file(self, state: Lineage) -> None:
         files, earlier, size = state.files, b"", sum(step.size for step in state.recent)

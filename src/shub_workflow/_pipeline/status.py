@@ -173,10 +173,29 @@ def _status_of(store: Stores, instance: Instance, stranded: list[Stranded]) -> S
     } | problems
     found = [problem for problem, holds in problems.items() if holds][:1]
     found += [f"has {count:,} unusable input{'s' * (count > 1)}"] * bool(count)
+    if unfinished_redo := _unfinished_redo(layout, instance, head, waiting):
+        found.append(unfinished_redo)
     status.rounds_in_doubt = [trouble_with(report) for report in head.rounds.in_doubt()]
     found += [f"has {(doubts := len(status.rounds_in_doubt)):,} round{'s' * (doubts > 1)} in doubt"] * bool(doubts)
     status.problem = ", and ".join(found) or None
     return status
+
+
+def _unfinished_redo(layout: Layout, instance: Instance, head: Head, inputs_waiting: int) -> str | None:
+    """A clause about records that a redo has withdrawn, and that will not come again unless a person acts."""
+    if head.lineage.redo and layout.store.stat(layout.path(head.lineage.redo)):
+        return "is in a redo that was cut short; run that `issuary redo` again"
+    names = list(dict.fromkeys(original.name for original in head.lineage.awaited))
+    if not names or inputs_waiting:
+        return None
+    first = _path_of(instance, names[0])
+    inputs = shown(first) if os.path.isabs(first) else first
+    if len(names) > 1:
+        inputs += f" and {len(names) - 1:,} more"
+    return (
+        f"has yet to read {inputs} again, whose records a redo withdrew; "
+        f"if they are not to come, run `issuary redo {shown(layout.folder)} --abandon`"
+    )
 
 
 def _inputs_now(store: Stores, instance: Instance) -> dict[str, float] | None:

@@ -6,18 +6,16 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from xxhash import xxh3_128
-
 from shub_workflow._cloud.client import build_client
 from shub_workflow._cloud.items import stream_items
 from shub_workflow._cloud.retries import retrying, status_of
 from shub_workflow._engine.files.reading import line_blocks, read_file
 from shub_workflow._engine.state.lineage import Reading
+from shub_workflow._engine.state.receipts import starts_with
 from shub_workflow._formats.lines import split_lines
 from shub_workflow._formats.options import ReadOptions
 from shub_workflow._provenance.place import Member
 from shub_workflow._storage import Entry, Stores
-from shub_workflow._storage.transfer import chunks_of
 
 if TYPE_CHECKING:
     from scrapinghub import ScrapinghubClient
@@ -57,14 +55,7 @@ class Originals:
 
     def _starts_with(self, entry: Entry, reading: Reading) -> bool:
         """Whether the file still has all that was read of it. It may have grown."""
-        if entry.size < reading.size:
-            return False
-        digest, left = xxh3_128(), reading.size
-        for chunk in chunks_of(self._store, entry.path):
-            digest.update(chunk[:left])
-            if (left := left - len(chunk)) <= 0:
-                break
-        return digest.hexdigest() == reading.version
+        return starts_with(self._store, entry, reading.size, reading.version)
 
     def _retired_as(self, folder: str, path: str) -> list[Entry]:
         if folder and folder not in self._processed:

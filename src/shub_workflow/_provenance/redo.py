@@ -137,7 +137,9 @@ def _forget(stage: _Claimed) -> None:
     head.unlisted = staying("", head.unlisted)
     head.copies = [replace(copy, unlisted=staying(copy.name, copy.unlisted)) for copy in head.copies]
     step = Step(_clock.today(), head.lineage.readings, withdrawn=plan.batches)
-    head.lineage = replace(head.lineage, recent=head.lineage.recent + [step] * bool(going))
+    recent = [*head.lineage.recent, step] if going else head.lineage.recent
+    awaited = list(dict.fromkeys([*head.lineage.awaited, *plan.readings]))
+    head.lineage = replace(head.lineage, recent=recent, awaited=awaited)
     commit_from_outside(layout, head_file, head)
 
 
@@ -189,6 +191,19 @@ def _offer_originals(stage: _Claimed) -> None:
         client = build_client()
         for key in plan.inputs:
             retrying(partial(client.get_job(key).update_tags, remove=[plan.consumed_tag]))
+
+
+def abandon(place: Place) -> int:
+    """Stop waiting for the originals of earlier redos, whose records then stay withdrawn. Return their number."""
+    count = 0
+    for member in place.members:
+        if member.state.head.lineage.awaited:
+            with claim.claimed(member.state.layout) as (head_file, _):
+                head = head_file.head
+                count += len({original.name for original in head.lineage.awaited})
+                head_file.swap(replace(head, lineage=replace(head.lineage, awaited=[])))
+    place.store.delete(place.members[0].state.layout.path(UNREAD))
+    return count
 
 
 def read_again(place: Place, log_of: Callable[[str], Log]) -> bool:

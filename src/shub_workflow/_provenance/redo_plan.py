@@ -51,6 +51,8 @@ class StagePlan(Struct):
     withdrawals: list[Withdrawal] = []
     inputs: dict[str, str] = {}
     """The stored name of each original, and what to call it."""
+    readings: list[Reading] = []
+    """The originals as they were read."""
     consumed_tag: str = ""
     moves: list[tuple[str, str]] = []
     """The originals to move from the processed folder back to the input folder."""
@@ -210,6 +212,7 @@ def _plan_of(place: Place, reach: Reach, member: Member, ids: str) -> StagePlan:
     moves = {}
     for one in (one for one in reach.inputs[member] if one.location):
         plan.inputs[one.reading.name], path = one.label, member.input_path(one.reading.name)
+        plan.readings.append(one.reading)
         if one.location != path:
             moves[one.location] = back = os.path.join(os.path.dirname(path), os.path.basename(one.location))
             if place.store.stat(back):

@@ -62,3 +62,5 @@ class Lineage(Struct, omit_defaults=True):
     has_own_filter: bool = False
     redo: str = ""
     """Where the plan of the last redo was put. The stage does not start while it is there."""
+    awaited: list[Reading] = []
+    """The originals whose records a redo withdrew, until the stage has read them again."""

@@ -26,6 +26,18 @@ def content_digest(store: Stores, path: str) -> str:
     return ""
 
 
+def starts_with(store: Stores, entry: Entry, size: int, digest: str) -> bool:
+    """Whether the file's first `size` bytes have this digest, so that it is the same file or has only grown."""
+    if entry.size < size:
+        return False
+    found, left = xxh3_128(), size
+    for chunk in chunks_of(store, entry.path):
+        found.update(chunk[:left])
+        if (left := left - len(chunk)) <= 0:
+            break
+    return found.hexdigest() == digest
+
+
 def renew(store: Stores, receipts: dict[str, Receipt], entry: Entry) -> None:
     """Give the receipt the file's present version, if its content is the same."""
     receipt = receipts.get(entry.path)
