@@ -1,10 +1,12 @@
 """`issuary trace`, and `seen` and `forget` where ids are not simply in the history or in the files."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
-from support import Declared, in_cycles, output, put, run, urls, written
+from example_support import example_with
+from support import Declared, in_cycles, issuary, output, put, run, urls, written
 from test_pipelines import folders, pipeline
 
 from shub_workflow._cli.main import main
@@ -152,6 +154,106 @@ def test_the_original_is_run_dry_to_the_stage_that_filters_it(traced):
         "picky.1": ["filtered"],
     }
     assert {path: path.read_bytes() for path in before} == before
+
+
+def test_the_example_is_traced_although_its_consumer_adds_a_part_of_the_id(traced):
+    example_with(50)
+    for _ in range(2):
+        assert issuary("up", "--until-idle").returncode == 0
+    assert kinds(traced("pipeline.toml", "shop", "AD"))["consumer"] == ["filtered"]
+
+    # The shop has this SKU too, but that is another product. Both have gone on the second day.
+    trace = traced("pipeline.toml", "outlet", "P001")
+    assert [original["record"].count("P001") for original in trace["originals"]] == [1]
+    assert kinds(trace)["tracker"] == ["gone"]
+    assert kinds(trace)["delivery"] == ["gone", "passes"]
+    assert "never seen" not in str(kinds(trace))
+
+
+def test_a_part_of_the_id_that_a_hook_adds_is_checked_by_running_the_original_dry(traced):
+    adding = "\n    def adapt_input_item(self, item): return item | {'shop': item['host'].partition('.')[0]}"
+    pipeline(first=folders("in", "out", "id_field = 'shop', 'url'; processed_folder = 'done'") + adding)
+    for shop in ("north", "south"):
+        put(f"in/{shop}.jl", urls("a", "b", host=f"{shop}.example"))
+    main(["up", "--until-idle"])
+    [original] = traced("pipeline.toml", "north", "a")["originals"]
+    assert (original["input"], original["line"], original["is_certain"]) == ("done/north.jl", 1, True)
+    assert [one["is_certain"] for one in traced("out", "west", "a")["originals"]] == [False, False]
+    assert main(["trace", "out", "west", "a"]) == 3
+
+
+@pytest.mark.parametrize(("item_id", "change"), [("a", "changed"), ("b", "gone")])
+def test_a_change_is_waiting_until_the_next_stage_has_delivered_it(traced, item_id, change):
+    def finding(stage):
+        trace = traced("pipeline.toml", item_id, "--inputs", "0")
+        return next(one["findings"][-1] for one in trace["stages"] if one["stage"] == stage)
+
+    tracking = {"output_folder": "mid", "track_changes": True}
+    delivering = "id_field = 'id'; dedupe = False; output_fields = {'url': 'Link', '_change': 'Status'}"
+    pipeline(tracker=folders("in", "mid", "track_changes = True"), delivery=folders("mid", "out", delivering))
+    for name, records in enumerate([urls("a", "b", price=1), urls("a", price=2)]):
+        put(f"in/{name}.jl", records)
+        run(Declared, **tracking)
+    assert (finding("delivery")["kind"], finding("delivery")["change"]) == ("waiting", change)
+    assert finding("tracker")["kind"] == ("gone" if change == "gone" else "known")
+    assert "delivered" not in finding("tracker")["text"]
+
+    main(["up", "--until-idle"])
+    delivered = finding("delivery")
+    assert (delivered["kind"], delivered["change"]) == ("gone" if change == "gone" else "written", change)
+    assert finding("tracker").get("day") == (delivered["day"] if change == "gone" else None)
+
+
+def test_a_record_in_a_file_that_the_first_stage_has_not_read_is_waiting(traced):
+    put("in/a.jl", urls("a"))
+    run(Declared)
+    put("in/b.jl", urls("b"))
+    assert list(kinds(traced("out", "b")).values()) == [["waiting"]]
+
+
+def test_an_id_that_has_gone_is_told_by_its_removal_or_else_by_its_last_original(traced):
+    command("changes", urls("a", "b"))
+    command("changes", urls("a"), file="crawl/b.jl")
+    [finding] = traced("out", "b")["stages"][0]["findings"]
+    assert finding["text"].startswith(f"gone: its removal was written on {finding['day']} (UTC), to out/")
+    shutil.rmtree("out")
+    [finding] = traced("out.state", "b")["stages"][0]["findings"]
+    assert finding["kind"] == "gone"
+    assert finding["text"].endswith("in crawl/a.jl")
+    assert kinds(traced("out.state", "c")) == {"changes": ["never seen"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "others"),
+    [
+        ("a.jl", '{"url": "P1"}\n{"url": "P99999", "price": 77, "like": "P5", "na\n', ["P999", "P9999", "77", "P5"]),
+        ("a.jl", '{"url": "P1"}\n{"url": "P99999", "na{"url": "P999\n', ["P999"]),
+        ("a.csv", "url,price\nP1,1\nP99999,2,too many\nP2,3\n", ["P999", "9999"]),
+    ],
+)
+def test_a_broken_line_is_blamed_only_for_its_own_id(traced, name, content, others):
+    Path("crawl").mkdir()
+    Path("crawl", name).write_text(content)
+    main(["dedupe", "crawl", "--to", "out", "--id", "url"])
+    assert kinds(traced("out", "P99999")) == {"dedupe": ["rejected"]}
+    for other in others:
+        assert main(["trace", "out", other]) == 3
+
+
+@pytest.mark.parametrize("place", ["pipeline.toml", "out"])
+@pytest.mark.parametrize(
+    ("making", "asked"), [("clean_id = 'text'", [" Red  KETTLE"]), ("id_field = 'url', 'size'", ["Red Kettle", "L"])]
+)
+def test_trace_seen_and_forget_spell_an_id_as_the_stage_that_made_it(traced, capsys, place, making, asked):
+    remembering = "id_field = 'id'; LOAD_DELIVERED_IDS_DAYS = 30\n    def on_start(self): self.load_last_outputs(())"
+    pipeline(first=folders("in", "mid", making), second=folders("mid", "out", remembering))
+    put("in/a.jl", urls("Red Kettle", size="L"))
+    main(["up", "--until-idle"])
+    assert ["written"] in kinds(traced(place, *asked)).values()
+    assert main(["seen", place, *asked]) == 0
+    main(["forget", place, *asked])
+    assert "forgot 1 id" in capsys.readouterr().out
+    assert main(["seen", place, *asked]) == 3
 
 
 def test_seen_knows_the_records_of_a_stage_that_tracks_changes():

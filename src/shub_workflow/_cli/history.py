@@ -47,32 +47,36 @@ def _day(text: str) -> int:
 
 def run_seen(args: argparse.Namespace) -> int:
     from shub_workflow._cli.places import stages_at
-    from shub_workflow._engine.blocks.ids import id_text
-    from shub_workflow._engine.history.recall import day_seen, id_named
+    from shub_workflow._engine.history.recall import day_seen
     from shub_workflow._engine.known.asking import standing_of
+    from shub_workflow._provenance.wanted import Wanted
     from shub_workflow._storage import Stores
 
-    try:
-        item_id = id_text(args.parts[0] if len(args.parts) == 1 else tuple(args.parts))
-    except RecordError as error:
-        raise ConfigurationError(f"{' '.join(args.parts)!r} is no id: {error}. Give each id field's value.") from None
     store = Stores()
     stages = stages_at(store, args.place)
     states = list(stages.values())
-    keeps_ids = any(state.head.keeps_ids or state.head.ids or state.head.known.runs for state in states)
-    id_fields = [state.head.id_fields for state in states if state.head.id_fields]
+    try:
+        wanted = {name: Wanted(args.parts, state, states) for name, state in stages.items()}
+    except RecordError as error:
+        raise ConfigurationError(f"{' '.join(args.parts)!r} is no id: {error}. Give each id field's value.") from None
+    item_id = next(iter(wanted.values())).as_given
+    has_tracker = any(state.head.lineage.tracks_changes or state.head.known.runs for state in states)
+    keeps_ids = has_tracker or any(state.head.keeps_ids or state.head.ids for state in states)
+    id_fields = [one.field_names for one in wanted.values() if one.field_names]
     days = store.each(
-        lambda state: day_seen(state, item_id) or day_seen(state, id_named(state, args.parts)) or 0, states
+        lambda name: day_seen(stages[name], wanted[name].id) or day_seen(stages[name], item_id) or 0, stages
     )
     day, stage = max(zip(days, stages, strict=True))
     text = date.fromordinal(day + _EPOCH).isoformat() if day else None
     # A stage that tracks changes knows its records, but not their days.
-    knowing = [name for name, state in stages.items() if standing_of(state, id_named(state, args.parts))]
+    knowing = [name for name, state in stages.items() if standing_of(state, wanted[name].id)]
     is_seen, stage = bool(day or knowing), stage if day or not knowing else knowing[-1]
     if args.json:
         print(json.dumps({"id": item_id, "seen": is_seen, "day": text, "stage": stage if is_seen else None}))
     elif knowing and not day:
-        print(f"Seen: it was delivered and has not gone, says the stage {stage}, which tracks changes.")
+        print(f"Seen: it is known and has not gone, says the stage {stage}, which tracks changes.")
+    elif not day and has_tracker:
+        print("Not seen, or gone since. `issuary trace` tells which.")
     elif keeps_ids:
         print(f"Seen: written on {text} (UTC), says the stage {stage}." if day else "Not seen.")
     if not keeps_ids:
@@ -86,7 +90,7 @@ def run_seen(args: argparse.Namespace) -> int:
 def run_forget(args: argparse.Namespace) -> int:
     from shub_workflow._cli.places import stages_at
     from shub_workflow._engine.history.recall import forget, joined_ids
-    from shub_workflow._provenance.batch_ids import ids_for
+    from shub_workflow._provenance.batch_ids import ids_for, maker_of_ids
     from shub_workflow._storage import Stores
 
     if not (args.ids or args.more_ids or args.day or args.batch):
@@ -99,8 +103,9 @@ def run_forget(args: argparse.Namespace) -> int:
             "Name the ids, or the files of that day with --batch."
         )
     # First all the ids, so that a file that cannot be read changes no stage.
-    in_batches = ids_for(list(stages.values()), args.batch)
-    ids = [[*named, *joined_ids(state, named), *own] for state, own in zip(stages.values(), in_batches, strict=True)]
+    in_batches = ids_for(states := list(stages.values()), args.batch)
+    makers = [maker_of_ids(state, states) for state in states]
+    ids = [[*named, *joined_ids(maker, named), *own] for maker, own in zip(makers, in_batches, strict=True)]
     for (name, state), own_ids in zip(stages.items(), ids, strict=True):
         count = forget(state, own_ids, args.day)
         print(f"{name}: forgot {counted(count, 'id')}.")

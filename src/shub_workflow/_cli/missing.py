@@ -36,7 +36,7 @@ def add_commands(add_parser: AddParser) -> None:
     add("parts", nargs="+", metavar="ID", help="the id, or the value of each of its fields")
     purpose = "look for the original in the latest N inputs (default: 20)"
     add("--inputs", type=number_up_to(10**6, 0), default=20, metavar="N", help=purpose)
-    purpose = "look for the delivered file among N batches of each stage (default: 200)"
+    purpose = "look among N published and N waiting files of each stage (default: 200)"
     add("--batches", type=number_up_to(10**6, 0), default=200, metavar="N", help=purpose)
     add("--json", action="store_true", help="print one object with id, stages and originals")
     trace.set_defaults(run=run_trace)
@@ -83,7 +83,8 @@ def run_trace(args: argparse.Namespace) -> int:
 def _told(found: "Trace") -> Iterator[str]:
     yield from aligned([[stage.stage, finding.text] for stage in found.stages for finding in stage.findings])
     for original in found.originals[-_MOST_LISTED:]:
-        yield f"The original is in {original.input}, line {original.line:,}: {original.record[:_LONGEST_RECORD_SHOWN]}"
+        where = f"{'is' if original.is_certain else 'may be'} in {original.input}, line {original.line:,}"
+        yield f"The original {where}: {original.record[:_LONGEST_RECORD_SHOWN]}"
     if not found.originals:
         if found.inputs_searched:
             yield f"The record is in none of the inputs that were searched ({found.inputs_searched:,})."

@@ -55,6 +55,8 @@ def _describe_issuer(driver: Driver, instance: Instance) -> NoReturn:
     if isinstance(kind, JobReader) and kind.lists_inputs:
         query = {"project_id": script.project_id, **kind.tag_filters}
         instance.job_queries = [{"spider": spider, **query} for spider in kind.spiders]
+        if kind.consuming.sets_source:
+            instance.job_sources = {spider: source for spider, (source, _) in kind.spiders.items()}
     # A state with a name of its own may be that of any project.
     is_local = script.project_id == LOCAL_PROJECT_ID and not script.stage_name
     if isinstance(kind, JobReader) and is_local and not instance.use.lists_by_itself:

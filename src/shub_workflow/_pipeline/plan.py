@@ -82,6 +82,8 @@ class Instance(Struct):
     use: FolderUse | None = None
     local_jobs: LocalJobs | None = None
     consumed_tag: str = ""
+    job_sources: dict[str, str] = {}
+    """For each spider whose jobs it reads, the `source` that it gives to their records."""
     job_queries: list[dict[str, Any]] = []
     """For each spider that it reads, the keywords of `get_jobs` that give the unconsumed jobs."""
     state: str = ""

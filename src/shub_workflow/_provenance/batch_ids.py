@@ -6,6 +6,7 @@ from itertools import chain
 
 from shub_workflow._engine.blocks.ids import IdFields
 from shub_workflow._engine.clean_ids import from_stored
+from shub_workflow._engine.config import CHANGE
 from shub_workflow._engine.files.reading import line_blocks, read_file
 from shub_workflow._engine.state.states import State, states_writing_to
 from shub_workflow._formats.formulas import unguarded
@@ -39,6 +40,12 @@ def id_maker(line: list[State]) -> int:
     return next((position for position, does in enumerate(makes) if does), len(line) - 1)
 
 
+def maker_of_ids(state: State, others: list[State]) -> State:
+    """The stage that makes this stage's ids: itself, or an earlier one whose stamp `id` it takes."""
+    line = ancestry(state, others)
+    return line[id_maker(line)]
+
+
 def _as_written(path: str, stages: list[State]) -> str | None:
     """The name of a field after each of the stages has renamed it. None if another field has taken its name."""
     for state in stages:
@@ -52,8 +59,7 @@ def _as_written(path: str, stages: list[State]) -> str | None:
 
 def _ways_to_ids(asker: State, writer: State, others: list[State]) -> list[IdFields]:
     """Where the writer's files may have the asker's ids, the surest first."""
-    own, of_writer = ancestry(asker, others), ancestry(writer, others)
-    maker = own[id_maker(own)]
+    maker, of_writer = maker_of_ids(asker, others), ancestry(writer, others)
     # The slots of a stage, and stages with one output, are alike in this.
     outputs = [state.layout.output for state in of_writer]
     last = outputs.index(maker.layout.output) if maker.layout.output in outputs else len(outputs) - 1
@@ -66,10 +72,22 @@ def _ways_to_ids(asker: State, writer: State, others: list[State]) -> list[IdFie
     return ways or [IdFields("id")]
 
 
-def ids_in(asker: State, writer: State, others: list[State], path: str, clue: bytes = b"") -> Iterator[str]:
-    """The ids by which `asker` knows the records of a file of `writer`. Lines that lack the `clue` are skipped.
+def change_field_of(writer: State, others: list[State]) -> str | None:
+    """What the writer's files call `_change`."""
+    return _as_written(CHANGE, ancestry(writer, others)[::-1])
 
-    A table gives each id both with and without a guard against formulas, as an apostrophe may be the id's own.
+
+def ids_in(asker: State, writer: State, others: list[State], path: str) -> Iterator[str]:
+    """The ids by which `asker` knows the records of a file of `writer`."""
+    return (item_id for item_id, _ in records_in(asker, writer, others, path))
+
+
+def records_in(
+    asker: State, writer: State, others: list[State], path: str, clue: bytes = b""
+) -> Iterator[tuple[str, Record]]:
+    """The records of a file of `writer`, each after the id by which `asker` knows it. Lines without `clue` are skipped.
+
+    A table gives each record twice, with and without a guard against formulas, as an apostrophe may be the id's own.
     """
     *surer, last = _ways_to_ids(asker, writer, others)
 
@@ -79,9 +97,9 @@ def ids_in(asker: State, writer: State, others: list[State], path: str, clue: by
     try:
         lines = chain.from_iterable(line_blocks(read_file(asker.layout.store, path, None, OF_OWN_FILES)))
         for record in (decode_record(line) for line in lines if clue in line and line.strip()):
-            yield id_of(record)
+            yield id_of(record), record
             if is_table(path):
-                yield id_of({name: unguarded(text) for name, text in record.items()})
+                yield id_of({name: unguarded(text) for name, text in record.items()}), record
     except (InputError, RecordError) as error:
         raise ConfigurationError(f"The ids of {path} cannot be read: {error}. Give the ids instead.") from None
 

@@ -1,14 +1,17 @@
 """Finding the published file that holds a record. A state has no index of that, so the likely files are read."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from shub_workflow._engine.state.lineage import Published
-from shub_workflow._provenance.batch_ids import ids_in
-from shub_workflow._provenance.findings import Finding, Wanted, day_text
+from shub_workflow._formats.records import Record
+from shub_workflow._provenance.batch_ids import change_field_of, records_in
+from shub_workflow._provenance.findings import GONE, Finding, as_change, change_of, day_text
 from shub_workflow._provenance.place import Member, Place
+from shub_workflow._provenance.wanted import Wanted
 from shub_workflow._storage.paths import shown
 from shub_workflow.errors import IssuaryError
 
@@ -33,8 +36,9 @@ def name_file(place: Place, member: Member, wanted: Wanted, findings: list[Findi
     for batch in batches[:most_batches]:
         if paths := [path for path in batch.paths if place.store.stat(path)]:
             searched += 1
-            if _holds(place, member, wanted, paths[0]):
-                _add(findings, written, batch.day, list(map(shown, paths)), member.state.head.lineage.tracks_changes)
+            if record := _last_record(place, member, wanted, paths[0]):
+                change = change_of(record.get(change_field_of(member.state, place.states) or ""))
+                _add(member, findings, written, _Batch(batch.day, list(map(shown, paths))), change)
                 return None
     if not written or not batches:
         return None
@@ -59,20 +63,29 @@ def _standing_batches(place: Place, member: Member) -> Iterator[_Batch]:
         withdrawn.update(step.withdrawn)
 
 
-def _holds(place: Place, member: Member, wanted: Wanted, path: str) -> bool:
-    ids = ids_in(member.state, member.state, place.states, path, wanted.clue)
-    try:
-        return any(item_id in (wanted.id, wanted.as_given) for item_id in ids)
-    except IssuaryError:
-        return False  # The file lacks the ids, or a reader has just taken it.
+def _last_record(place: Place, member: Member, wanted: Wanted, path: str) -> Record | None:
+    """The last record with the id. A file can have several, such as the changes of two days."""
+    last = None
+    # The file may lack the ids, or a reader may just have taken it.
+    with suppress(IssuaryError):
+        for item_id, record in records_in(member.state, member.state, place.states, path, wanted.clue):
+            if item_id in (wanted.id, wanted.as_given):
+                last = record
+    return last
 
 
-def _add(findings: list[Finding], written: Finding | None, day: str, files: list[str], tracks_changes: bool) -> None:
+def _add(member: Member, findings: list[Finding], written: Finding | None, batch: _Batch, change: str | None) -> None:
+    day, files = batch
     listed = " and ".join(files)
     if written:
-        where = f", to {listed}" if written.kind == "written" else f"; it was last written to {listed}"
-        findings[findings.index(written)] = replace(written, text=written.text + where, files=files)
-    else:
-        text = "gone or forgotten; " * tracks_changes + f"last written on {day} (UTC), to {listed}"
-        last = Finding("written", text, day=day, files=files)
-        findings[:] = [last, *(finding for finding in findings if finding.kind not in ("never seen", "not remembered"))]
+        where = f", to {listed}" if written.kind == "written" else f"; last written{as_change(change)} to {listed}"
+        findings[findings.index(written)] = replace(written, text=written.text + where, files=files, change=change)
+        return
+    last = Finding(
+        "written", f"last written{as_change(change)} on {day} (UTC), to {listed}", day, files=files, change=change
+    )
+    if change == GONE:
+        last.kind, last.text = "gone", f"gone: its removal was written on {day} (UTC), to {listed}"
+    elif member.state.head.lineage.tracks_changes:
+        last.text = f"gone or forgotten; {last.text}"
+    findings[:] = [last, *(finding for finding in findings if not finding.is_blank)]

@@ -8,8 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from shub_workflow._engine.blocks.ids import IdFields, cleaned_id, fingerprint, id_text
-from shub_workflow._engine.clean_ids import from_stored
+from shub_workflow._engine.blocks.ids import fingerprint
+from shub_workflow._engine.config import CHANGE
 from shub_workflow._engine.history.recall import day_seen
 from shub_workflow._engine.known.asking import standing_of
 from shub_workflow._engine.output.checkpoint import carried_lines
@@ -19,13 +19,15 @@ from shub_workflow._engine.state.state_files import StateFile, StateFiles
 from shub_workflow._engine.state.states import State, keeping_up
 from shub_workflow._formats.records import decode_record
 from shub_workflow._formats.shape import digest_of
-from shub_workflow._provenance.batch_ids import ancestry, id_maker
+from shub_workflow._provenance.wanted import Wanted
 from shub_workflow.errors import RecordError
 
 Kind = Literal[
-    "written", "repeat", "queued", "rejected", "known", "withheld", "gathered", "held",
+    "written", "repeat", "queued", "rejected", "known", "withheld", "gathered", "held", "waiting", "gone",
     "never seen", "not remembered", "passes", "filtered", "would be rejected", "not tried",
 ]  # fmt: skip
+
+GONE = "gone"
 
 _MOST_REJECTIONS_TOLD = 5
 
@@ -41,40 +43,30 @@ class Finding(Struct, omit_defaults=True):
     input: str | None = None
     line: int | None = None
     reason: str | None = None
+    change: str | None = None
+    """The record's `_change`, if it has come through a stage that tracks changes."""
     files: list[str] = []
     """The published files that hold the record: one batch, in each of its formats and folders."""
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether it only says that the stage's state has nothing on the id."""
+        return self.kind in ("never seen", "not remembered")
 
-class Wanted:
-    """The id that is asked for, as one stage spells it, and how to tell a record that has it."""
 
-    def __init__(self, values: list[str], state: State, others: list[State]) -> None:
-        line = ancestry(state, others)
-        maker = line[id_maker(line)].head
-        cleaning = from_stored(maker.cleaning)
-        self.as_given = id_text(values[0] if len(values) == 1 else tuple(values))
-        self.id = cleaned_id(values[0] if len(values) == 1 else tuple(values), cleaning)
-        self._fields = IdFields(maker.id_fields, cleaning) if maker.id_fields else None
-        self._values, self._has_stamp = values, maker.stamps and line[0].head is not maker
-        # No encoder escapes ASCII letters and digits, so the longest run of them is in the line as it is.
-        runs = "".join(c if c.isascii() and c.isalnum() else " " for c in " ".join(values)).split()
-        self.clue = b"" if cleaning else max(runs, key=len, default="").encode()
+def change_in(line: bytes) -> str | None:
+    """What a stage that tracks changes says of the record in this line, if one has."""
+    with suppress(RecordError):
+        return change_of(decode_record(line).get(CHANGE))
+    return None
 
-    def is_in(self, line: bytes, is_stamped: bool = False) -> bool:
-        """Where a hook makes the id, any record counts that has the values in fields of its own."""
-        if self.clue not in line:
-            return False
-        try:
-            record = decode_record(line)
-        except RecordError:
-            return all(value.encode(errors="surrogatepass") in line for value in self._values)
-        if (is_stamped or self._has_stamp) and "id" in record:
-            return record["id"] in (self.id, self.as_given)
-        if self._fields:
-            with suppress(RecordError):
-                return self._fields.of(record) == self.id
-        texts = {str(value) for value in record.values() if isinstance(value, str | int)}
-        return texts.issuperset(self._values)
+
+def change_of(value: object) -> str | None:
+    return value if isinstance(value, str) and value else None
+
+
+def as_change(change: str | None) -> str:
+    return f" as {change}" if change else ""
 
 
 def day_text(day: int) -> str:
@@ -93,7 +85,7 @@ def findings_of(state: State, wanted: Wanted) -> list[Finding]:
     if found:
         return found
     if state.head.lineage.tracks_changes:
-        return [Finding("never seen", "never seen, or gone since")]
+        return [Finding("never seen", "not known: it never came, or has gone since")]
     if not state.head.keeps_ids:
         return [Finding("not remembered", "neither queued nor rejected; it keeps no ids, so it cannot say more")]
     return [
@@ -103,8 +95,8 @@ def findings_of(state: State, wanted: Wanted) -> list[Finding]:
 
 def _known(state: State, wanted: Wanted) -> Iterator[Finding]:
     if standing := standing_of(state, wanted.id):
-        missed = f", but was missing from {standing.missed_rounds} of the latest rounds" * bool(standing.missed_rounds)
-        yield Finding("known", f"known: it was delivered{missed}, and comes again only when it changes")
+        missed = f", but missing from {standing.missed_rounds} of the latest rounds" if standing.missed_rounds else ""
+        yield Finding("known", f"known{missed}: the stage writes it again only when it changes")
         if standing.is_withheld:
             yield Finding("withheld", "its removal is withheld; `issuary release --accept` lets it go")
 
@@ -112,11 +104,14 @@ def _known(state: State, wanted: Wanted) -> Iterator[Finding]:
 def _waiting(state: State, wanted: Wanted) -> Iterator[Finding]:
     alias = b'{"id":"~~%b"' % digest_of(wanted.id, is_alias=False).hex().encode()
     lines = (line for block in carried_lines(*state) for line in block)
-    if any(
-        line.startswith(alias) or wanted.is_in(line, state.head.stamps and not line.startswith(alias[:9]))
+    found = [
+        line
         for line in lines
-    ):
-        yield Finding("queued", "queued, in a batch that is not full yet")
+        if line.startswith(alias) or wanted.is_in(line, state.head.stamps and not line.startswith(alias[:9]))
+    ]
+    if found:
+        change = change_in(found[-1])
+        yield Finding("queued", f"queued{as_change(change)}, in a batch that is not full yet", change=change)
 
 
 def _gathered(state: State, wanted: Wanted) -> Iterator[Finding]:
@@ -143,6 +138,6 @@ def _gathered(state: State, wanted: Wanted) -> Iterator[Finding]:
 def _rejected(state: State, wanted: Wanted) -> Iterator[Finding]:
     for path in rejected_files(state.layout):
         for entry in read_rejected(*state, path):
-            if wanted.is_in(entry.content() or b""):
+            if wanted.is_in(entry.content() or b"", source=entry.source):
                 text = f"rejected in {entry.input}{f', line {entry.line}' * bool(entry.line)}: {entry.reason}"
                 yield Finding("rejected", text, input=entry.input, line=entry.line, reason=entry.reason)

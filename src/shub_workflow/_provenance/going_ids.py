@@ -15,8 +15,7 @@ from shub_workflow._engine.blocks.ids import Fingerprints, IdFields, all_to_utf8
 from shub_workflow._engine.clean_ids import from_stored
 from shub_workflow._engine.history.recall import days_written
 from shub_workflow._formats.records import decode_record
-from shub_workflow._pipeline.plan import Instance
-from shub_workflow._provenance.batch_ids import ancestry, id_maker, ids_in
+from shub_workflow._provenance.batch_ids import ids_in, maker_of_ids
 from shub_workflow._provenance.originals import Originals
 from shub_workflow._provenance.place import Member, Place
 from shub_workflow._provenance.reach import BY_HAND, Batch, Reach, refusal
@@ -49,7 +48,7 @@ def going_ids(place: Place, reach: Reach, originals: Originals, slots: list[Memb
     count, asker = sum(batch.published.records for batch in going), going[0].member
     steps = {id(batch.step): batch for batch in going}.values()
     first_day = min(reach.feeders_of(batch.member, batch.step)[0].step.day for batch in steps) - 1
-    last_day, later = max(batch.step.day for batch in going), _from_here_on(place, slots)
+    last_day, later = max(batch.step.day for batch in going), place.from_here_on([one.instance for one in slots])
     deliveries = [batch for batch in reach.batches if batch.delivered and batch.member.instance in later]
 
     def remembered(ids: Packed) -> Packed:
@@ -78,18 +77,12 @@ def going_ids(place: Place, reach: Reach, originals: Originals, slots: list[Memb
     return ids
 
 
-def _from_here_on(place: Place, slots: list[Member]) -> list[Instance]:
-    found = [member.instance for member in slots]
-    for instance in found:
-        found += [reader for reader in place.fed_by(instance) if reader not in found]
-    return found
-
-
 def _ids_of_originals(place: Place, reach: Reach, originals: Originals, asker: Member) -> Iterator[str]:
-    line = ancestry(asker.state, place.states)
-    if (maker := line[id_maker(line)].head).id_fields:
+    if (maker := maker_of_ids(asker.state, place.states).head).id_fields:
         fields = IdFields(maker.id_fields, from_stored(maker.cleaning))
         for member, location in dict.fromkeys((one.member, one.location) for one in reach.needed_originals()):
+            source = originals.source_of(member, location)
+            added = {} if source is None else {"source": source}
             for text in originals.lines_of(member, location):
                 with suppress(RecordError):
-                    yield fields.of(decode_record(text))
+                    yield fields.of(decode_record(text) | added)

@@ -74,6 +74,11 @@ class Originals:
                 raise
             return None
 
+    def source_of(self, member: Member, location: str) -> str | None:
+        """The `source` that the stage gives to the records of this job, if it gives one and its script is known."""
+        sources = member.instance.job_sources
+        return sources.get(self.job_value(location, "spider")) if sources else None
+
     def lines_of(self, member: Member, location: str) -> Iterator[bytes]:
         if member.consumed_tag:
             blocks: Iterator[list[bytes]] = map(split_lines, stream_items(self.client, location, None))

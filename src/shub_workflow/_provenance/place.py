@@ -96,6 +96,13 @@ class Place:
     def fed_by(self, instance: Instance) -> list[Instance]:
         return [one for one in self.issuers if instance in self.order.feeders(one)]
 
+    def from_here_on(self, instances: list[Instance]) -> list[Instance]:
+        """These instances and all that their records may reach, the nearest first."""
+        found = list(instances)
+        for instance in found:
+            found += [reader for reader in self.fed_by(instance) if reader not in found]
+        return found
+
     def is_drained(self, path: str) -> bool:
         """Whether a file there is the input of one of the stages."""
         return any(path.startswith(os.path.join(folder, "")) for folder in self.order.readers)

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from itertools import islice
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -13,10 +13,13 @@ from msgspec import Struct
 from shub_workflow._engine.state.lineage import Reading
 from shub_workflow._pipeline.plan import Instance, Pipeline
 from shub_workflow._provenance.delivered_file import name_file
-from shub_workflow._provenance.findings import Finding, Wanted, findings_of
+from shub_workflow._provenance.findings import Finding, day_text, findings_of
+from shub_workflow._provenance.gone import removal_by
 from shub_workflow._provenance.originals import Originals
 from shub_workflow._provenance.place import Member, Place
 from shub_workflow._provenance.probe import Answer, Question
+from shub_workflow._provenance.waiting_file import waiting_for
+from shub_workflow._provenance.wanted import Wanted
 from shub_workflow._storage import Stores
 from shub_workflow._storage.paths import shown
 from shub_workflow.errors import ConfigurationError, IssuaryError, RecordError
@@ -32,6 +35,10 @@ class Original(Struct):
     input: str
     line: int
     record: str
+    day: str
+    """The day on which the stage read the input."""
+    is_certain: bool = True
+    """False if the record lacks some fields of the id, and only agrees in the others."""
 
 
 class StageTrace(Struct):
@@ -56,8 +63,8 @@ class Trace(Struct):
 
     @property
     def is_found(self) -> bool:
-        kinds = {finding.kind for stage in self.stages for finding in stage.findings}
-        return bool(self.originals or kinds - {"never seen", "not remembered"})
+        has_finding = any(not finding.is_blank for stage in self.stages for finding in stage.findings)
+        return has_finding or any(original.is_certain for original in self.originals)
 
 
 def trace(store: Stores, pipeline: Pipeline, values: list[str], most_inputs: int = 0, most_batches: int = 0) -> Trace:
@@ -77,20 +84,29 @@ def trace(store: Stores, pipeline: Pipeline, values: list[str], most_inputs: int
     widths = {len(fields): fields for state in place.states if (fields := state.head.id_fields) and fields != ["id"]}
     if widths and len(values) not in widths and not result.is_found:
         result.notes.append(f"An id there is made of {', '.join(widths[max(widths)])}: give one value for each.")
-    for member in place.members if most_batches else ():
-        if note := name_file(place, member, wanted[member], stages[member.instance.name].findings, most_batches):
-            result.notes.append(note)
+    search = _Search(place, result, stages, wanted)
+    if most_batches:
+        search.look_through_files(most_batches)
     if most_inputs:
         with place.reaching_jobs():
-            search = _Search(place, result, stages, wanted)
             for member in place.members:
                 if not place.order.feeders(member.instance):
-                    search.look_through(member, most_inputs)
+                    search.look_through_inputs(member, most_inputs)
+    search.note_removals()
     return result
 
 
+class _Input(NamedTuple):
+    """An input of a first stage, and its lines that have the id, by their numbers."""
+
+    location: str
+    day: str
+    lines: dict[int, bytes]
+    is_certain: bool
+
+
 class _Search:
-    """Looks for the original, and adds what follows from it to a trace."""
+    """Looks for the record outside the states, and adds what follows from it to a trace."""
 
     def __init__(
         self, place: Place, result: Trace, stages: dict[str, StageTrace], wanted: dict[Member, Wanted]
@@ -98,43 +114,105 @@ class _Search:
         self._place, self._result, self._stages, self._wanted = place, result, stages, wanted
         self._originals = Originals(place.store)
 
-    def look_through(self, member: Member, most_inputs: int) -> None:
-        result, found = self._result, list[tuple[str, int, bytes]]()
-        try:
-            latest_first = (reading for step in reversed(member.steps) for reading in reversed(step.read))
-            readings = list(dict.fromkeys(reading for reading in latest_first if reading.name))
-            result.inputs_left += len(readings[most_inputs:])
-            for location in self._locations(member, readings[:most_inputs]):
-                found = [*self._matches(member, location), *found]
-        except IssuaryError as error:
-            result.notes.append(f"The inputs of {member.name} could not all be searched: {error}")
+    def look_through_files(self, most_files: int) -> None:
+        """Search the files that the stages have published, and those that wait for them."""
+        for member, wanted in self._wanted.items():
+            if note := name_file(self._place, member, wanted, self._findings(member.instance), most_files):
+                self._result.notes.append(note)
+        for instance in self._place.issuers:
+            if waiting := waiting_for(self._place, instance, self._wanted, most_files):
+                findings = self._findings(instance)
+                findings[:] = [*(finding for finding in findings if not finding.is_blank), waiting]
+
+    def look_through_inputs(self, member: Member, most_inputs: int) -> None:
+        """Search a first stage's latest inputs for the original, and run it dry."""
+        found = list(self._inputs_with_the_id(member, most_inputs))
+        found = [one for one in found if one.is_certain] or self._likeliest(member, found)
         if not found:
             return
-        latest = found[-1][0]
-        result.originals += [
-            Original(member.name, self._shown(member, location), number, line.decode(errors="replace").strip())
-            for location, number, line in found
-        ]
+        for one in reversed(found):
+            name = self._shown(member, one.location)
+            self._result.originals += [
+                Original(member.name, name, number, line.decode(errors="replace").strip(), one.day, one.is_certain)
+                for number, line in one.lines.items()
+            ]
+        came_again = sum(len(one.lines) for one in found if one.is_certain) > 1
         if member.instance.script:
-            spider = self._originals.job_value(latest, "spider") if member.consumed_tag else None
-            lines = b"".join(line.rstrip() + b"\n" for location, _, line in found if location == latest)
-            self._run_dry(member.instance, Question(lines, latest, spider), len(found) > 1, [])
+            self._run_dry(member.instance, self._question(member, found[0]), came_again, [])
         else:
-            self._note_repeat(member.instance, len(found) > 1)
+            self._note_repeat(member.instance, came_again)
 
-    def _locations(self, member: Member, readings: list[Reading]) -> Iterator[str]:
-        searched = set()
-        for reading in readings:
-            if not (location := self._originals.locate(member, reading)):
-                self._result.inputs_gone += 1
-            elif location not in searched:
-                searched.add(location)
-                self._result.inputs_searched += 1
-                yield location
+    def note_removals(self) -> None:
+        """Say of each stage that tracks changes whether the id has gone. One finding stands for all its slots."""
+        trackers: dict[str, list[Member]] = {}
+        for member in self._place.members:
+            if member.state.head.lineage.tracks_changes:
+                trackers.setdefault(member.state.layout.output, []).append(member)
+        certain = [one for one in self._result.originals if one.is_certain]
+        last_read = f"on {certain[-1].day} (UTC), in {certain[-1].input}" if certain else None
+        for slots in trackers.values():
+            findings = {name: stage.findings for name, stage in self._stages.items()}
+            traces = [self._stages[member.instance.name] for member in slots]
+            if removal := removal_by(self._place, slots, findings, last_read):
+                if len(slots) > 1:
+                    whole_stage = StageTrace(slots[0].instance.stage, [removal])
+                    self._result.stages.insert(self._result.stages.index(traces[0]), whole_stage)
+                else:
+                    traces[0].findings.insert(0, removal)
+            # An id belongs to one slot, so the others have nothing to add.
+            if removal or any(one.kind in ("known", "gone") for trace in traces for one in trace.findings):
+                for trace in traces:
+                    trace.findings[:] = [finding for finding in trace.findings if not finding.is_blank]
 
-    def _matches(self, member: Member, location: str) -> Iterator[tuple[str, int, bytes]]:
-        lines, is_in = enumerate(self._originals.lines_of(member, location), 1), self._wanted[member].is_in
-        return islice(((location, number, line) for number, line in lines if is_in(line)), _MOST_IN_AN_INPUT)
+    def _inputs_with_the_id(self, member: Member, most_inputs: int) -> Iterator[_Input]:
+        """The latest come first."""
+        result, searched = self._result, set()
+        try:
+            days: dict[Reading, int] = {}
+            for step in reversed(member.steps):
+                for reading in reversed(step.read):
+                    if reading.name:
+                        days.setdefault(reading, step.day)
+            result.inputs_left += max(0, len(days) - most_inputs)
+            for reading in list(days)[:most_inputs]:
+                if not (location := self._originals.locate(member, reading)):
+                    result.inputs_gone += 1
+                elif location not in searched:
+                    searched.add(location)
+                    result.inputs_searched += 1
+                    if (one := self._searched(member, location, day_text(days[reading]))).lines:
+                        yield one
+        except IssuaryError as error:
+            result.notes.append(f"The inputs of {member.name} could not all be searched: {error}")
+
+    def _searched(self, member: Member, location: str, day: str) -> _Input:
+        wanted, source = self._wanted[member], self._originals.source_of(member, location)
+        certain, possible = dict[int, bytes](), dict[int, bytes]()
+        for number, line in enumerate(self._originals.lines_of(member, location), 1):
+            if wanted.is_in(line, source=source):
+                certain[number] = line
+                if len(certain) == _MOST_IN_AN_INPUT:
+                    break
+            elif len(possible) < _MOST_IN_AN_INPUT and wanted.may_be_in(line, source):
+                possible[number] = line
+        return _Input(location, day, certain or possible, is_certain=bool(certain))
+
+    def _likeliest(self, member: Member, inputs: list[_Input]) -> list[_Input]:
+        """Of inputs whose records lack a part of the id, the latest to which the script gives no other id."""
+        if not member.instance.script:
+            return inputs
+        wanted, is_stamped = self._wanted[member], member.state.head.stamps
+        for one in inputs:
+            answer = self._probe(member.instance, self._question(member, one))
+            if isinstance(answer, str) or not (answer.passed or answer.rejections):
+                return [one]
+            if any(wanted.is_in(line, is_stamped) for _, line in answer.passed):
+                return [one._replace(is_certain=len(one.lines) == 1)]
+        return []
+
+    def _question(self, member: Member, one: _Input) -> Question:
+        spider = self._originals.job_value(one.location, "spider") if member.consumed_tag else None
+        return Question(b"".join(line.rstrip() + b"\n" for line in one.lines.values()), one.location, spider)
 
     @staticmethod
     def _shown(member: Member, location: str) -> str:

@@ -12,6 +12,9 @@ from shub_workflow._web.commands import output_of
 from shub_workflow._web.replies import Query, parsed
 from shub_workflow._web.stages import Stages
 
+_MOST_BATCHES = 10
+"""How many files of each stage a view may read. The action reads as many as the command does."""
+
 
 class _Search(Struct, forbid_unknown_fields=True):
     """The id, or the value of each of its fields."""
@@ -20,7 +23,7 @@ class _Search(Struct, forbid_unknown_fields=True):
 
 
 class Traces:
-    """Traces an id. Reading the states is a view; finding the original runs the project's scripts, so is an action."""
+    """Traces an id. Reading states and files is a view; finding the original runs scripts, so it is an action."""
 
     def __init__(self, store: Stores, stages: Stages) -> None:
         self._store, self._stages = store, stages
@@ -33,7 +36,7 @@ class Traces:
         return {
             "has_run": bool(states),
             "fields": max(declared, key=len, default=["id"]),
-            "trace": trace(self._store, pipeline, values, most_inputs=0) if states and values else None,
+            "trace": trace(self._store, pipeline, values, most_batches=_MOST_BATCHES) if states and values else None,
         }
 
     def with_original(self, body: bytes) -> Any:

@@ -8,12 +8,12 @@ import { act, ask } from "../server.js";
 export const section = "Trace";
 
 const TONES = {
-  written: "good", known: "good", passes: "good", queued: "done", gathered: "done",
+  written: "good", known: "good", passes: "good", queued: "done", gathered: "done", waiting: "done", gone: "warning",
   repeat: "warning", filtered: "warning", withheld: "warning", rejected: "bad", "would be rejected": "bad", held: "bad",
 };
 const redraw = () => dispatchEvent(new Event("acted"));
 
-// A trace reads a stage's queues and rejects, so it is made once for each question, and not with each refresh.
+// A trace reads a stage's queues, rejects and latest files, so it is made once for each question, and not with each refresh.
 let latest = {};
 addEventListener("hashchange", () => (latest = {}));
 
@@ -50,10 +50,10 @@ function originals(answer, query) {
   if (answer.search === "running") return faint("Searching…");
   if (!answer.search) {
     return [answer.complaint && make("p.bad", answer.complaint), make("div.controls",
-      make("p", "If the states do not explain it, look for the record in the latest inputs, and run it dry through the stages."),
+      make("p", "If this does not explain it, look for the record in the latest inputs, and run it dry through the stages."),
       button("Find the original", () => search(answer, Object.values(query))))];
   }
-  const columns = [["Input", (one) => one.input], ["#Line", (one) => count(one.line)], ["Record", (one) => make("code", one.record)]];
+  const columns = [["Input", (one) => (one.is_certain ? one.input : `Perhaps ${one.input}`)], ["#Line", (one) => count(one.line)], ["Record", (one) => make("code", one.record)]];
   return [
     found.length > 0 && table(columns, found, (one) => `${one.input} ${one.line}`),
     faint(`Searched ${counted(inputs_searched, "input")}${found.length ? "" : ", and none has the record"}.`,
