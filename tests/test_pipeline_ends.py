@@ -15,7 +15,6 @@ from shub_workflow._cli.main import main
 from shub_workflow._pipeline import mistakes, plan
 
 KEEPS_MARK = "on_close = lambda self: __import__('shutil').copy(self.args.end_mark, self.output_folder + '.mark')"
-ADAPTS = "adapt_input_item = lambda self, item: item"
 SPIDERS = "import scrapy\n" + "".join(
     f"class {name}(scrapy.Spider):\n    name = {name!r}\n" for name in ("patchy", "empty", "broken", "slow")
 )
@@ -83,30 +82,6 @@ def test_later_stages_are_told_of_a_job_that_lost_pages(setting, reasons):
     assert reasons_given_to("out") == reasons
 
 
-@pytest.mark.parametrize(
-    ("second", "third", "mistake"),
-    [
-        ("", "dedupe = False", "b drops repeated ids"),
-        ("dedupe = False", "id_field = 'id'", "c drops repeated ids"),
-        ("dedupe = False; output_fields = ['url']", "dedupe = False", "b leaves out the field _change"),
-        ("dedupe = False", "dedupe = False; output_fields = ['url']", "c leaves out the field _change"),
-        (f"dedupe = False; {ADAPTS}; drop_fields = ['_change']", "dedupe = False", "b leaves out the field _change"),
-    ],
-)
-def test_a_stage_that_would_spoil_the_changes_before_it_is_refused(capsys, second, third, mistake):
-    tracker = folders("in", "changes", "track_changes = True")
-    pipeline(a=tracker, b=folders("changes", "mid", second), c=folders("mid", "out", third))
-    assert main(["up", "--until-idle"]) == 2
-    assert mistake in capsys.readouterr().err
-
-
-def test_a_stage_may_not_drop_repeats_of_the_fields_that_a_trackers_id_was_made_of(capsys):
-    tracker = folders("mid", "changes", "id_field = 'id'; track_changes = True")
-    pipeline(a=folders("in", "mid"), b=tracker, c=folders("changes", "out"))
-    assert main(["up", "--until-idle"]) == 2
-    assert "c drops repeated ids" in capsys.readouterr().err
-
-
 CONSUMER = """import sys
 from shub_workflow.issuer import IssuerScriptWithSCJobInput
 class S(IssuerScriptWithSCJobInput):
@@ -126,16 +101,6 @@ def test_a_tracker_is_told_of_a_flawed_job_that_somebody_else_scheduled():
         assert reasons_given_to("out") == ["The spider patchy failed, as job 1/1/1."]
         issuary("up", "--until-idle")
         assert reasons_given_to("out") == []
-
-
-def test_a_hook_may_act_on_the_kind_of_change_and_leave_it_out():
-    only_new = "process_item = lambda self, item, of: item['_change'] == 'new' and Files.process_item(self, item, of)"
-    chooser = folders("changes", "mid", f"dedupe = False; drop_fields = ['_change']; {only_new}")
-    last = folders("mid", "out", "dedupe = False; output_fields = ['url']")
-    pipeline(a=folders("in", "changes", "track_changes = True"), b=chooser, c=last)
-    put("in/a.jl", urls(1))
-    assert issuary("up", "--until-idle").returncode == 0
-    assert written() == ["1"]
 
 
 def test_a_stage_that_tracks_changes_keeps_its_slots(capsys):

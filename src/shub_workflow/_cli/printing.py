@@ -22,7 +22,6 @@ from shub_workflow._engine.rejects.judging import Keeping, Rejects
 from shub_workflow._engine.rejects.loose import keep_loose
 from shub_workflow._engine.state.scratch import temporary_folder
 from shub_workflow._exit_statuses import CLEAN, FAILURE, FINISHED_WITH_FAULTS
-from shub_workflow._formats.shape import Shape
 from shub_workflow._inputs.browsing import Stretch
 from shub_workflow._inputs.pipes import widen
 from shub_workflow._settings import value_of
@@ -79,7 +78,8 @@ class _Printer:
         self.printed += part.records
         self.rejected += len(part.rejections)
         self.unseen_fields &= block.summary.absent_fields
-        is_unchanged = part.records == part.lines and self._rules.shape == Shape(has_stamps=False)
+        shape = self._rules.shape
+        is_unchanged = part.records == part.lines and not (shape.changes_records or shape.changes_names)
         lines = stretch.data if is_unchanged else block.final_lines(np.arange(part.records))
         if os.isatty(1):
             lines = _STEERS_A_TERMINAL.sub(lambda found: b"\\u%04x" % found[0][-1], lines)

@@ -12,10 +12,10 @@ from shub_workflow._engine.rejects.judging import Keeping
 from shub_workflow._engine.state.layout import Layout
 from shub_workflow._formats.kinds import Format
 from shub_workflow._formats.options import CsvStyle
+from shub_workflow._formats.shape import CHANGE as CHANGE
+from shub_workflow._formats.shape import PREVIOUS as PREVIOUS
 from shub_workflow._formats.shape import Shape
 from shub_workflow._formats.writing import TABLES
-
-CHANGE, PREVIOUS = "_change", "_previous"
 
 
 class FrontEnd(Enum):

@@ -329,5 +329,6 @@ class Intake:
         stage, positions = self.settle(), np.arange(own.start, own.end)
         assert stage.schema
         if self._config.dedupe and not stage.config.rounds.tracks_changes:
-            positions = positions[stage.ids.would_be_new(block.summary().keys.fingerprints.take(positions))]
+            keys = block.summary().keys.take(positions)
+            positions = positions[~keys.repeats_given(stage.ids.would_be_new(keys.fingerprints))]
         return not len(positions) or stage.schema.admit_all(block.call(Block.final_lines, positions).result())

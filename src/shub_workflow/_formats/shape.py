@@ -27,6 +27,7 @@ from shub_workflow._formats.spans import Spans
 from shub_workflow.errors import RecordError
 
 KEYWORDS = "search_keywords"
+CHANGE, PREVIOUS = "_change", "_previous"
 
 _ALIAS = re.compile(rb'{"id":"~~[0-9a-f]{32}"')
 _ALIAS_BYTES = len(b'{"id":"~~"') + 32
@@ -39,6 +40,11 @@ _decode_all_but_fractions = msgspec.json.Decoder(dict, float_hook=msgspec.Raw).d
 def keyword_list(value: Any) -> list[Any]:
     """A value of the field `search_keywords` as a list."""
     return list(value) if isinstance(value, list | tuple | set | frozenset) else [value] if value else []
+
+
+def names_a_change(value: Any) -> bool:
+    """Whether this value of the field `_change` makes its record a change. A table's empty cell does not."""
+    return isinstance(value, str) and value != ""
 
 
 def check_required(record: Record, required: Sequence[str]) -> None:
@@ -68,6 +74,8 @@ class Shape(NamedTuple):
     """No conversion may leave these null."""
     is_for_sheets: bool = False
     """Whether each value must fit a cell of Excel."""
+    passes_changes: bool = False
+    """Whether a record with `_change` is an earlier stage's change, which is never a repeat and keeps that field."""
 
     @property
     def changes_records(self) -> bool:
@@ -83,12 +91,17 @@ class Shape(NamedTuple):
     def columns(self) -> list[str]:
         return list(filter(self.keeps, self.chosen))
 
+    @property
+    def _chosen_or_spared(self) -> tuple[str, ...]:
+        """The chosen fields, and `_change`. That is not among `columns`, as most records never have it."""
+        return (*self.chosen, CHANGE) if self.passes_changes else self.chosen
+
     def absent_from(self, lines: bytes | bytearray, names: Iterable[str]) -> set[str]:
         """The fields among `names` that none of the lines has."""
         return {name for name in names if encode_line(name)[:-1] + b":" not in lines}
 
     def keeps(self, name: str) -> bool:
-        return name not in self.dropped and (not self.chosen or name in self.chosen)
+        return name not in self.dropped and (not self.chosen or name in self._chosen_or_spared)
 
     def leaves_alone(self, name: str) -> bool:
         """Whether a file has the field under its own name, and with the value that it came with."""
@@ -99,16 +112,15 @@ class Shape(NamedTuple):
 
     def places_of(self, path: str) -> list[str]:
         """The paths at which a file has the value that a record has at `path`. There may be none."""
-        steps = [*parents_of(path), path]
-        if any(step in self.dropped for step in steps):
+        if self._is_dropped(path):
             return []
-        return [self.title_of(step) + path[len(step) :] for step in steps if step in self.chosen or not self.chosen]
+        return [self.title_of(step) + path[len(step) :] for step in (*parents_of(path), path) if self.keeps(step)]
 
     def may_give(self, column: str) -> bool:
         """Whether a file can have a column of that name."""
         steps = [*(parents_of(column) if self.flattens else ()), column]
         if self.chosen:
-            return any(self.title_of(name) in steps for name in self.columns)
+            return any(self.title_of(name) in steps for name in filter(self.keeps, self._chosen_or_spared))
         return not any(step in self.dropped for step in steps)
 
     @property
@@ -165,9 +177,10 @@ class Shape(NamedTuple):
         """Choose, drop and convert the fields of each line. Doing this a second time changes nothing."""
         if not self.changes_records:
             return lines
-        if self.chosen and not self.types and not any("." in name for name in (*self.chosen, *self.dropped)):
+        is_nested = any("." in name for name in (*self.chosen, *self.dropped))
+        if self.chosen and not (self.types or is_nested or (self.dropped and PREVIOUS in self.chosen)):
             with suppress(*DECODE_ERRORS, ValueError):
-                return encode_lines(_decoder_of(tuple(self.columns))(lines))
+                return encode_lines(_decoder_of(tuple(filter(self.keeps, self._chosen_or_spared)))(lines))
         return encode_lines(list(map(self._kept, _records(lines))))
 
     def for_file(self, queued: bytes, has_aliases: bool) -> bytes:
@@ -196,6 +209,8 @@ class Shape(NamedTuple):
             record.pop(name, None)
             if "." in name:
                 _drop(_opened(record, name), name)
+        if PREVIOUS in record and self.passes_changes:
+            self._drop_old_values(record)
         if not self.chosen:
             return record
         kept = {}
@@ -204,7 +219,19 @@ class Shape(NamedTuple):
                 kept[name] = record[name]
             elif "." in name and (value := value_at(_opened(record, name), name)) is not ABSENT:
                 kept[name] = value
+        if CHANGE in record and self.passes_changes:
+            kept[CHANGE] = record[CHANGE]
         return kept
+
+    def _drop_old_values(self, record: Record) -> None:
+        """Take the dropped fields out of a change's `_previous` too, whose keys may be dotted paths."""
+        if self.dropped and isinstance(previous := _opened(record, PREVIOUS)[PREVIOUS], dict):
+            for name in self.dropped:
+                _drop(previous, name)
+            record[PREVIOUS] = {path: value for path, value in previous.items() if not self._is_dropped(path)}
+
+    def _is_dropped(self, path: str) -> bool:
+        return any(step in self.dropped for step in (*parents_of(path), path))
 
 
 @lru_cache(8)

@@ -11,7 +11,6 @@ from unittest.mock import patch
 import msgspec
 
 from shub_workflow._cloud.local_home import LOCAL_PROJECT_ID, LocalHome
-from shub_workflow._engine.config import CHANGE
 from shub_workflow._inputs.jobs import JobReader
 from shub_workflow._pipeline.instance import run_script
 from shub_workflow._pipeline.plan import Instance, LocalJobs
@@ -21,7 +20,7 @@ from shub_workflow.base import WorkFlowManager
 from shub_workflow.errors import IssuaryError
 from shub_workflow.issuer import IssuerScript
 from shub_workflow.issuer._driver import Driver, folder_use
-from shub_workflow.issuer._overrides import ROUTING_HOOKS, SLOT_HOOKS, overridden
+from shub_workflow.issuer._overrides import SLOT_HOOKS, overridden
 from shub_workflow.script import ArgumentParserScript, BaseScript
 
 
@@ -38,10 +37,7 @@ def _describe_issuer(driver: Driver, instance: Instance) -> NoReturn:
     instance.writes, instance.state, instance.loops = layout.output, layout.folder, bool(script.args.loop_mode)
     instance.use, instance.has_subfolders = folder_use(kind), "/" in (script.output_name or "")
     instance.copies, instance.tracks_changes = layout.copies, config.rounds.tracks_changes
-    instance.max_lost_pages, instance.id_fields = value_of(script, "max_lost_pages"), list(config.id_fields or ())
-    instance.dedupes, instance.keeps_change_field = bool(script.dedupe), config.output.shape.keeps(CHANGE)
-    hooks = overridden(script, *ROUTING_HOOKS, "process_input", "process_item", "write_items_file")
-    instance.chooses_records = bool(hooks)
+    instance.max_lost_pages, instance.dedupes = value_of(script, "max_lost_pages"), bool(script.dedupe)
     instance.names_by_hook = bool(overridden(script, "compute_destination_filename"))
     if not instance.names_by_hook and not overridden(script, *SLOT_HOOKS):
         hashed = [str(slot) for slot in range(int(script.parallel_outputs))] if script.parallel_outputs > 1 else [None]

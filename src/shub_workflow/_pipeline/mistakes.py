@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from itertools import combinations, product
 
-from shub_workflow._engine.config import CHANGE
 from shub_workflow._engine.state.states import states_in
 from shub_workflow._pipeline.input_folders import is_of_slot, reads_every_level, stranded_in
 from shub_workflow._pipeline.order import Order, is_inside
@@ -43,7 +42,6 @@ def _mistakes(pipeline: Pipeline, order: Order, shares_disk: bool) -> Iterator[s
         if None not in (reader.slot for reader in readers):
             yield from _unmatched_slots(order.writers.get(folder, []), readers)
     yield from _near_misses(order)
-    yield from _spoilt_changes(issuers, order)
     for instance in issuers if not shares_disk else ():
         for folder in (*instance.fills, instance.state, *[instance.reads] * (instance.kind == "files")):
             if not bucket_of(folder):
@@ -58,26 +56,6 @@ def _mistakes(pipeline: Pipeline, order: Order, shares_disk: bool) -> Iterator[s
         TopologicalSorter(graph).prepare()
     except CycleError as error:
         yield f"Records would go round for ever: {' -> '.join(error.args[1])}. Change one of their folders."
-
-
-def _spoilt_changes(issuers: list[Instance], order: Order) -> Iterator[str]:
-    """Stages that would deliver a tracker's changes in part, or its gone records as live ones."""
-    for tracker in {instance.stage: instance for instance in issuers if instance.tracks_changes}.values():
-        followers = order.after(tracker, lambda reader: not reader.tracks_changes)
-        # The tracker's `id` may have been made of other fields by a stage before it.
-        ids_of_records = [["id"], *(sorted(one.id_fields) for one in issuers if one not in followers and one.id_fields)]
-        for one in followers:
-            if one.dedupes and sorted(one.id_fields) in ids_of_records:
-                yield (
-                    f"{one.stage} drops repeated ids, so it would pass on only the first change that {tracker.stage} "
-                    "finds in each record. Set dedupe = False in it."
-                )
-        for one in order.after(tracker, lambda reader: not (reader.tracks_changes or reader.chooses_records)):
-            if not one.keeps_change_field:
-                yield (
-                    f"{one.stage} leaves out the field {CHANGE}, so the records that {tracker.stage} reports as gone "
-                    f"would look like all others. Keep {CHANGE} among its fields, or act on it in process_item."
-                )
 
 
 def _near_misses(order: Order) -> Iterator[str]:

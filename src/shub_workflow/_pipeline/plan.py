@@ -63,12 +63,7 @@ class Instance(Struct):
     loops: bool = False
     tracks_changes: bool = False
     max_lost_pages: int = 0
-    id_fields: list[str] = []
-    """Empty if a hook builds the ids."""
     dedupes: bool = False
-    keeps_change_field: bool = True
-    chooses_records: bool = False
-    """Whether a hook of its own decides which records are written, or where."""
     reads: str = ""
     """For files, the folder."""
     writes: str = ""

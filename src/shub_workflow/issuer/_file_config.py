@@ -9,7 +9,7 @@ from shub_workflow._engine.reader import Reader
 from shub_workflow._formats import sheet_limits
 from shub_workflow._formats.kinds import GZIPPED_LINES, Format, format_of
 from shub_workflow._formats.options import CsvStyle, ReadOptions, input_format_named
-from shub_workflow._formats.shape import Shape
+from shub_workflow._formats.shape import CHANGE, Shape
 from shub_workflow._formats.writing import output_format_named
 from shub_workflow._settings import value_of
 from shub_workflow.errors import ConfigurationError
@@ -35,13 +35,15 @@ def output_of(script: Script, reader: Reader) -> Output:
 
 def shape_of(script: object, has_stamps: bool) -> Shape:
     fields: dict[str, str] = value_of(script, "output_fields")
+    passes_changes = not value_of(script, "track_changes")  # A tracker finds changes of its own.
     shape = Shape(
         tuple(fields),
-        value_of(script, "drop_fields"),
+        tuple(name for name in value_of(script, "drop_fields") if not (passes_changes and name == CHANGE)),
         has_stamps,
         titles=tuple((name, title) for name, title in fields.items() if name != title),
         flattens=value_of(script, "flatten_objects"),
         required=value_of(script, "required_fields"),
+        passes_changes=passes_changes,
     )
     types = {_as_it_came(path, shape): name for path, name in value_of(script, "output_types").items()}
     return shape._replace(types=tuple((path, name) for path, name in types.items() if shape.places_of(path)))

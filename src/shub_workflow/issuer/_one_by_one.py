@@ -10,7 +10,7 @@ from shub_workflow._engine.blocks.partitions import partitioning_of
 from shub_workflow._engine.policies.keywords import MergeKeywords
 from shub_workflow._engine.run import Run
 from shub_workflow._formats.records import encode_line
-from shub_workflow._formats.shape import KEYWORDS, check_required
+from shub_workflow._formats.shape import CHANGE, KEYWORDS, check_required, names_a_change
 from shub_workflow._settings import slot_text
 from shub_workflow._signals import stop_request
 from shub_workflow.errors import RecordError
@@ -50,7 +50,8 @@ class OneByOne:
         if run.config.required and not overridden(script, "issue_item") and not self.is_passing_on:
             check_required(item, run.config.required)
         has_history = not stage.config.rounds.tracks_changes
-        is_repeat = has_history and self._seen.is_repeat(stage, item_id)
+        is_known = has_history and self._seen.is_repeat(stage, item_id)
+        is_repeat = is_known and not names_a_change(item.get(CHANGE))
         if is_repeat and stage.queues.shape.has_checks and not overridden(script, "issue_item"):
             stage.queues.shape.check(encode_line(item))
         if is_repeat and run.intake.policy.absorbs(item_id, item.get(KEYWORDS)):
@@ -73,7 +74,7 @@ class OneByOne:
                     stage.rounds.sample(source, stage.queues.shape.with_kept_fields(encode_line(item)), weight)
         if is_repeat:
             ledger.repeats_by_source[source] += 1
-        elif has_history:
+        elif has_history and not is_known:
             self._seen.remember(stage, item_id)
 
     def _issue_unstamped(self, run: Run, item: Any, item_id: str) -> None:
@@ -94,6 +95,7 @@ class OneByOne:
         if (
             not self._is_issuing
             and isinstance(policy, MergeKeywords)
+            and not names_a_change(item.get(CHANGE))
             and policy.merge(item_id, item.get(KEYWORDS), key)
         ):
             stage.ledger.balance.duplicates += 1

@@ -76,7 +76,8 @@ def _keeping(shape: Shape, needed: list[str]) -> tuple[Shape, tuple[str, ...]]:
     """The shape that also keeps the `needed` fields, and those of them that the output would have left out."""
     extras = tuple(name for name in dict.fromkeys(needed) if not shape.places_of(name))
     spared = {step for name in extras for step in (*parents_of(name), name)}
-    chosen = tuple(name for name in dict.fromkeys(shape.chosen + extras) if name not in (CHANGE, PREVIOUS))
+    added_later = () if shape.passes_changes else (CHANGE, PREVIOUS)
+    chosen = tuple(name for name in dict.fromkeys(shape.chosen + extras) if name not in added_later)
     dropped = tuple(name for name in shape.dropped if name not in spared)
     types = tuple(pair for pair in shape.types if pair[0] != PREVIOUS)
     kept = shape._replace(chosen=chosen if shape.chosen else (), dropped=dropped, types=types)

@@ -3,6 +3,7 @@
 Its bytes stay in the process that parsed it. The owner gets only its `Keys`, and answers with a piece for each record.
 """
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,7 +28,7 @@ from shub_workflow._formats.lines import as_lines
 from shub_workflow._formats.records import encode_lines
 from shub_workflow._formats.schema import Columns, all_fit
 from shub_workflow._formats.shape import Shape, keyword_list
-from shub_workflow._formats.spans import Positions, Spans, ending_at, interleave, lines_in
+from shub_workflow._formats.spans import Mask, Positions, Spans, ending_at, interleave, lines_in
 
 QueueKey = tuple[str | None, str] | tuple[str | None, str, str]
 """The output slot and the source, which are all that hooks see of it, and the partition if there are any."""
@@ -117,6 +118,12 @@ class Keys(NamedTuple):
     sample: Sample | None = None
     digests: Digests | None = None
     ranks: Ranks | None = None
+    are_changes: Mask | None = None
+    """Which records are changes that an earlier stage found, if any is."""
+
+    def repeats_given(self, are_new: Mask) -> Mask:
+        """Which records are repeats, given which have a new id. An id comes again with each of its changes."""
+        return ~are_new if self.are_changes is None else ~(are_new | self.are_changes)
 
     def take(self, positions: Positions) -> "Keys":
         return self._replace(
@@ -128,6 +135,7 @@ class Keys(NamedTuple):
             sample=self.sample and self.sample._replace(kind_numbers=self.sample.kind_numbers[positions]),
             digests=None if self.digests is None else self.digests[positions],
             ranks=None if self.ranks is None else self.ranks[positions],
+            are_changes=None if self.are_changes is None else self.are_changes[positions],
         )
 
 
@@ -153,6 +161,7 @@ class Block:
         keywords: Sequence[Any] | None,
         rules: Rules,
         to_rank: list[Any] | None = None,
+        are_changes: Mask | None = None,
     ) -> None:
         """`keywords` has each record's value of that field, if any has one. `to_rank` spares decoding those."""
         whole = columns  # A field that is dropped can still name the partition.
@@ -176,7 +185,10 @@ class Block:
             None if rules.were_gathered else self._sample(source_numbers, rules.is_checked),
             Comparer(comparison).digests(columns[0]) if comparison else None,
             None if to_rank is None else ranks_of(to_rank),
+            are_changes,
         )
+        if are_changes is not None and rules.gathering and rules.gathering.keep != "first":
+            _set_apart(keys.fingerprints, are_changes)
         fits = rules.columns is None or all_fit(rules.columns, self.final_lines(np.arange(len(ids))))
         self.summary = Summary(
             [text.part for text in texts], keys, fits, rules.shape.absent_from(columns[0].data, rules.shape.columns)
@@ -196,6 +208,15 @@ class Block:
 
     def text_of(self, part: int) -> bytes:
         return self._texts[part].data
+
+
+def _set_apart(ids: Fingerprints, chosen: Mask) -> None:
+    """Give these records random fingerprints, so that they have no rival when one record is kept for each id.
+
+    They get their own again when they are passed on, as their lines are then parsed anew.
+    """
+    for column in ids:
+        column[chosen] = np.frombuffer(os.urandom(column.itemsize * int(chosen.sum())), column.dtype)
 
 
 def _joined(columns: list[Spans]) -> Spans:

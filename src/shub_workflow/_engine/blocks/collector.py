@@ -6,14 +6,14 @@ import numpy as np
 
 from shub_workflow._engine.blocks.block import Block, Rules, Text
 from shub_workflow._formats.records import append_line
-from shub_workflow._formats.shape import KEYWORDS, keyword_list
+from shub_workflow._formats.shape import CHANGE, KEYWORDS, keyword_list, names_a_change
 from shub_workflow._formats.spans import ending_at
 
 
 class Collector:
     """An item is encoded as it is added, so later changes to it are not written."""
 
-    __slots__ = ("_ends", "_keywords", "count", "ids", "lines", "sources")
+    __slots__ = ("_changes", "_ends", "_keywords", "count", "ids", "lines", "sources")
 
     def __init__(self) -> None:
         self.count = 0
@@ -23,12 +23,16 @@ class Collector:
         self.lines = bytearray()
         self._ends: list[int] = []
         self._keywords: dict[int, list[Any]] = {}
+        self._changes: list[int] = []
+        """The positions of the records that have `_change`."""
 
     def add(self, item: Any, item_id: str) -> None:
         source = item.get("source")
         append_line(item, self.lines)
         if KEYWORDS in item:
             self._keywords[len(self.ids)] = keyword_list(item[KEYWORDS])
+        if CHANGE in item and names_a_change(item[CHANGE]):
+            self._changes.append(len(self.ids))
         self.count += 1
         self.ids.append(item_id)
         self.sources.append(source)
@@ -40,6 +44,8 @@ class Collector:
         del self.lines[self._ends[-1] if count else 0 :]
         while self._keywords and next(reversed(self._keywords)) >= count:
             self._keywords.popitem()
+        while self._changes and self._changes[-1] >= count:
+            self._changes.pop()
 
     def take_block(self, texts: list[Text], rules: Rules) -> Block:
         """This leaves it empty."""
@@ -50,7 +56,9 @@ class Collector:
             self._keywords,
         )
         self.ids, self.sources, self.lines, self._ends, self._keywords = [], [], bytearray(), [], {}
-        has_keywords = keywords and rules.shape.has_stamps
-        return Block(
-            texts, ids, [lines], sources, list(map(keywords.get, range(len(ids)))) if has_keywords else None, rules
-        )
+        changes, self._changes, are_changes = self._changes, [], None
+        if changes and rules.shape.passes_changes:
+            are_changes = np.zeros(len(ids), bool)
+            are_changes[changes] = True
+        of_each = list(map(keywords.get, range(len(ids)))) if keywords and rules.shape.has_stamps else None
+        return Block(texts, ids, [lines], sources, of_each, rules, are_changes=are_changes)

@@ -14,8 +14,8 @@ from shub_workflow._engine.clean_ids import Cleaning
 from shub_workflow._engine.rejects.judging import Rejection
 from shub_workflow._formats.fields import ABSENT, FieldReader, top_level_keys, values_at
 from shub_workflow._formats.lines import is_utf8, tidy_lines
-from shub_workflow._formats.shape import KEYWORDS, Shape, check_required
-from shub_workflow._formats.spans import Positions, Spans, lines_in
+from shub_workflow._formats.shape import CHANGE, KEYWORDS, Shape, check_required, names_a_change
+from shub_workflow._formats.spans import Mask, Positions, Spans, lines_in
 from shub_workflow.errors import RecordError
 
 
@@ -29,6 +29,8 @@ def _readers(
 ) -> tuple[IdFields, FieldReader]:
     id_fields, has_stamps = IdFields(id_names, cleaning) if id_names else NoId(), shape.has_stamps
     decoded = [*id_fields.keys, "source", *top_level_keys(required), *[KEYWORDS] * has_stamps, *shape.typed_keys]
+    if shape.passes_changes:
+        decoded.append(CHANGE)
     return id_fields, FieldReader(decoded, stamps.NAMES if has_stamps else (), top_level_keys(ranked))
 
 
@@ -60,8 +62,9 @@ def parse_declared(texts: list[Text], rules: Rules) -> Block:
     sources = reader.column(rows, "source")
     keywords = reader.column(rows, KEYWORDS) if has_stamps and reader.any_has(rows, KEYWORDS) else None
     to_rank = values_at({key: reader.column(rows, key) for key in top_level_keys(ranked)}, *ranked) if ranked else None
+    are_changes = _changes_among(reader, rows) if rules.shape.passes_changes else None
     if not has_stamps or rules.were_gathered:
-        return Block(texts, ids, [lines], sources, keywords, rules, to_rank)
+        return Block(texts, ids, [lines], sources, keywords, rules, to_rank, are_changes)
     fields = [{"input_source": text.part.origin.input_source} for text in texts]
     to_replace = reader.which_have(rows, stamps.NAMES)
     if source is not None and sources.count(source) < len(sources):
@@ -70,9 +73,14 @@ def parse_declared(texts: list[Text], rules: Rules) -> Block:
             has_source = np.array([own is not ABSENT for own in sources])
             to_replace = has_source if to_replace is None else has_source | to_replace
         sources = [source] * len(sources)
-    return Block(
-        texts, ids, stamps.stamped(lines, ids, fields, part_numbers, to_replace), sources, keywords, rules, to_rank
-    )
+    columns = stamps.stamped(lines, ids, fields, part_numbers, to_replace)
+    return Block(texts, ids, columns, sources, keywords, rules, to_rank, are_changes)
+
+
+def _changes_among(reader: FieldReader, rows: list[Any]) -> Mask | None:
+    if not reader.any_has(rows, CHANGE):
+        return None
+    return np.fromiter(map(names_a_change, reader.column(rows, CHANGE)), bool, len(rows))
 
 
 def _check_required(reader: FieldReader, rows: list[Any], required: tuple[str, ...], errors: dict[int, str]) -> None:

@@ -17,7 +17,7 @@ class KeepFirst:
         self._ids, self._queues, self._drops_repeats = ids, queues, drops_repeats
 
     def decide(self, keys: Keys, routing: Routing) -> Decision:
-        return self._place(keys, ~self._ids.add_many(keys.fingerprints), routing)
+        return self._place(keys, keys.repeats_given(self._ids.add_many(keys.fingerprints)), routing)
 
     def absorbs(self, item_id: str, keywords: object) -> bool:
         return self._drops_repeats
