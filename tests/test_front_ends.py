@@ -39,7 +39,12 @@ values = st.recursive(
     max_leaves=4,
 )
 records = st.fixed_dictionaries(
-    {"url": st.integers(0, 25) | st.integers(0, 25).map(str) | texts | st.sampled_from([None, 1.5, 1e22, [1], [1, 2]])},
+    {
+        "url": st.integers(0, 25)
+        | st.integers(0, 25).map(str)
+        | texts
+        | st.sampled_from([None, 1.0, 1.5, 1e22, [1], [1, 2]])
+    },
     optional={
         "source": st.sampled_from(["a", "b", None]),
         "search_keywords": st.lists(st.sampled_from("xyz"), max_size=2, unique=True),
@@ -67,6 +72,8 @@ def text_of(value):
     value = value[0] if isinstance(value, list) and len(value) == 1 else value
     if isinstance(value, bool) or not isinstance(value, str | int | float) or value == "":
         return None
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        value = int(value)
     return value if isinstance(value, str) else json.dumps(value) if math.isfinite(value) else None
 
 
@@ -75,7 +82,10 @@ def stamped(record, name, id_fields):
     own_id, was_stamped = record.get("id"), "input_source" in record and isinstance(record.get("id"), str)
     record = record | {"input_source": name}
     parts = [text_of(record.get(field)) for field in id_fields]
-    if None in parts:
+    if len(parts) > 1:
+        values = [record.get(field) for field in id_fields]
+        parts = ["" if value in (None, "") else part for value, part in zip(values, parts, strict=True)]
+    if None in parts or not any(parts):
         return None
     record["id"] = parts[0] if len(parts) == 1 else id_text(tuple(parts))
     if own_id not in (None, "") and not was_stamped and text_of(own_id) != record["id"]:

@@ -30,6 +30,7 @@ def read_back(path):
         {"dedupe": False},
         {"keep": "last", "output_fields": ("url",)},
         {"keep_max": "price"},
+        {"hold_until_checked": True},
         {"output_fields": ("url", "search_keywords")},
         {"output_fields": ("url", "seller.name")},
         {"drop_fields": ("_change", "id")},

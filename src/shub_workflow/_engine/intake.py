@@ -91,6 +91,7 @@ class Intake:
         rules = Rules(config.id_fields, config.required, config.routing, of_stage.output.shape, self._columns)._replace(
             cleaning=of_stage.cleaning, item_schema=of_stage.item_schema, is_checked=bool(of_stage.rounds.checks)
         )
+        rules = rules._replace(has_pointed_ids=self._stage.ids.has_pointed_ids)
         if gathering := self.gathering:
             unrouted = Routing(1, None, False, *config.routing[3:5])
             return rules._replace(routing=unrouted, shape=gathering.shape, columns=None, gathering=gathering)
@@ -101,6 +102,7 @@ class Intake:
         config, of_stage = self._config, self._stage.config
         shape = of_stage.output.shape
         rules = Rules(("id",), (), config.routing, shape, self._columns, were_gathered=True)
+        rules = rules._replace(has_pointed_ids=self._stage.ids.has_pointed_ids)
         if of_stage.rounds.tracks_changes and not config.routing.hashes_ids and not shape.uses_aliases:
             return rules._replace(id_fields=())
         return rules if shape.has_stamps else rules._replace(id_fields=config.id_fields, cleaning=of_stage.cleaning)
@@ -330,5 +332,6 @@ class Intake:
         assert stage.schema
         if self._config.dedupe and not stage.config.rounds.tracks_changes:
             keys = block.summary().keys.take(positions)
-            positions = positions[~keys.repeats_given(stage.ids.would_be_new(keys.fingerprints))]
+            are_new = stage.ids.would_be_new(stage.ids.as_stored(keys.fingerprints, keys.pointed))
+            positions = positions[~keys.repeats_given(are_new)]
         return not len(positions) or stage.schema.admit_all(block.call(Block.final_lines, positions).result())

@@ -120,6 +120,7 @@ class Stage:
             real = config.real_layout
             real_head = head if real is layout else read_head(self._store, real.path(HEAD))[0]
             self.rounds, self.known = self._open_rounds(real_head, StateFiles(real, self.scratch, layout, self._names))
+            self.has_pointed_records = real_head.has_pointed_records and bool(self.known.sources or self.rounds.parcels)
             self.tables = Tables(real, real_head, config.output, config.restart) if config.output.tables else None
             self.schema = self.tables.schema if self.tables else None
 
@@ -309,6 +310,7 @@ class Stage:
             output_slots=config.output_slots,
             id_fields=config.id_fields or previous.id_fields,
             cleaning=as_stored(config.cleaning),
+            has_pointed_records=self.has_pointed_records,
             days=config.days,
             keeps_ids=config.keeps_ids,
             stamps=config.output.shape.has_stamps,

@@ -13,9 +13,10 @@ from msgspec.structs import astuple
 
 from shub_workflow._formats.arrow_text import replaced, spliced
 from shub_workflow._formats.column_kinds import Converter, label_of
+from shub_workflow._formats.declared_types import whole_number
 from shub_workflow._formats.formulas import GUARD, STARTS_A_FORMULA, is_plain_number
 from shub_workflow._formats.options import CsvStyle
-from shub_workflow._formats.records import encode_lines
+from shub_workflow._formats.records import Verbatim, encode_lines
 from shub_workflow._formats.schema import Columns
 from shub_workflow._formats.spans import Positions, lines_in
 from shub_workflow._formats.tables import fitting_rows, pieces, records_of, row_decoder, row_type
@@ -61,9 +62,11 @@ class CsvWriter:
             values = list(chain.from_iterable(map(astuple, rows)))
         else:
             values = list(chain.from_iterable(map(record.get, self._columns) for record in records_of(block)))
-        for position, kind in enumerate(self._columns.values()):
+        for position, (name, kind) in enumerate(self._columns.items()):
             column = slice(position, None, len(self._columns))
-            if kind in ("cell_with_fractions", "decimal"):
+            if kind == "cell_with_fractions" and name in self._style.id_columns:
+                values[column] = list(map(_without_point, values[column]))
+            elif kind in ("cell_with_fractions", "decimal"):
                 # A reader that took the column for whole numbers from its first rows would round the rest.
                 values[column] = [
                     msgspec.Raw(b"%d.0" % value) if type(value) is int else value for value in values[column]
@@ -112,6 +115,12 @@ class CsvWriter:
             return text.encode()
         except UnicodeEncodeError:
             return str(self._convert("text", text)).encode()
+
+
+def _without_point(value: Any) -> Any:
+    number = Verbatim(bytes(value).decode()) if isinstance(value, msgspec.Raw) else value
+    whole = whole_number(number) if isinstance(number, float) else None
+    return value if whole is None else whole
 
 
 def _joints(styles: Positions, width: int, delimiter: str) -> tuple[list[bytes], Positions]:

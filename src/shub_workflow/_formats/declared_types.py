@@ -124,13 +124,24 @@ def _exactly(number: int | float) -> Decimal:
         raise ValueError from None
 
 
+def whole_number(number: float) -> int | None:
+    """The integer that a number such as 7.0 or 7e2 is, if it is exactly one."""
+    # Past that size, whoever wrote a whole number with a point has already rounded it.
+    if not (abs(number) < EXACT_IN_A_FLOAT and number.is_integer()):
+        return None
+    if not isinstance(number, Verbatim) or number.text == f"{int(number)}.0":
+        return int(number)
+    with suppress(ValueError):
+        return int(number) if _exactly(number) == int(number) else None
+    return None
+
+
 def _as_int(value: Any) -> int:
     number = _as_number(value)
     if isinstance(number, float):
-        # Past that size, whoever wrote a whole number with a point has already rounded it.
-        if not abs(number) < EXACT_IN_A_FLOAT or _exactly(number) != int(number):
+        if (whole := whole_number(number)) is None:
             raise ValueError
-        return int(number)
+        return whole
     if abs(number) >= 2**63:
         raise ValueError
     return number

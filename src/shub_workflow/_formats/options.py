@@ -33,6 +33,8 @@ class CsvStyle(NamedTuple):
     """That of CSV. TSV always has tabs."""
     has_bom: bool = False
     has_decimal_comma: bool = False
+    id_columns: tuple[str, ...] = ()
+    """Whole numbers have no point in these. A cell is read as text, and the text 7.0 is another id than 7."""
 
 
 OF_OWN_FILES = ReadOptions(header_row=1)

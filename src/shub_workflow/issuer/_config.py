@@ -26,7 +26,7 @@ from shub_workflow._storage import Stores
 from shub_workflow._storage.paths import bucket_of, canonical
 from shub_workflow.errors import ConfigurationError
 from shub_workflow.issuer._copy_folders import check_copy_folders
-from shub_workflow.issuer._file_config import most_records_in_a_file, output_formats, output_of
+from shub_workflow.issuer._file_config import most_records_in_a_file, output_formats, output_of, shape_of
 from shub_workflow.issuer._overrides import BATCH_HOOKS, RECORD_HOOKS, ROUTING_HOOKS, SLOT_HOOKS, overridden
 from shub_workflow.issuer._round_config import cleaning_of, round_config, with_change_fields
 from shub_workflow.issuer._script import Script
@@ -49,7 +49,7 @@ _NOT_FOR_RELEASE = (
 
 
 def stage_config(script: Script, reader: Reader, store: Stores, restart: bool, seen: Seen) -> StageConfig:
-    output = with_change_fields(script, output_of(script, reader))
+    output = with_change_fields(script, output_of(script, reader, declared_id(script)))
     name_pattern(script, reader)  # Checked now, as is the routing, so that a mistake leaves no state behind.
     routing, id_fields, days = routing_of(script), declared_id(script), value_of(script, "LOAD_DELIVERED_IDS_DAYS")
     value_of(script, "max_batch_age_secs")
@@ -177,7 +177,7 @@ def id_fields_of(script: Script) -> IdFields:
         raise ConfigurationError(f"{type(script).__name__} has no id. Set id_field, or define build_item_id.")
     if isinstance(script.id_field, Set) and len(script.id_field) > 1:
         raise ConfigurationError(f"The id fields {script.id_field!r} have no fixed order. Give a tuple of names.")
-    return IdFields(script.id_field, cleaning_of(script))
+    return IdFields(script.id_field, cleaning_of(script), shape_of(script, has_stamps=False).types)
 
 
 def routing_of(script: Script) -> Routing:

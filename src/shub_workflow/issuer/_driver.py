@@ -10,11 +10,13 @@ from functools import cached_property
 
 from shub_workflow._alerts import url_destinations
 from shub_workflow._engine.blocks.allocator import limit_arenas
+from shub_workflow._engine.blocks.ids import NoId
 from shub_workflow._engine.config import StageConfig
 from shub_workflow._engine.end_mark import EndMark
 from shub_workflow._engine.files.marks import note_subfolders, reserve_output
 from shub_workflow._engine.output.slot_change import check_slot_change
 from shub_workflow._engine.reader import Reader
+from shub_workflow._engine.rekeying import rekey_pointed_records
 from shub_workflow._engine.run import Run
 from shub_workflow._engine.stage import Stage
 from shub_workflow._engine.state.counters import Ledger
@@ -168,6 +170,8 @@ class Driver:
             raise ConfigurationError(
                 "on_start gave fshelper other keys than the stage has. Give them in init_fshelper."
             )
+        if run.stage.has_pointed_records and not isinstance(self.script.id_field, NoId):
+            rekey_pointed_records(run.intake.settle(), self.records.id_of)
         if run.stage.config.restart:
             self.script.flush_files()
         if run.stage.config.restart or run.stage.head_at_start.is_unfinished():

@@ -17,17 +17,18 @@ from shub_workflow.issuer._overrides import overridden
 from shub_workflow.issuer._script import Script
 
 
-def output_of(script: Script, reader: Reader) -> Output:
+def output_of(script: Script, reader: Reader, id_fields: IdFields | None) -> Output:
     formats, has_own_writer = output_formats(script), bool(overridden(script, "write_items_file"))
     shape, tables = shape_of(script, reader.has_stamps), tables_among(formats)
     _check_is_for_csv(script, tables)
+    id_columns = tuple(place for name in (id_fields.names if id_fields else ()) for place in shape.places_of(name))
     return Output(
         formats,
         # A script's own writer may yet mend a value, and the table's columns convert what it then hands on.
         shape._replace(types=()) if has_own_writer and tables else shape._replace(is_for_sheets="xlsx" in tables),
         value_of(script, "write_manifest"),
         _column_types(script, shape),
-        csv_style(script),
+        csv_style(script)._replace(id_columns=id_columns),
         has_own_writer=has_own_writer,
         tables=tables,
     )

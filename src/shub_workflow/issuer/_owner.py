@@ -124,7 +124,8 @@ def write_items(script: Script, stage: Stage | None, items: Iterable[Any], path:
         stage.settle_columns() if stage and stage.schema else schema.publish()
         lines.seek(0)
         blocks = map(b"".join, iter(partial(lines.readlines, limits.block_bytes), []))
-        write_batch(blocks, output_format, schema.published, csv_style(script), file)
+        style = stage.config.output.csv_style if stage else csv_style(script)
+        write_batch(blocks, output_format, schema.published, style, file)
     return count
 
 

@@ -111,7 +111,7 @@ class Records:
         try:
             schema.check(item)
         except RecordError as error:
-            error.item_id = self._id_of(item) if self._gathers else None  # type: ignore[attr-defined]
+            error.item_id = self.id_of(item) if self._gathers else None  # type: ignore[attr-defined]
             raise
 
     def gathers_instead(self, item: Any) -> bool:
@@ -124,10 +124,10 @@ class Records:
 
     def id_of_rejected(self, record: Any) -> str | None:
         with suppress(Exception):
-            return self._id_of(self._script.adapt_input_item(deepcopy(record))) or self._id_of(record)
-        return self._id_of(record)
+            return self.id_of(self._script.adapt_input_item(deepcopy(record))) or self.id_of(record)
+        return self.id_of(record)
 
-    def _id_of(self, item: Any) -> str | None:
+    def id_of(self, item: Any) -> str | None:
         with suppress(Exception):
             return cleaned_id(self._script.build_item_id(item), self.cleaning)
         return None

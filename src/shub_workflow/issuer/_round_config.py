@@ -64,6 +64,8 @@ def round_config(
         compared = value_of(script, "compare_fields") if tracks else ()
         in_names = set(RECORD_FIELD.findall(value_of(script, "output_name") or "")) - {CHANGE}
         kept, extras = _keeping(shape, [*of_id, "source", *compared, *sorted(in_names)])
+        if shape.has_stamps and not shape.keeps("input_source"):
+            extras += ("id",)  # Without its fellow it is not told for a stamp, and 7.0 to 7 would be a change.
         comparison = _comparison(script, id_fields, extras + ("source",) * reader.has_jobs) if tracks else None
         gathering = Gathering(kept, keep, rank_field, comparison, waits)
     checks = _checks(script, is_implied=tracks or holds)

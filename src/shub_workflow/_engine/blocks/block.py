@@ -17,6 +17,7 @@ import numpy as np
 from shub_workflow._engine.blocks.comparison import Comparer, Digests
 from shub_workflow._engine.blocks.ids import Fingerprints, all_to_utf8, fingerprints, slot_numbers
 from shub_workflow._engine.blocks.partitions import partitioning_of
+from shub_workflow._engine.blocks.pointed_ids import pointed_fingerprints
 from shub_workflow._engine.blocks.ranks import Ranks, ranks_of, values_to_rank
 from shub_workflow._engine.checks.filling import Sample, positions_to_sample, sample_of
 from shub_workflow._engine.clean_ids import Cleaning
@@ -97,6 +98,8 @@ class Rules(NamedTuple):
     """Whether the round will be judged by its sample."""
     were_gathered: bool = False
     """Then they have their stamps, and were sampled."""
+    has_pointed_ids: bool = False
+    """Whether the history may have an id such as 7 under `7.0`."""
 
     @property
     def rank_field(self) -> str | None:
@@ -120,6 +123,8 @@ class Keys(NamedTuple):
     ranks: Ranks | None = None
     are_changes: Mask | None = None
     """Which records are changes that an earlier stage found, if any is."""
+    pointed: Sequence[Fingerprints] = ()
+    """The other fingerprints under which the history may have the ids."""
 
     def repeats_given(self, are_new: Mask) -> Mask:
         """Which records are repeats, given which have a new id. An id comes again with each of its changes."""
@@ -136,6 +141,7 @@ class Keys(NamedTuple):
             digests=None if self.digests is None else self.digests[positions],
             ranks=None if self.ranks is None else self.ranks[positions],
             are_changes=None if self.are_changes is None else self.are_changes[positions],
+            pointed=[column.take(positions) for column in self.pointed],
         )
 
 
@@ -186,6 +192,7 @@ class Block:
             Comparer(comparison).digests(columns[0]) if comparison else None,
             None if to_rank is None else ranks_of(to_rank),
             are_changes,
+            pointed_fingerprints(ids) if rules.has_pointed_ids and not rules.gathering else (),
         )
         if are_changes is not None and rules.gathering and rules.gathering.keep != "first":
             _set_apart(keys.fingerprints, are_changes)

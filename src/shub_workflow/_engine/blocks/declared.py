@@ -27,7 +27,7 @@ def _readers(
     ranked: tuple[str, ...],
     shape: Shape,
 ) -> tuple[IdFields, FieldReader]:
-    id_fields, has_stamps = IdFields(id_names, cleaning) if id_names else NoId(), shape.has_stamps
+    id_fields, has_stamps = IdFields(id_names, cleaning, shape.types) if id_names else NoId(), shape.has_stamps
     decoded = [*id_fields.keys, "source", *top_level_keys(required), *[KEYWORDS] * has_stamps, *shape.typed_keys]
     if shape.passes_changes:
         decoded.append(CHANGE)

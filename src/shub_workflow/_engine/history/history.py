@@ -72,6 +72,7 @@ class History:
                 is_due = self._names and not layout and not segment.has_checksums
                 self._indexes[name].load(select([segment], lambda run: run, self.scratch) if is_due else [segment])
         self.complete_from = first_day_of(head.days, _clock.today())
+        self.ids.pointed_until = 0 if restart else head.last_day_of_pointed_ids()
         self.lends = head.lends or not opened.get("ids")
 
     def borrow(self, segments: list[Segment]) -> None:
@@ -105,7 +106,7 @@ class History:
             self._borrowed.compact(self.ids.first_day)
         prepared = {name: index.prepare() for name, index in self._indexes.items()}
         self._layout.store.each(self._store, [s for segments in prepared.values() for s in segments if not s.name])
-        head.lends = self.lends
+        head.lends, head.pointed_until = self.lends, self.ids.pointed_until
         for name, segments in prepared.items():
             setattr(head, name, [SegmentRef(s.name or "", s.count, s.last_day, s.has_checksums) for s in segments])
 

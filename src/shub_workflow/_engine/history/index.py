@@ -1,12 +1,14 @@
 """The ids that a stage remembers, in bounded memory."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
 from shub_workflow import _clock
 from shub_workflow._engine.blocks.id_table import IdTable
 from shub_workflow._engine.blocks.ids import Fingerprints, fingerprint
+from shub_workflow._engine.blocks.pointed_ids import with_points
 from shub_workflow._engine.history.segments import Days, Segment, build_segment, days_in
 from shub_workflow._engine.history.tiers import StoreSegment, Tiers
 from shub_workflow._formats.spans import Mask
@@ -40,6 +42,8 @@ class IdIndex:
         """The stored form of the table's first `_copied` entries. Never searched."""
         self._copied = 0
         self._saved = 0
+        self.pointed_until = 0
+        """Up to this day, the id of the number 7.0 was stored as `7.0`."""
 
     def load(self, segments: list[Segment]) -> None:
         self._settled.segments += segments
@@ -63,7 +67,26 @@ class IdIndex:
         high, low = fingerprint(text)
         if self._table.entry_of(high, low):
             return True
-        return any(segment.day_of(high, low) >= self.first_day for segment in self._segments())
+        if any(segment.day_of(high, low) >= self.first_day for segment in self._segments()):
+            return True
+        return self.has_pointed_ids and any(
+            self.first_day <= segment.day_of(*fingerprint(pointed)) <= self.pointed_until
+            for pointed in with_points(text)
+            for segment in self._segments()
+        )
+
+    @property
+    def has_pointed_ids(self) -> bool:
+        return self.pointed_until >= self.first_day
+
+    def as_stored(self, batch: Fingerprints, pointed: Iterable[Fingerprints]) -> Fingerprints:
+        """The batch, in which each id that is remembered with a point has the fingerprint of that spelling."""
+        for other in pointed:
+            days = self.days_in_segments(other)
+            if (is_pointed := (days >= self.first_day) & (days <= self.pointed_until)).any():
+                high, low = np.where(is_pointed, other.high, batch.high), np.where(is_pointed, other.low, batch.low)
+                batch = Fingerprints(high, low)
+        return batch
 
     def days_in_segments(self, batch: Fingerprints) -> Days:
         return days_in(self._segments(), batch)
@@ -107,7 +130,7 @@ class IdIndex:
         if self._table.count:
             self._table.truncate(0)
         self.close()
-        self._copied = self._saved = 0
+        self._copied = self._saved = self.pointed_until = 0
 
     def close(self) -> None:
         for tiers in (*self.searched, self._table_copies):

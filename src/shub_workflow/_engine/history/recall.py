@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 
 import numpy as np
 from msgspec.structs import replace
 
 from shub_workflow import _clock
 from shub_workflow._engine.blocks.ids import Fingerprints, all_to_utf8, cleaned_id, fingerprint, fingerprints
+from shub_workflow._engine.blocks.pointed_ids import with_points
 from shub_workflow._engine.clean_ids import from_stored
 from shub_workflow._engine.history.history import History, open_segments
 from shub_workflow._engine.history.index import first_day_of
@@ -38,7 +40,10 @@ def id_named(state: State, values: list[str]) -> str:
 
 def day_seen(state: State, item_id: str) -> int | None:
     """The latest day on which the id was written, if that is within the window. It reads only a few bytes."""
-    return keeping_up(state, partial(_day_seen, item_id))
+    last_day = state.head.last_day_of_pointed_ids()
+    pointed = (keeping_up(state, partial(_day_seen, text)) for text in (with_points(item_id) if last_day else ()))
+    earlier = (day for day in pointed if day and day <= last_day)
+    return keeping_up(state, partial(_day_seen, item_id)) or max(earlier, default=None)
 
 
 def _day_seen(item_id: str, state: State) -> int | None:
@@ -58,9 +63,10 @@ def joined_ids(state: State, values: list[str]) -> list[str]:
     """The ids that the values make, if they are one for each of the stage's id fields in turn."""
     width = len(state.head.id_fields or ())
     width = width or bool(state.head.cleaning)
-    if not width or len(values) % width or not all(values):
+    if not width or len(values) % width:
         return []
-    return [id_named(state, values[start : start + width]) for start in range(0, len(values), width)]
+    parts = [values[start : start + width] for start in range(0, len(values), width)]
+    return [id_named(state, own) for own in parts] if all(map(any, parts)) else []
 
 
 def days_written(state: State, ids: Fingerprints) -> Days:
@@ -73,6 +79,9 @@ def days_written(state: State, ids: Fingerprints) -> Days:
 
 def forget(state: State, ids: list[str], days: list[int]) -> int:
     """Drop those ids, and all ids of those days, in one commit. Return how many were remembered."""
+    if (last_day := state.head.last_day_of_pointed_ids()) and (pointed := [*chain(*map(with_points, ids))]):
+        written = days_written(state, fingerprints(all_to_utf8(pointed))).tolist()
+        ids = ids + [text for text, day in zip(pointed, written, strict=True) if 0 < day <= last_day]
     layout, named = state.layout, fingerprints(all_to_utf8(ids))
     with claim.claimed(layout) as (head_file, scratch):
         head = replace(head_file.head)

@@ -17,7 +17,8 @@ class KeepFirst:
         self._ids, self._queues, self._drops_repeats = ids, queues, drops_repeats
 
     def decide(self, keys: Keys, routing: Routing) -> Decision:
-        return self._place(keys, keys.repeats_given(self._ids.add_many(keys.fingerprints)), routing)
+        are_new = self._ids.add_many(self._ids.as_stored(keys.fingerprints, keys.pointed))
+        return self._place(keys, keys.repeats_given(are_new), routing)
 
     def absorbs(self, item_id: str, keywords: object) -> bool:
         return self._drops_repeats

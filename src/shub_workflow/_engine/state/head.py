@@ -138,6 +138,10 @@ class Head(Struct, kw_only=True):
     id_fields: list[str] | None = None
     cleaning: list[str] = []
     """How ids are cleaned: the kind, and then the user's tracking parameters."""
+    pointed_until: int | None = None
+    """The last day on which the history took the number 7.0 for the id `7.0`. None if it has done so until now."""
+    has_pointed_records: bool = True
+    """Whether known and gathered records may still be under such ids."""
     days: float | None = None
     keeps_ids: bool = False
     stamps: bool = True
@@ -177,6 +181,11 @@ class Head(Struct, kw_only=True):
         names |= self.rounds.objects() | self.known.objects() | {ref.name for ref in self.lineage.files}
         witnesses = {name for delivery in self.outbox for name in delivery.witnesses}
         return names | witnesses | (self.undo.objects() if self.undo else set())
+
+    def last_day_of_pointed_ids(self) -> int:
+        if self.pointed_until is None:
+            return max((ref.last_day for ref in self.ids + self.loaded_ids), default=0)
+        return self.pointed_until
 
     def has_lost_files(self) -> bool:
         return any(delivery.is_lost for delivery in self.outbox)
