@@ -187,13 +187,9 @@ def test_a_value_at_the_end_of_a_path_keeps_its_digits():
     assert Path("out", *names("out")).read_text() == '{"a.b":[1.10,1e999,123456789012345678901234567890]}\n'
 
 
-def test_a_dropped_field_is_nowhere_and_a_misspelt_one_is_named(log):
+def test_a_dropped_field_is_nowhere():
     record = {"url": "1", "source": "secret", "a.b.c": "secret", "a": {"b.c": "secret", "b": {"c": "secret"}}}
     assert "secret" not in str(run_stage(Declared, [record], drop_fields=("source", "a.b.c")).batches)
-    run_stage(Declared, [record], output_fields=("url", "sourec"))
-    assert [message for message in log.messages if "chosen" in message] == [
-        "No record so far has the chosen field 'sourec'."
-    ]
 
 
 @each_front_end

@@ -17,6 +17,7 @@ from shub_workflow._cli.wording import counted, printable
 from shub_workflow._engine.blocks.block import Origin, Part, Rules, Text
 from shub_workflow._engine.blocks.declared import parse_declared
 from shub_workflow._engine.blocks.read_ahead import ReadAhead
+from shub_workflow._engine.checks.named_fields import NamedFields
 from shub_workflow._engine.config import Routing
 from shub_workflow._engine.rejects.judging import Keeping, Rejects
 from shub_workflow._engine.rejects.loose import keep_loose
@@ -27,6 +28,7 @@ from shub_workflow._inputs.pipes import widen
 from shub_workflow._settings import value_of
 from shub_workflow._storage import Stores
 from shub_workflow.issuer._file_config import shape_of
+from shub_workflow.issuer._named_fields import named_fields
 from shub_workflow.issuer._one_file import write_all
 
 _ONE_QUEUE = Routing(slots=1, pinned_slot=None, by_source=False, batch_records=sys.maxsize, batch_bytes=sys.maxsize)
@@ -38,7 +40,8 @@ def print_records(args: argparse.Namespace) -> int:
     shape = shape_of(settings, has_stamps=False)
     with temporary_folder(tempfile.gettempdir()) as scratch, closing(Rejects(scratch, Keeping.IN_STATE, ())) as rejects:
         browser = browser_for(args, scratch)
-        printer = _Printer(Rules((), value_of(settings, "required_fields"), _ONE_QUEUE, shape), rejects)
+        named = NamedFields(named_fields(settings, shape, [], has_own_writer=False), shape)
+        printer = _Printer(Rules((), value_of(settings, "required_fields"), _ONE_QUEUE, shape), rejects, named)
         try:
             for name, stretches in groupby(ReadAhead(browser.stretches(), 2), attrgetter("name")):
                 printer.print_input(name, stretches)
@@ -46,8 +49,7 @@ def print_records(args: argparse.Namespace) -> int:
             for path in rejects.journal.hand_over():
                 kept = keep_loose(Stores(), [path])
                 print(printable(f"Rejected {counted(printer.rejected, 'record')}, kept in {kept}"), file=sys.stderr)
-    for name in sorted(printer.unseen_fields if printer.printed else ()):
-        print(f"No record had the chosen field {name!r}.", file=sys.stderr)
+    named.tell_of_missing()
     if browser.unusable or printer.rejected:
         return FINISHED_WITH_FAULTS if printer.printed else FAILURE
     return CLEAN
@@ -56,10 +58,9 @@ def print_records(args: argparse.Namespace) -> int:
 class _Printer:
     """Judges and shapes each record as a stage would."""
 
-    def __init__(self, rules: Rules, rejects: Rejects) -> None:
+    def __init__(self, rules: Rules, rejects: Rejects, named: NamedFields) -> None:
         self.printed = self.rejected = 0
-        self.unseen_fields = set(rules.shape.columns)
-        self._rules, self._rejects = rules, rejects
+        self._rules, self._rejects, self._named = rules, rejects, named
         widen(1)
 
     def print_input(self, name: str, stretches: Iterable[Stretch]) -> None:
@@ -72,12 +73,13 @@ class _Printer:
 
     def _print(self, stretch: Stretch) -> None:
         part = Part(Origin(stretch.name))
-        block = parse_declared([Text(part, stretch.data)], self._rules)
+        block = parse_declared([Text(part, stretch.data)], self._rules._replace(sought=self._named.sought))
+        self._named.note(block.summary.sightings)
+        self._named.refuse_misspelt()
         for rejection in part.rejections:
             self._rejects.add(rejection._replace(line=(rejection.line or 1) + stretch.first_line - 1))
         self.printed += part.records
         self.rejected += len(part.rejections)
-        self.unseen_fields &= block.summary.absent_fields
         shape = self._rules.shape
         is_unchanged = part.records == part.lines and not (shape.changes_records or shape.changes_names)
         lines = stretch.data if is_unchanged else block.final_lines(np.arange(part.records))

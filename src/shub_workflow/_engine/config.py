@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from shub_workflow._engine.checks.against_earlier import Checks
+from shub_workflow._engine.checks.named_fields import NamedField
 from shub_workflow._engine.clean_ids import Cleaning
 from shub_workflow._engine.rejects.judging import Keeping
 from shub_workflow._engine.state.layout import Layout
@@ -143,6 +144,7 @@ class StageConfig:
     cleaning: Cleaning | None
     item_schema: str | None
     rounds: RoundConfig
+    named_fields: tuple[NamedField, ...]
 
 
 @dataclass(frozen=True)

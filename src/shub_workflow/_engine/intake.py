@@ -91,7 +91,7 @@ class Intake:
         rules = Rules(config.id_fields, config.required, config.routing, of_stage.output.shape, self._columns)._replace(
             cleaning=of_stage.cleaning, item_schema=of_stage.item_schema, is_checked=bool(of_stage.rounds.checks)
         )
-        rules = rules._replace(has_pointed_ids=self._stage.ids.has_pointed_ids)
+        rules = rules._replace(has_pointed_ids=self._stage.ids.has_pointed_ids, sought=self._stage.named_fields.sought)
         if gathering := self.gathering:
             unrouted = Routing(1, None, False, *config.routing[3:5])
             return rules._replace(routing=unrouted, shape=gathering.shape, columns=None, gathering=gathering)
@@ -260,6 +260,7 @@ class Intake:
             positions = np.concatenate([np.arange(start, end) for _, start, end in ranges])
             keys = keys.take(positions)
         counts = np.bincount(keys.source_numbers, minlength=len(keys.sources)).tolist()
+        stage.named_fields.note(block.summary().sightings)
         stage.rounds.count_block(keys, counts)
         stage.ledger.processed += sum(sizes)
         stage.ledger.processed_by_source.update(
@@ -285,7 +286,6 @@ class Intake:
 
     def _place(self, block: BlockRef, keys: Keys, positions: Positions | None, ranges: list[_Range]) -> None:
         stage = self._stage
-        stage.queues.unseen_fields &= block.summary().absent_fields
         decision = self.policy.decide(keys, self._config.routing)
         output = stage.config.output
         is_rewritten = keys.keywords is not None or output.shape.uses_aliases or output.shape.changes_names

@@ -4,7 +4,6 @@ Work happens between savepoints, and counts wholly or leaves no trace. A commit 
 only then shows its batches and lets go of its inputs.
 """
 
-import logging
 import os
 import time
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from msgspec.structs import replace
 
 from shub_workflow._engine.blocks.block import QueueKey
 from shub_workflow._engine.blocks.pool import Pool
+from shub_workflow._engine.checks.named_fields import NamedFields
 from shub_workflow._engine.clean_ids import as_stored
 from shub_workflow._engine.config import StageConfig
 from shub_workflow._engine.history.history import History
@@ -44,8 +44,6 @@ from shub_workflow._engine.state.state_files import StateFiles
 from shub_workflow._engine.state.user_state import UserState
 from shub_workflow._signals import Stopped, stop_request
 from shub_workflow.errors import StateError
-
-logger = logging.getLogger("shub_workflow.issuer")
 
 _MOST_FILES_IN_A_MANIFEST = 1000
 
@@ -121,6 +119,7 @@ class Stage:
             real_head = head if real is layout else read_head(self._store, real.path(HEAD))[0]
             self.rounds, self.known = self._open_rounds(real_head, StateFiles(real, self.scratch, layout, self._names))
             self.has_pointed_records = real_head.has_pointed_records and bool(self.known.sources or self.rounds.parcels)
+            self.named_fields = NamedFields(config.named_fields, config.output.shape, real_head.found_fields)
             self.tables = Tables(real, real_head, config.output, config.restart) if config.output.tables else None
             self.schema = self.tables.schema if self.tables else None
 
@@ -176,8 +175,6 @@ class Stage:
 
     def seal(self, batch: Batch) -> None:
         """Name a closed batch, and stage it. A table is held until a commit, which settles its columns."""
-        while self.queues.unseen_fields and not batch.is_restored:
-            logger.warning("No record so far has the chosen field %r.", self.queues.unseen_fields.pop())
         with self.changing():
             outer, self.queues.in_hand = self.queues.in_hand, batch
             target = self._owner.target_of(batch.key, batch.records)
@@ -248,6 +245,10 @@ class Stage:
     def commit(self, retire: bool = True, at_rest: bool = False) -> None:
         """`at_rest` says that the files so far make a whole, for a manifest and for the command's tables."""
         with self.changing(may_stop=False):
+            self.named_fields.refuse_misspelt()
+            # A field may be rare, so a run that comes to an end by itself speaks only then.
+            if at_rest or (self.outbox.deliveries and not self.config.is_one_delivery):
+                self.named_fields.tell_of_missing()
             has_consequences = True
             # The second round commits that the outbox is empty and the inputs are gone, with whatever their hooks did.
             while has_consequences:
@@ -311,6 +312,7 @@ class Stage:
             id_fields=config.id_fields or previous.id_fields,
             cleaning=as_stored(config.cleaning),
             has_pointed_records=self.has_pointed_records,
+            found_fields=sorted(self.named_fields.found),
             days=config.days,
             keeps_ids=config.keeps_ids,
             stamps=config.output.shape.has_stamps,

@@ -96,10 +96,6 @@ class Shape(NamedTuple):
         """The chosen fields, and `_change`. That is not among `columns`, as most records never have it."""
         return (*self.chosen, CHANGE) if self.passes_changes else self.chosen
 
-    def absent_from(self, lines: bytes | bytearray, names: Iterable[str]) -> set[str]:
-        """The fields among `names` that none of the lines has."""
-        return {name for name in names if encode_line(name)[:-1] + b":" not in lines}
-
     def keeps(self, name: str) -> bool:
         return name not in self.dropped and (not self.chosen or name in self._chosen_or_spared)
 
@@ -170,7 +166,7 @@ class Shape(NamedTuple):
     def for_queue(self, lines: bytes, ids: Iterable[str]) -> bytes:
         if not self.uses_aliases:
             return self.with_kept_fields(lines)
-        pairs = zip(_records(lines), map(_alias, ids), strict=True)
+        pairs = zip(records_in(lines), map(_alias, ids), strict=True)
         return encode_lines([{"id": alias} | self._kept(record) for record, alias in pairs])
 
     def with_kept_fields(self, lines: bytes) -> bytes:
@@ -181,13 +177,13 @@ class Shape(NamedTuple):
         if self.chosen and not (self.types or is_nested or (self.dropped and PREVIOUS in self.chosen)):
             with suppress(*DECODE_ERRORS, ValueError):
                 return encode_lines(_decoder_of(tuple(filter(self.keeps, self._chosen_or_spared)))(lines))
-        return encode_lines(list(map(self._kept, _records(lines))))
+        return encode_lines(list(map(self._kept, records_in(lines))))
 
     def for_file(self, queued: bytes, has_aliases: bool) -> bytes:
         lines = b"".join(without_aliases(as_lines(queued))) if has_aliases else queued
         if not self.changes_names:
             return lines
-        records = _records(lines, _decode_all_but_fractions if self.flattens else _decode_raw_lines)
+        records = records_in(lines, _decode_all_but_fractions if self.flattens else _decode_raw_lines)
         if titles := dict(self.titles):
             records = [dict(zip(map(titles.get, record, record), record.values(), strict=True)) for record in records]
         if self.flattens:
@@ -199,7 +195,7 @@ class Shape(NamedTuple):
         for field in _typed_fields(self.types, self.required):
             for key, rest in field.readings:
                 if key in record:
-                    record[key] = field.converted(_decoded(record[key]), rest)
+                    record[key] = field.converted(decoded_value(record[key]), rest)
         return record
 
     def _kept(self, record: Record) -> Record:
@@ -271,18 +267,19 @@ def _alias(item_id: str) -> str:
 def _opened(record: Record, path: str) -> Record:
     """The record, with the value in which the path starts decoded."""
     if (first := path.partition(".")[0]) in record:
-        record[first] = _decoded(record[first])
+        record[first] = decoded_value(record[first])
     return record
 
 
-def _decoded(value: Any) -> Any:
+def decoded_value(value: Any) -> Any:
+    """A value of one of the `records_in` some lines."""
     try:
         return _decode_value(value) if isinstance(value, msgspec.Raw) else value
     except DECODE_ERRORS:
         return decode_exactly(encode_line({"": value}))[""]
 
 
-def _records(lines: bytes, decode: Callable[[bytes], list[Any]] = _decode_raw_lines) -> list[Record]:
+def records_in(lines: bytes, decode: Callable[[bytes], list[Any]] = _decode_raw_lines) -> list[Record]:
     """The records of the lines. By default their values are mostly `msgspec.Raw`, and so keep their bytes."""
     try:
         return decode(lines)

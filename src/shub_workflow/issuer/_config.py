@@ -27,6 +27,7 @@ from shub_workflow._storage.paths import bucket_of, canonical
 from shub_workflow.errors import ConfigurationError
 from shub_workflow.issuer._copy_folders import check_copy_folders
 from shub_workflow.issuer._file_config import most_records_in_a_file, output_formats, output_of, shape_of
+from shub_workflow.issuer._named_fields import named_fields
 from shub_workflow.issuer._overrides import BATCH_HOOKS, RECORD_HOOKS, ROUTING_HOOKS, SLOT_HOOKS, overridden
 from shub_workflow.issuer._round_config import cleaning_of, round_config, with_change_fields
 from shub_workflow.issuer._script import Script
@@ -80,6 +81,7 @@ def stage_config(script: Script, reader: Reader, store: Stores, restart: bool, s
         cleaning=cleaning_of(script),
         item_schema=None if schema is None else schema_text(schema),
         rounds=rounds,
+        named_fields=named_fields(script, output.shape, id_fields.names if id_fields else [], output.has_own_writer),
     )
 
 

@@ -46,11 +46,11 @@ def shape_of(script: object, has_stamps: bool) -> Shape:
         required=value_of(script, "required_fields"),
         passes_changes=passes_changes,
     )
-    types = {_as_it_came(path, shape): name for path, name in value_of(script, "output_types").items()}
+    types = {as_it_came(path, shape): name for path, name in value_of(script, "output_types").items()}
     return shape._replace(types=tuple((path, name) for path, name in types.items() if shape.places_of(path)))
 
 
-def _as_it_came(path: str, shape: Shape) -> str:
+def as_it_came(path: str, shape: Shape) -> str:
     """The input's path for a field whose type may be declared under its new name. If both fit, the new name wins."""
     for name, title in sorted(shape.titles, key=lambda pair: -len(pair[1])):
         if path == title or (path.startswith(f"{title}.") and path not in shape.chosen):
@@ -61,7 +61,7 @@ def _as_it_came(path: str, shape: Shape) -> str:
 def _column_types(script: Script, shape: Shape) -> dict[str, str]:
     """The declared types by column. A path outside the chosen fields is kept, as the script's writer may add it."""
     given = value_of(script, "output_types")
-    unplaced = {path: name for path, name in given.items() if not shape.places_of(_as_it_came(path, shape))}
+    unplaced = {path: name for path, name in given.items() if not shape.places_of(as_it_came(path, shape))}
     return unplaced | {place: name for path, name in shape.types for place in shape.places_of(path)}
 
 

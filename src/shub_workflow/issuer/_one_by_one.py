@@ -92,6 +92,7 @@ class OneByOne:
         queues, policy = stage.queues, intake.policy
         check_required(item, () if self.is_passing_on else run.config.required)
         queues.shape.check(line)
+        stage.named_fields.note_line(line)
         if (
             not self._is_issuing
             and isinstance(policy, MergeKeywords)
@@ -104,7 +105,6 @@ class OneByOne:
             key = (*key[:2], partition) if partition else key
             if queues.shape.changes_records:
                 line = queues.shape.for_queue(line, [item_id])
-                queues.unseen_fields = queues.shape.absent_from(line, queues.unseen_fields)
             if stage.schema and intake.checks_columns:
                 stage.schema.admit(queues.shape.for_file(line, queues.shape.uses_aliases))
             if queues.is_too_full_for(key, len(line), run.config.routing):

@@ -9,7 +9,6 @@ from shub_workflow._engine.end_mark import EndMark
 from shub_workflow._engine.round_ends import RoundEnds
 from shub_workflow._engine.rounds.reporting import (
     fields_that_always_change,
-    fields_without_values,
     is_empty,
     title_of,
     trouble_with,
@@ -146,8 +145,6 @@ class RoundKeeper:
                     "%s: nearly every record changed in %s. If that is no news, add --ignore %s (ignore_fields).",
                     *(title_of(report), name, name),
                 )
-            for name in fields_without_values(report, value_of(self._script, "compare_fields")):
-                logger.warning("%s: %s is compared, but has no values. Check its spelling.", title_of(report), name)
         return has_ended
 
     # After a commit

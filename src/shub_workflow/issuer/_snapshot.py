@@ -35,6 +35,7 @@ class Snapshotting(Standalone):
 
     dedupe = False
     states: list[State]
+    has_settings_of_its_tracker = False
     _noted_outbox: object = None
 
     if TYPE_CHECKING:
@@ -44,6 +45,11 @@ class Snapshotting(Standalone):
     def get_new_inputs(self) -> Iterable[tuple[InputSource, tuple[()]]]:
         run = self._stage_driver.claimed_run()
         run.reader.open()
+        # The known records lack the fields that their tracker drops, and it has checked the names in its settings.
+        named = run.stage.named_fields
+        named.take_as_found(path for state in self.states for path in state.head.found_fields)
+        if self.has_settings_of_its_tracker:
+            named.take_as_found(field.path for field in run.stage.config.named_fields)
         if among_changes := {state.layout.output for state in self.states}.intersection(run.stage.layout.copies):
             raise ConfigurationError(
                 f"--copy-to names {shown(min(among_changes))}, where a snapshot would be taken for more changes. "
@@ -99,6 +105,7 @@ def write_snapshot(script: Any, issuer: type, state: State) -> None:
     attributes |= {
         "output_folder": script.snapshot_folder,
         "states": [state],
+        "has_settings_of_its_tracker": True,
         "init_fshelper": lambda _: script.fshelper,
     }
     attributes |= {"stage_name": "snapshot", "state_folder": state.layout.folder}

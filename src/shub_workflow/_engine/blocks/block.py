@@ -25,6 +25,7 @@ from shub_workflow._engine.config import Gathering, Routing
 from shub_workflow._engine.files.reading import End, Start
 from shub_workflow._engine.rejects.judging import Rejection
 from shub_workflow._engine.state.counters import Balance
+from shub_workflow._formats.field_search import Sightings, Sought, sightings_in
 from shub_workflow._formats.lines import as_lines
 from shub_workflow._formats.records import encode_lines
 from shub_workflow._formats.schema import Columns, all_fit
@@ -100,6 +101,8 @@ class Rules(NamedTuple):
     """Then they have their stamps, and were sampled."""
     has_pointed_ids: bool = False
     """Whether the history may have an id such as 7 under `7.0`."""
+    sought: tuple[Sought, ...] = ()
+    """The fields that settings name, and that no record has had so far."""
 
     @property
     def rank_field(self) -> str | None:
@@ -151,8 +154,8 @@ class Summary(NamedTuple):
     parts: list[Part]
     keys: Keys
     fits_columns: bool
-    absent_fields: set[str]
-    """The chosen fields that none of its records has."""
+    sightings: Sightings
+    """Of the fields that were sought, in the records as they came."""
 
 
 class Block:
@@ -197,9 +200,8 @@ class Block:
         if are_changes is not None and rules.gathering and rules.gathering.keep != "first":
             _set_apart(keys.fingerprints, are_changes)
         fits = rules.columns is None or all_fit(rules.columns, self.final_lines(np.arange(len(ids))))
-        self.summary = Summary(
-            [text.part for text in texts], keys, fits, rules.shape.absent_from(columns[0].data, rules.shape.columns)
-        )
+        sightings = sightings_in(bytes(_joined(whole).data), rules.sought) if rules.sought and ids else {}
+        self.summary = Summary([text.part for text in texts], keys, fits, sightings)
 
     def _sample(self, source_numbers: Positions, is_checked: bool) -> Sample:
         positions = positions_to_sample(source_numbers, len(self._columns[0].data), is_checked)

@@ -10,7 +10,7 @@ import numpy as np
 from shub_workflow._engine.blocks.block import Keys, QueueKey
 from shub_workflow._engine.blocks.ids import Fingerprints, digests_as_fingerprints
 from shub_workflow._engine.blocks.pool import Pool
-from shub_workflow._engine.config import CHANGE, PREVIOUS, Output, Routing
+from shub_workflow._engine.config import Output, Routing
 from shub_workflow._engine.output.batch import Batch, Mark
 from shub_workflow._engine.output.joining import Contents, append_pieces, final_blocks, queued_blocks
 from shub_workflow._engine.output.keyword_merges import Merge
@@ -36,8 +36,6 @@ class Queues:
 
     def __init__(self, pool: Pool, names: ObjectNames, scratch: str, output: Output) -> None:
         self.shape = output.shape
-        self.unseen_fields = set(output.shape.columns) - {CHANGE, PREVIOUS}
-        """The chosen fields that no record has had so far."""
         self.spool = Spool(pool, lambda: f"{scratch}/{names.next()}.spool")
         self.open: dict[QueueKey, Batch] = {}
         self.unstaged: dict[int, Batch] = {}

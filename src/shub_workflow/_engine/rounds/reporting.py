@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 
 from shub_workflow import _clock
 from shub_workflow._engine.state.rounds import RoundReport, Tally
-from shub_workflow._formats.flattening import parents_of
 
 _UNREPORTED = ("input_source",)
 _MOST_REASONS = 5
@@ -61,9 +60,3 @@ def fields_that_always_change(report: RoundReport) -> Iterator[str]:
     """Such as the time of the crawl."""
     if (changes := report.changes) and (compared := changes.changed + changes.unchanged) >= _FEWEST_TO_SUSPECT:
         yield from (name for name, count in changes.changed_fields.items() if 10 * count >= 9 * compared)
-
-
-def fields_without_values(report: RoundReport, compared: tuple[str, ...]) -> Iterator[str]:
-    """Those of the compared fields that may be misspelt."""
-    if report.records >= _FEWEST_TO_SUSPECT:
-        yield from (name for name in compared if not {name, *parents_of(name)} & report.filled.keys())

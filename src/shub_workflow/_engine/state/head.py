@@ -147,6 +147,8 @@ class Head(Struct, kw_only=True):
     stamps: bool = True
     titles: dict[str, str] = {}
     """The fields that are renamed in its files."""
+    found_fields: list[str] = []
+    """The fields that settings have named, and that a record has had."""
     lends: bool = False
     options: dict[str, Any] = {}
     balance: Balance = msgspec.field(default_factory=Balance)
