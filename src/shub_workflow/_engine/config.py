@@ -134,6 +134,8 @@ class StageConfig:
     id_keys: tuple[str, ...]
     days: float | None
     keeps_ids: bool
+    relies_on_state: bool
+    """Whether only its state tells what it has delivered, so that an outdated one would spoil the delivery."""
     restart: bool
     cores: int
     output: Output

@@ -26,7 +26,9 @@ from shub_workflow._engine.output.batch import Batch
 from shub_workflow._engine.output.checkpoint import Checkpoint
 from shub_workflow._engine.output.copies import Copies
 from shub_workflow._engine.output.held_batches import HeldBatches
+from shub_workflow._engine.output.manifest import Writer, place_of
 from shub_workflow._engine.output.outbox import Outbox, Target
+from shub_workflow._engine.output.outdated_state import check_state_against_manifests
 from shub_workflow._engine.output.publishing import Publisher, destination_of
 from shub_workflow._engine.output.queues import Queues
 from shub_workflow._engine.output.schema import Tables, admit_restored
@@ -92,6 +94,7 @@ class Stage:
         """After a failure in mid-change, nothing more is committed. The next start resumes from the head."""
         self._owner = owner
         self._store = layout.store
+        checked_manifest = check_state_against_manifests(config)
         with ExitStack() as resources:
             reads = layout.name(config.input_folder) if config.input_folder else ""
             self._head_file, self.scratch = resources.enter_context(
@@ -99,6 +102,7 @@ class Stage:
             )
             self._copies = copies = Copies(layout, self._head_file)
             head = self.head_at_start = self._head_file.head
+            self._manifests, self._checked_manifest = head.manifests, checked_manifest or head.checked_manifest
             self._names, staging = self._head_file.names, layout.batch_staging(head.identity)
             claim.settle_in(layout, self._head_file, staging, *(copy.staging for copy in copies.values()))
             if not config.restart:
@@ -296,7 +300,9 @@ class Stage:
         reports = self.rounds.state.unlisted if at_rest else []
         is_due = reports or len(self._unlisted) >= (1 if at_rest else _MOST_FILES_IN_A_MANIFEST)
         if is_due and not self.outbox.deliveries:
-            self.outbox.add_manifest(self._unlisted, self._unlisted_columns, reports)
+            self._manifests += 1
+            writer = Writer(place_of(self.layout), self.head_at_start.identity, self._manifests)
+            self.outbox.add_manifest(self._unlisted, self._unlisted_columns, reports, writer)
             self._unlisted, self._unlisted_columns = [], []
             self.rounds.state.unlisted = self.rounds.state.unlisted[len(reports) :]
 
@@ -328,6 +334,8 @@ class Stage:
             ],
             unlisted=list(self._unlisted),
             unlisted_columns=list(self._unlisted_columns),
+            manifests=self._manifests,
+            checked_manifest=self._checked_manifest,
             copies=self._copies.stored(),
             committed_state=self.user_state.encoded(),
         )

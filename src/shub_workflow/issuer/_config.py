@@ -72,6 +72,7 @@ def stage_config(script: Script, reader: Reader, store: Stores, restart: bool, s
         id_keys=tuple(id_fields.keys) if id_fields else (),
         days=days,
         keeps_ids=(days is not None or reader.keeps_history) and not seen.is_replaced,
+        relies_on_state=rounds.tracks_changes or reader.keeps_history,
         restart=restart,
         cores=min(usable_cores(), value_of(script, "parallel_workers") or sys.maxsize),
         output=output,

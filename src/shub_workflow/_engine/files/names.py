@@ -10,6 +10,7 @@ from shub_workflow import _clock
 from shub_workflow._storage.paths import STATE_SUFFIX
 
 TIMESTAMP_FORMAT = "%Y%m%dT%H%M%S.%f"
+MANIFEST_PREFIX = "_manifest_"
 
 _UNSAFE = re.compile(r'^\.|\.\.|[/\\<>:"|?*\x00-\x1f\x7f\ud800-\udfff]')
 _MAX_PART_BYTES = 70
@@ -46,7 +47,7 @@ def is_manifest(path: str) -> bool:
 
 def manifest_name(time: datetime) -> str:
     """No pattern for data files matches it, and readers of whole folders skip names that start with `_`."""
-    return f"_manifest_{time:{TIMESTAMP_FORMAT}}.manifest"
+    return f"{MANIFEST_PREFIX}{time:{TIMESTAMP_FORMAT}}.manifest"
 
 
 def is_for_readers(path: str) -> bool:

@@ -7,18 +7,35 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
+from xxhash import xxh3_64_hexdigest
 
 from shub_workflow._engine.files.names import is_manifest
 from shub_workflow._engine.state.head import Listed
+from shub_workflow._engine.state.layout import Layout
 from shub_workflow._engine.state.rounds import RoundReport
 from shub_workflow._storage import Stores
-from shub_workflow._storage.paths import STATE_SUFFIX
+from shub_workflow._storage.paths import STATE_SUFFIX, canonical, relative
 from shub_workflow._storage.transfer import chunks_of
 from shub_workflow.errors import ConfigurationError, MissingFileError
 
 FORMAT = 1
 FORMAT_WITH_WITHDRAWALS = 2
 """A reader that knows only the first must not overlook them."""
+
+
+class Writer(msgspec.Struct):
+    """Which stage wrote a manifest. From this the stage can tell that its state is older than its output."""
+
+    place: str
+    """A hash of the way from the output folder to the state, which a new state in that place has too."""
+    state: str
+    """The state's identity."""
+    number: int
+    """How many manifests the state had with this one."""
+
+
+def place_of(layout: Layout) -> str:
+    return xxh3_64_hexdigest(os.fsencode(relative(canonical(layout.folder), layout.output)))
 
 
 class _Manifest(msgspec.Struct, omit_defaults=True):
@@ -29,6 +46,7 @@ class _Manifest(msgspec.Struct, omit_defaults=True):
     added_columns: list[str] = []
     rounds: list[RoundReport] = []
     withdrawn: list[str] = []
+    writer: Writer | None = None
 
 
 class Verification(NamedTuple):
@@ -48,8 +66,8 @@ def size_and_checksum(chunks: Iterable[bytes]) -> tuple[int, str]:
     return size, digest.hexdigest()
 
 
-def manifest_of(files: list[Listed], added_columns: list[str], rounds: list[RoundReport]) -> bytes:
-    return _dumped(_Manifest(FORMAT, files, added_columns, rounds))
+def manifest_of(files: list[Listed], added_columns: list[str], rounds: list[RoundReport], writer: Writer) -> bytes:
+    return _dumped(_Manifest(FORMAT, files, added_columns, rounds, writer=writer))
 
 
 def withdrawal_of(names: list[str]) -> bytes:

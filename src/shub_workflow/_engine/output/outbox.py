@@ -19,7 +19,7 @@ from shub_workflow._engine.output.batch import Batch
 from shub_workflow._engine.output.copies import Copies
 from shub_workflow._engine.output.destinations import Destinations
 from shub_workflow._engine.output.joining import Contents, Finished, described, finish
-from shub_workflow._engine.output.manifest import manifest_of
+from shub_workflow._engine.output.manifest import Writer, manifest_of
 from shub_workflow._engine.output.pieces import Pieces
 from shub_workflow._engine.output.publishing import destination_of
 from shub_workflow._engine.output.queues import Queues
@@ -124,7 +124,9 @@ class Outbox:
         self._on_their_way[0].result()
         self._on_their_way.popleft()
 
-    def add_manifest(self, files: list[Listed], added_columns: list[str], rounds: list[RoundReport]) -> None:
+    def add_manifest(
+        self, files: list[Listed], added_columns: list[str], rounds: list[RoundReport], writer: Writer
+    ) -> None:
         """Each folder of copies gets one too, of the files that have arrived there."""
         name = manifest_name(self._manifest_namer.next_time())
         destination = self.destinations.reserve(os.path.join(self._layout.output, name))
@@ -133,7 +135,7 @@ class Outbox:
             manifests.append((folder.delivery(name), folder.unlisted))
             folder.unlisted = []
         for delivery, listed in manifests:
-            content = manifest_of(listed, added_columns, rounds)
+            content = manifest_of(listed, added_columns, rounds, writer)
             delivery.digest = digest_of([content])
             self.deliveries.append(delivery)
             self._layout.store.write(self._layout.path(delivery.staged), [content], os.urandom(16).hex())

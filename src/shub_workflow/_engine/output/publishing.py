@@ -148,5 +148,5 @@ def recover(layout: Layout, have_arrived: bool) -> list[str]:
             if delivery.kind in ("batch", "copy")
             and not (delivery.is_lost or is_manifest(delivery.destination) or store.stat(layout.path(delivery.staged)))
         ]
-        head_file.swap(replace(head.undo, output=head.output))
+        head_file.swap(replace(head.undo, output=head.output, manifests=head.manifests))
         return published

@@ -161,6 +161,10 @@ class Head(Struct, kw_only=True):
     open_batches: list[OpenBatch] = []
     unlisted: list[Listed] = []
     unlisted_columns: list[str] = []
+    manifests: int = 0
+    """How many it has committed. An undone one still counts, as it may have appeared."""
+    checked_manifest: str = ""
+    """The name of the latest manifest in the output that is known not to contradict this state."""
     carry: list[CarryRef] = []
     ids: list[SegmentRef] = []
     loaded_ids: list[SegmentRef] = []
