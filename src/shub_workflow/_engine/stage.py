@@ -135,7 +135,7 @@ class Stage:
             resources.callback(self.outbox.close)
             resources.callback(self.pool.close)
             self._checkpoint = Checkpoint(layout, self._names, self.queues)
-            self._publisher = Publisher(layout, self._head_file, self.outbox.free_name)
+            self._publisher = Publisher(layout, self._head_file, self.outbox)
             self._held = HeldBatches(self.queues)
             # The outbox comes first, as a staged file can share its bytes with a file that the queues cut back.
             self._parts: list[Part] = [self.outbox, self._held, self.history, self.rejects, self.new_ids, ledger]
@@ -214,11 +214,6 @@ class Stage:
     def report_rejects(self) -> None:
         """The run has come to its end, and tells of all that was rejected up to here."""
         self._reported_rejects = self.head_at_start.balance.rejected + self.ledger.balance.rejected
-
-    def forget_unlisted(self) -> None:
-        """The published files that no manifest lists yet have been deleted, so the next one must not list them."""
-        for unlisted in (self._unlisted, *(copy.unlisted for copy in self._copies.values())):
-            unlisted.clear()
 
     @property
     def committed_outbox(self) -> list[Delivery]:

@@ -1,4 +1,8 @@
-"""A snapshot: the last known record of each id that has not gone. It replaces the one before it."""
+"""A snapshot: the last known record of each id that has not gone.
+
+All its files are in one commit. They are published beside the last snapshot's, or over those of the same name, and only
+then are the others deleted. So a snapshot that fails leaves the last one as it was.
+"""
 
 import os
 from collections.abc import Iterable
@@ -31,7 +35,11 @@ def attributes_for(states: list[State], has_slots: bool) -> dict[str, Any]:
 
 
 class Snapshotting(Standalone):
-    """A mixin for an issuer that writes a snapshot. Its `committed_state` has the names of the last one's files."""
+    """A mixin for an issuer that writes a snapshot.
+
+    Its `committed_state` has the names of the latest snapshot's `files`, and of their `copies` by folder. From the
+    commit of a new snapshot until their deletion, those of the last one are `superseded`.
+    """
 
     dedupe = False
     states: list[State]
@@ -42,8 +50,15 @@ class Snapshotting(Standalone):
         _stage_driver: Any
         committed_state: dict[str, Any]
 
+    def on_start(self) -> None:
+        """A killed run may have left files to publish."""
+        self._stage_driver.claimed_run().stage.outbox.let_replace(self.committed_state.get("superseded", {}))
+
     def get_new_inputs(self) -> Iterable[tuple[InputSource, tuple[()]]]:
         run = self._stage_driver.claimed_run()
+        # Finish the snapshot that an earlier run has committed, or its files would count among the new one's.
+        run.commit(at_rest=True)
+        self._delete_superseded(run.stage)
         run.reader.open()
         # The known records lack the fields that their tracker drops, and it has checked the names in its settings.
         named = run.stage.named_fields
@@ -55,21 +70,39 @@ class Snapshotting(Standalone):
                 f"--copy-to names {shown(min(among_changes))}, where a snapshot would be taken for more changes. "
                 "Name another folder."
             )
-        if not self._stage_driver.options["dry_run"]:
-            self._delete_last_snapshot(run.stage)
         return [(InputSource(NAME), ())]
 
-    def _delete_last_snapshot(self, stage: Stage) -> None:
-        """It goes first, so that a reader sees a part of one snapshot at worst, and never a mix of two."""
-        layout, copies = stage.layout, self.committed_state.get("copies", {})
-        paths = [os.path.join(layout.output, name) for name in self.committed_state.pop("files", [])]
-        paths += [follow(folder, name) for folder in layout.copies for name in copies.pop(layout.name(folder), [])]
+    def process_input(self, inputsrc: InputSource, args: tuple[()], /) -> bool:
+        """If the input does not count, the change to `committed_state` is undone with it."""
+        run, state = self._stage_driver.claimed_run(), self.committed_state
+        layout = run.stage.layout
+        copies = {folder: state.get("copies", {}).pop(folder, []) for folder in map(layout.name, layout.copies)}
+        state["superseded"] = {"": state.pop("files", []), **copies}
+        run.stage.outbox.let_replace(state["superseded"])
+        return cast(bool, run.read(inputsrc))
+
+    def on_close(self) -> None:
+        super().on_close()
+        run = self._stage_driver.claimed_run()
+        # After a stop, tables wait for the next run.
+        if not (run.stage.failed or run.stage.queues.unstaged):
+            self._delete_superseded(run.stage)
+
+    def _delete_superseded(self, stage: Stage) -> None:
+        """Call it when all that is committed has been published."""
+        layout, state, paths = stage.layout, self.committed_state, []
+        if self._stage_driver.options["dry_run"]:
+            return
+        folders = {"": layout.output} | {layout.name(copy): copy for copy in layout.copies}
+        for folder, names in state.pop("superseded", {}).items():
+            latest = state.setdefault("copies", {}).setdefault(folder, []) if folder else state.get("files", [])
+            if folder in folders:
+                paths += [follow(folders[folder], name) for name in set(names).difference(latest)]
+            else:
+                latest += names  # It gets no copies any more. They go when it does again.
         layout.store.each(layout.store.delete, paths)
         layout.store.sync()
-        stage.forget_unlisted()  # A killed run may have published files without their manifest.
-
-    def process_input(self, inputsrc: InputSource, args: tuple[()], /) -> bool:
-        return cast(bool, self._stage_driver.claimed_run().read(inputsrc))
+        stage.outbox.let_replace({})
 
     def on_published(self, path: str) -> None:
         stage = self._stage_driver.claimed_run().stage

@@ -22,6 +22,8 @@ class Destinations:
         self._layout, self._staging = layout, staging
         self._last_numbers: Counter[str] = Counter()
         self._has_noted_subfolders = False
+        self.replaceable: set[str] = set()
+        """The names of files that a new one may replace, so that they count as free."""
         self.start_afresh()
         self._taken.update(delivery.destination for delivery in due)
 
@@ -56,11 +58,14 @@ class Destinations:
         looks, number = not bucket_of(path) if looks is None else looks, 1
         while True:
             name = self._name_of(numbered(path, number))
-            if name not in self._taken and not (looks and self._layout.store.stat(follow(self._layout.output, name))):
+            if name not in self._taken and not (looks and self._is_in_the_way(name)):
                 break
             number = self._last_numbers[path] = max(number, self._last_numbers[path]) + 1
         self._taken.add(name)
         return name
+
+    def _is_in_the_way(self, name: str) -> bool:
+        return name not in self.replaceable and bool(self._layout.store.stat(follow(self._layout.output, name)))
 
     def free(self, name: str) -> None:
         self._taken.discard(name)

@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
@@ -143,6 +143,15 @@ class Outbox:
     def free_name(self, delivery: Delivery) -> str:
         """For a staged file that has found another in its way."""
         return self._destinations_for(delivery).reserve(destination_of(self._layout, delivery), looks=True)
+
+    def let_replace(self, names: Mapping[str, list[str]]) -> None:
+        """New files may replace these. A key is the name of a folder of `copy_to`, or empty for the output."""
+        self.destinations.replaceable = set(names.get("", ()))
+        for folder in self._copies.values():
+            folder.destinations.replaceable = set(names.get(folder.name, ()))
+
+    def may_replace(self, delivery: Delivery) -> bool:
+        return delivery.destination in self._destinations_for(delivery).replaceable
 
     def _destinations_for(self, delivery: Delivery) -> Destinations:
         return self._copies[delivery.folder].destinations if delivery.folder else self.destinations

@@ -7,9 +7,9 @@ elsewhere have one of their own.
 """
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import compress
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -29,14 +29,22 @@ def destination_of(layout: Layout, delivery: Delivery) -> str:
     return follow(layout.output if delivery.is_for_output else layout.folder, delivery.destination)
 
 
+class Names(Protocol):
+    """Says what becomes of a staged file whose name is taken."""
+
+    def may_replace(self, delivery: Delivery) -> bool: ...
+
+    def free_name(self, delivery: Delivery) -> str: ...
+
+
 class Publisher:
     """Publishes the outboxes of one run, and the one that the run before left."""
 
-    def __init__(self, layout: Layout, head_file: claim.HeadFile, free_name: Callable[[Delivery], str]) -> None:
+    def __init__(self, layout: Layout, head_file: claim.HeadFile, names: Names) -> None:
         self._layout = layout
         self._store = layout.store
         self._head_file = head_file
-        self._free_name = free_name
+        self._names = names
         self._witness = ""
         self._inherited = {delivery.staged for delivery in head_file.head.outbox}
 
@@ -69,14 +77,19 @@ class Publisher:
             self._stop_if_lost(head, [delivery for delivery, outcome in outcomes if outcome == "lost"])
             due = [delivery for delivery, outcome in outcomes if outcome == "in the way"]
             for delivery in due:
-                delivery.destination = self._free_name(delivery)
+                delivery.destination = self._names.free_name(delivery)
             if due:
                 self._head_file.swap(head)
 
     def _move(self, delivery: Delivery) -> str:
-        staged = self._layout.path(delivery.staged)
+        staged, destination = self._layout.path(delivery.staged), destination_of(self._layout, delivery)
         try:
-            self._store.move(staged, destination_of(self._layout, delivery))
+            if self._names.may_replace(delivery):
+                self._store.copy(staged, destination)
+                self._store.sync()
+                self._store.delete(staged)
+            else:
+                self._store.move(staged, destination)
         except NameTakenError:
             return "in the way"
         except MissingFileError:
