@@ -12,6 +12,7 @@ from shub_workflow._engine.blocks.ids import Fingerprints, all_to_utf8, fingerpr
 _WHOLE = r"-?[0-9]{1,16}"
 _is_whole = re.compile(_WHOLE).fullmatch
 _WHOLE_PART = re.compile(rf'"({_WHOLE})"')
+_TWO_WHOLE_PARTS = re.compile(rf'"{_WHOLE}".*"{_WHOLE}"')
 _POINTED = re.compile(rf'(?:^|(?<="))({_WHOLE})\.0(?="|$)')
 _MOST_SPELLINGS = 15
 """That is all, for an id with up to four numbers."""
@@ -22,8 +23,6 @@ def with_points(item_id: str) -> list[str]:
     if not item_id.startswith('["'):
         return [item_id + ".0"] if _is_whole(item_id) else []
     pieces = _WHOLE_PART.split(item_id)
-    if len(pieces) == 3:
-        return [f'{pieces[0]}"{pieces[1]}.0"{pieces[2]}']
     choices = [(f'"{piece}.0"', f'"{piece}"') if number % 2 else (piece,) for number, piece in enumerate(pieces)]
     return [text for text in map("".join, islice(product(*choices), _MOST_SPELLINGS)) if text != item_id]
 
@@ -37,10 +36,20 @@ def pointed_numbers(item_id: str) -> Iterator[str]:
 
 
 def pointed_fingerprints(ids: list[str]) -> list[Fingerprints]:
-    """Those of `with_points`, as columns with a row for each id. The id of no record fills the gaps."""
-    joined = "\n".join(ids)
-    if joined.isascii() and all(map(str.isdigit, ids)):
-        return [fingerprints((joined.replace("\n", ".0\n") + ".0").encode().split())] if ids else []
-    if not (any(map(str.isdigit, ids)) or joined.startswith("-") or "\n-" in joined or _WHOLE_PART.search(joined)):
+    """Those of `with_points`, as columns with a row for each id. A gap has the id itself, or the id of no record."""
+    return [fingerprints(all_to_utf8(column)) for column in _columns_with_points(ids)]
+
+
+def _columns_with_points(ids: list[str]) -> list[list[str]]:
+    """The usual kinds of ids are converted all at once, as this is done for every record."""
+    if all(map(str.isdigit, ids)):
+        return [[item_id + ".0" for item_id in ids]]
+    lines = "\n" + "\n".join(ids)
+    if not (any(map(str.isdigit, ids)) or "\n-" in lines or _WHOLE_PART.search(lines)):
         return []
-    return [fingerprints(all_to_utf8(list(column))) for column in zip_longest(*map(with_points, ids), fillvalue="")]
+    are_compound = lines.count("\n") == lines.count('\n["') == len(ids)
+    if are_compound and not _TWO_WHOLE_PARTS.search(lines):
+        pieces = _WHOLE_PART.split(lines)
+        pieces[1::2] = [f'"{number}.0"' for number in pieces[1::2]]
+        return ["".join(pieces).split("\n")[1:]]
+    return list(map(list, zip_longest(*map(with_points, ids), fillvalue="")))
