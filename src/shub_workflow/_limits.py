@@ -43,6 +43,8 @@ class Limits:
     """A run gathers so much on local disk before it starts to compress, which would take a quarter of its time."""
     sampled_records: int = 128
     """Of each block, to tell how often fields are filled. With checks, of each source in it."""
+    compared_records: int = 1000
+    """Of each source's changed records, to tell how their values have moved."""
     sources_counted: int = 1000
     lineage_in_head: int = 100
     lineage_in_file: int = 5000

@@ -24,6 +24,12 @@ def add_commands(add_parser: AddParser) -> None:
     )
     groups = ChangeSettings, ChoosingSettings, RoundSettings
     add_stage_arguments(changes, without=("LOAD_DELIVERED_IDS_DAYS",), more_groups=groups)
+    changes.add_argument(
+        "--against",
+        action="append",
+        metavar="INPUT",
+        help="compare with this earlier crawl, write one file, and keep no state; may be repeated",
+    )
     changes.set_defaults(run=run_changes)
 
     snapshot = add_parser(
@@ -49,10 +55,14 @@ def run_changes(args: argparse.Namespace) -> int:
     from shub_workflow.issuer._changes import ChangesStage
     from shub_workflow.issuer._one_file import is_one_file
 
+    if args.against:
+        from shub_workflow._cli.two_crawls import compare_two_crawls
+
+        return compare_two_crawls(args)
     if is_one_file(Stores(), args.output_folder):
         raise ConfigurationError(
             f"--to {args.output_folder} is one file, which keeps no state, so every record would be new. "
-            "Name a folder. For one file a day in it, add --file-per-round."
+            "Name a folder. For one file a day in it, add --file-per-round. To compare just two crawls, add --against."
         )
     return run_stage(args, ChangesStage)
 

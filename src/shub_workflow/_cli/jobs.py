@@ -172,7 +172,6 @@ def prune(args: argparse.Namespace) -> int:
     from shub_workflow._local.db import Database
     from shub_workflow._local.pruning import Consumer, Pruning
     from shub_workflow._pipeline.plan import PIPELINE_FILE, load
-    from shub_workflow._pipeline.runs import open_runs
 
     home, consumers = LocalHome(), [Consumer(tag) for tag in args.consumed_tag]
     if not home.database.exists():
@@ -182,7 +181,7 @@ def prune(args: argparse.Namespace) -> int:
         readers = (instance for instance in load(path, str(LOCAL_PROJECT_ID)).instances if instance.consumed_tag)
         consumers += [Consumer(one.consumed_tag, one.local_jobs.spiders if one.local_jobs else ()) for one in readers]
     with closing(Database(home.database)) as database:
-        (pruning := Pruning(database, consumers, open_runs(home))).run(args.older_than, args.dry_run)
+        (pruning := Pruning(database, consumers, home.open_runs())).run(args.older_than, args.dry_run)
     print(f"{'Would drop' if args.dry_run else 'Dropped'} {counted(pruning.dropped, 'job')}.")
     for reason, count in pruning.kept.items():
         print(printable(f"Kept {counted(count, 'old job')} {reason}."))

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 from shub_workflow._cli.arguments import PLACE_OF_STAGES, AddParser, number_up_to
 from shub_workflow._cli.summary import CHANGE_COUNTS
-from shub_workflow._cli.wording import printable
+from shub_workflow._cli.wording import counted, printable
 from shub_workflow._exit_statuses import CLEAN, UNHEALTHY
 from shub_workflow.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from shub_workflow._engine.state.rounds import RoundReport
+    from shub_workflow._engine.state.states import State
 
 
 _LONGEST_FIELD_NAME = 40
@@ -35,7 +36,7 @@ def add_commands(add_parser: AddParser) -> None:
         "release",
         help="publish a held round, or drop it",
         description="Publish the rounds that are held. A stage that is running does that itself, in its next cycle.",
-        epilog=f"Exit status: 0 done, {UNHEALTHY} a round still needs a person, 2 usage, 1 failure.",
+        epilog=f"Exit status: 0 done, {UNHEALTHY} some of the records were rejected, 2 usage, 1 failure.",
     )
     release.add_argument("place", metavar="PLACE", help=PLACE_OF_STAGES)
     release.add_argument("--round", type=number_up_to(10**12), metavar="N", help="only this round")
@@ -47,7 +48,7 @@ def add_commands(add_parser: AddParser) -> None:
         action="store_const",
         const="accept",
         dest="action",
-        help="also deliver withheld removals, and take a round that failed its checks as the new normal",
+        help="also let the missing ids go at once, and take a round that failed its checks as the usual one",
     )
     release.set_defaults(run=run_release, action="release")
 
@@ -58,6 +59,7 @@ def run_report(args: argparse.Namespace) -> int:
     from shub_workflow._cli.places import stages_at
     from shub_workflow._engine.rounds.archive import by_source, stored_reports
     from shub_workflow._engine.rounds.reporting import trouble_with
+    from shub_workflow._engine.state.rounds import for_others
     from shub_workflow._storage import Stores
 
     store = Stores()
@@ -66,7 +68,11 @@ def run_report(args: argparse.Namespace) -> int:
     found = {name: [r for r in reports if args.source in (None, r.source)] for name, reports in found.items()}
     in_doubt = {n: [r for r in s.head.rounds.in_doubt() if args.source in (None, r.source)] for n, s in stages.items()}
     if args.json:
-        rows = [{"stage": n, **msgspec.to_builtins(r), "passed": r.passed} for n, own in found.items() for r in own]
+        rows = [
+            {"stage": n, **msgspec.to_builtins(for_others(r)), "passed": r.passed}
+            for n, own in found.items()
+            for r in own
+        ]
         print(json.dumps(rows))
     elif not any(found.values()):
         print("No round has ended yet." if args.source is None else "No round of that source has ended.")
@@ -80,25 +86,13 @@ def run_report(args: argparse.Namespace) -> int:
     return UNHEALTHY if any(in_doubt.values()) else CLEAN
 
 
-def _verdict(report: "RoundReport") -> str:
-    if report.outcome != "published":
-        return report.outcome
-    return (
-        "accepted"
-        if report.is_accepted
-        else "failed"
-        if report.failures
-        else "incomplete"
-        if report.incomplete
-        else "ok"
-    )
-
-
 def _table(reports: "list[RoundReport]") -> Iterator[str]:
+    from shub_workflow._engine.rounds.reporting import standing_of
+
     rows = [
         ["round", *(str(report.round) for report in reports)],
         ["ended (UTC)", *(report.ended_at[:16].replace("T", " ") for report in reports)],
-        ["verdict", *map(_verdict, reports)],
+        ["verdict", *map(standing_of, reports)],
         *([name, *(f"{getattr(report, name):,}" for report in reports)] for name in ("records", "rejected")),
     ]
     for name in CHANGE_COUNTS if any(report.changes for report in reports) else ():
@@ -112,34 +106,40 @@ def _table(reports: "list[RoundReport]") -> Iterator[str]:
 
 
 def run_release(args: argparse.Namespace) -> int:
-    from shub_workflow._cli.places import stages_at
     from shub_workflow._engine.rounds.reporting import title_of
-    from shub_workflow._storage import Stores
     from shub_workflow.issuer._release import decide
 
-    store, exit_status, has_acted = Stores(), CLEAN, False
-    for name, state in stages_at(store, args.place).items():
-        chosen = [
-            report
-            for report in state.head.rounds.in_doubt()
-            if (report.outcome == "held" or args.action == "accept")
-            and args.round in (None, report.round)
-            and args.source in (None, report.source)
-        ]
-        if chosen:
-            has_acted, decision = True, decide(state, args.action, chosen)
-            done = {"release": "released", "discard": "discarded", "accept": "accepted"}[args.action]
-            for report in chosen:
-                when = f"will be {done} {decision.when}" if decision.when else f"is {done}"
-                print(printable(f"{name}: {title_of(report)} {when}."))
-            for line in decision.still_in_doubt:
-                print(printable(f"{name}: {line} If that is right, run this again with --accept."))
-            if decision.rejected:
-                print(f"{name}: {decision.rejected:,} of the records were rejected. `issuary rejects` says why.")
-            exit_status = UNHEALTHY if decision.still_in_doubt or decision.rejected else exit_status
-    if not has_acted:
-        raise ConfigurationError(
-            f"No such round of {args.place} is {'in doubt' if args.action == 'accept' else 'held'}. "
-            f"`issuary report {args.place}` shows its rounds."
-        )
+    exit_status, done = CLEAN, {"release": "released", "discard": "discarded", "accept": "accepted"}[args.action]
+    for name, state, reports in _rounds_meant(args):
+        outcome = decide(state, args.action, reports)
+        for report in reports:
+            when = f"will be {done} {outcome.when}" if outcome.when else f"is {done}"
+            print(printable(f"{name}: {title_of(report)} {when}."))
+        if outcome.gone:
+            print(f"{name}: {counted(outcome.gone, 'id')} went.")
+        if outcome.rejected:
+            print(f"{name}: {outcome.rejected:,} of the records were rejected. `issuary rejects` says why.")
+            exit_status = UNHEALTHY
     return exit_status
+
+
+def _rounds_meant(args: argparse.Namespace) -> "list[tuple[str, State, list[RoundReport]]]":
+    """Of each instance, with its name. Ids that merely wait are meant only if no round is in doubt."""
+    from shub_workflow._cli.places import stages_at
+    from shub_workflow._storage import Stores
+    from shub_workflow.issuer._release import in_other_slots, open_to_decision
+
+    stages = stages_at(Stores(), args.place)
+    for is_in_doubt in (True, False):
+        meant = {}
+        for name, state in stages.items():
+            reports = open_to_decision(state, args.action, is_in_doubt)
+            if chosen := [r for r in reports if args.round in (None, r.round) and args.source in (None, r.source)]:
+                meant[state.layout.folder] = name, state, chosen
+        for _, state, chosen in list(meant.values()):
+            for other, shares in in_other_slots(state, args.action, chosen):
+                meant.setdefault(other.layout.folder, (other.name, other, shares))
+        if meant:
+            return list(meant.values())
+    wanted = "is in doubt, or has ids that wait" if args.action == "accept" else "is held"
+    raise ConfigurationError(f"No such round of {args.place} {wanted}. `issuary report {args.place}` shows its rounds.")

@@ -17,6 +17,7 @@ _REMARKS = [
         "rejected record",
         "Could not retry {}: not readable as a record, or no longer in its input.",
     ),
+    ("records/stale", "record", "Passed over {}, as a newer crawl has been delivered."),
     ("rows/headers", "repeated header row", "Skipped {}."),
     ("values/guarded", "cell", "Put an apostrophe before {} that a spreadsheet would run. See --no-formula-guard."),
     ("values/replaced", "value", "Changed {} that the format cannot hold: half a character to U+FFFD, NaN to null."),
@@ -69,6 +70,7 @@ def summary_of(
     if report.gathered:
         is_held = any(round.outcome == "held" for round in report.rounds)
         yield f"  {report.gathered:>11,} {'held' if is_held else 'kept until their round ends'}"
+    yield from report.remarks
     if report.is_in_doubt and report.rounds and not one_file:
         yield f"A crawl looks broken. `issuary report {args.output_folder}` says why."
     if report.earlier_rejects:

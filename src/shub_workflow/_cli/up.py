@@ -6,7 +6,6 @@ import os
 import signal
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import cache
 
@@ -35,7 +34,6 @@ from shub_workflow._pipeline.supervisor import Supervisor
 from shub_workflow._signals import stop_request
 from shub_workflow._storage import Stores
 from shub_workflow.errors import CloudError, ConfigurationError, IssuaryError, MissingExtraError
-from shub_workflow.script import JobDict
 
 CLOUD_PATIENCE_SECS = 30
 
@@ -83,7 +81,7 @@ class _Up:
             # The page comes first: a cloud that starts here prefers its last port, which may be the page's now.
             self._serve_page(held)
             launcher = self._launcher(held)
-            supervisor = Supervisor(pipeline, launcher, journal, self._active_jobs, self._gaps_in_crawl())
+            supervisor = Supervisor(pipeline, launcher, journal, self._active_jobs)
             try:
                 is_through = supervisor.run(args.until_idle, args.retry_rejects, self._wait_for_lost_cloud)
             finally:
@@ -151,19 +149,8 @@ class _Up:
     def _active_jobs(self) -> list[str]:
         return [job["key"] for job in self._flow().active_jobs()] if self._needs_project else []
 
-    def _crawl_faults(self, others: Iterable[JobDict] = ()) -> CrawlFaults:
-        """Of the flow's jobs, and of any others."""
-        ended = self._flow().ended_jobs(self._began_ms) if self._needs_project else []
-        jobs = {job["key"]: job for job in (*ended, *others)}
-        return faults_of(list(jobs.values()), max(instance.max_lost_pages for instance in self._pipeline.instances))
-
-    def _gaps_in_crawl(self) -> Callable[[], list[str]]:
-        """A tracker must also hear of flawed jobs that somebody else scheduled, before this run or during it."""
-        instances = self._pipeline.instances
-        if not (self._args.until_idle and self._needs_project and any(one.tracks_changes for one in instances)):
-            return lambda: self._crawl_faults().gaps
-        waiting = self._flow().unconsumed_jobs(instances)
-        return lambda: self._crawl_faults([*self._flow().input_jobs(instances, self._began_ms), *waiting]).gaps
+    def _crawl_faults(self) -> CrawlFaults:
+        return faults_of(self._flow().ended_jobs(self._began_ms) if self._needs_project else [])
 
     def _settle_jobs(self) -> None:
         """A crawl on the platform may be worth days, so it is not ended for the sake of a launcher."""

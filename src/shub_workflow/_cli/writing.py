@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Container, Sequence
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +33,7 @@ EXIT_STATUSES = (
 )
 ONE_FILE = "--to also takes one file, such as all.csv, or - for standard output. Then no state is kept."
 
-_SWITCHES = ("--restart", "--retry-rejects", *ROUND_OPTIONS)
+_SWITCHES = ("--restart", "--retry-rejects", "--partial", "--accept")
 
 
 def add_stage_arguments(
@@ -64,7 +65,7 @@ def spare_numpy_threads() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
-def run_stage(args: argparse.Namespace, kind: "type[DedupeStage]") -> int:
+def run_stage(args: argparse.Namespace, kind: "type[DedupeStage]", **more_attributes: Any) -> int:
     """Run the command's stage, print its summary, and return the exit status."""
     from shub_workflow._cli.places import as_inputs
     from shub_workflow._storage import Stores
@@ -73,7 +74,9 @@ def run_stage(args: argparse.Namespace, kind: "type[DedupeStage]") -> int:
 
     began, store, one_file = time.monotonic(), Stores(), None
     passed_on = [option for option in _SWITCHES if _is_given(args, option)]
-    attributes = given_attributes(args)
+    if getattr(args, "at", None) is not None:
+        passed_on.append(f"--at={datetime.fromtimestamp(args.at, UTC).isoformat()}")
+    attributes = given_attributes(args) | more_attributes
     check_copies_are_folders(store, attributes.get("copy_to", ()))
     with ExitStack() as held:
         if is_one_file(store, args.output_folder):
@@ -130,7 +133,8 @@ def _check_needs_no_folder(args: argparse.Namespace) -> None:
     given = given_attributes(args).keys() - {"separate_output_by_source"}
     about_folders = given & {*dict(settings_of(BatchingSettings)), "LOAD_DELIVERED_IDS_DAYS", "state_folder"}
     options = [setting.option for group in GROUPS for name, setting in settings_of(group) if name in about_folders]
-    if options := options + [o for o in _SWITCHES[1:] if _is_given(args, o)]:
+    switches = _SWITCHES[1:-1] if getattr(args, "against", None) else _SWITCHES[1:]
+    if options := options + [switch for switch in switches if _is_given(args, switch)]:
         raise ConfigurationError(
             f"{options[0].split()[0]} needs a folder, but --to {args.output_folder} is one file, and keeps no state. "
             "Leave that option out, or name a folder. One whose name looks like a file's needs a / at its end."

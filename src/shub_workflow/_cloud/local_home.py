@@ -34,6 +34,18 @@ class LocalHome:
         self.folder.mkdir(mode=0o700, exist_ok=True)
         (self.folder / ".gitignore").write_text("*\n")
 
+    def run_file(self, name: str) -> Path:
+        """It holds the run that a pipeline's manager is in, until that is over."""
+        return self.folder / f"{name}.run"
+
+    def open_runs(self) -> set[str]:
+        """Those that a manager of any of the project's pipelines is in, or will resume."""
+        runs = set()
+        for file in self.folder.glob(self.run_file("*").name):
+            with suppress(FileNotFoundError):
+                runs.add(file.read_text())
+        return runs
+
     def serving_port(self) -> int | None:
         with suppress(FileNotFoundError), self.port_file.open() as file:
             try:

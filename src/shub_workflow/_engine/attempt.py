@@ -8,7 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from shub_workflow._engine.blocks.pool import on_a_thread, result_unless_stopped
-from shub_workflow._engine.files.reading import Start
+from shub_workflow._engine.files.reading import End, Start
 from shub_workflow._engine.state.head import Receipt
 from shub_workflow._limits import limits
 from shub_workflow.errors import InputError, NotReadyError
@@ -21,6 +21,9 @@ class Attempt:
         self.name = name
         self.receipt = receipt
         self.start = Start()
+        self.end: End | None = None
+        self.without_list = 0
+        """How many of its records had no list to explode."""
         self.error: InputError | None = None
         self.committed_lines = 0
         """How many of its lines count already, whatever becomes of the rest."""
@@ -48,3 +51,19 @@ class Attempt:
     def unchecked_position(self, lines: int, after_secs: float) -> Receipt | None:
         """As `position_after`, for an input that is streamed. No run goes on from such a receipt."""
         return Receipt("", lines=lines, whole_lines=lines + 1) if time.monotonic() - self._began >= after_secs else None
+
+
+class InputWatcher:
+    """Is told of each input of a run. A subclass overrides what it needs."""
+
+    def before_input(self, name: str) -> None:
+        """No input is in hand, so this may end a round and commit."""
+
+    def begin(self, attempt: Attempt) -> None:
+        """The input's records come next."""
+
+    def finish(self, attempt: Attempt) -> None:
+        """The input was read to its end. What this changes in the stage counts with the input."""
+
+    def refuse(self, attempt: Attempt) -> None:
+        """The input was found unusable."""

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
 
-from shub_workflow._engine.checks.against_earlier import Checks
+from shub_workflow._engine.checks.judge import Checks
 from shub_workflow._engine.checks.named_fields import NamedField
 from shub_workflow._engine.clean_ids import Cleaning
 from shub_workflow._engine.rejects.judging import Keeping
 from shub_workflow._engine.state.layout import Layout
+from shub_workflow._engine.state.rounds import Verdict
+from shub_workflow._formats.flattening import parents_of
 from shub_workflow._formats.kinds import Format
 from shub_workflow._formats.options import CsvStyle
 from shub_workflow._formats.shape import CHANGE as CHANGE
@@ -79,6 +81,14 @@ def tables_among(formats: tuple[Format, ...]) -> tuple[str, ...]:
     return tuple(kind.syntax for kind in formats if kind.syntax in TABLES)
 
 
+class Tolerance(NamedTuple):
+    """A move of a number that is smaller than this is no change."""
+
+    path: str
+    amount: str
+    is_percent: bool
+
+
 class Comparison(NamedTuple):
     """Which fields count as a change."""
 
@@ -87,30 +97,37 @@ class Comparison(NamedTuple):
     ignored: tuple[str, ...] = ()
     unseen: tuple[str, ...] = ()
     """Those that do not count either, and seldom differ."""
+    tolerances: tuple[Tolerance, ...] = ()
+    loose: tuple[str, ...] = ()
+    """Those in which case, spacing and the order of a list make no difference."""
+
+    def is_checked(self, path: str) -> bool:
+        """Whether the checks of values cover this path, which has no positions in lists."""
+        steps = {*parents_of(path), path}
+        ignored = {".".join(step for step in name.split(".") if not step.isdecimal()) for name in self.ignored}
+        return not (steps & ignored) and bool(steps.intersection(self.compared) or steps.isdisjoint(self.unseen))
 
 
 class Gathering(NamedTuple):
-    """For a stage whose records wait on disk, to be compared or chosen among, before they are queued."""
+    """For a stage whose records wait on disk until their round ends, to be compared, chosen among or held."""
 
     shape: Shape
     """What is kept of them meanwhile: the output's fields, and those that are needed to get them there."""
-    keep: str
-    """`first`, `last` or `max`."""
+    keep: str | None
+    """`first`, `last` or `max`. With None, changes are tracked, and the order of an id's records causes none."""
     rank_field: str | None
     comparison: Comparison | None
     """Set if changes are tracked."""
-    waits: bool
-    """Whether they wait until their round ends."""
 
 
 class RoundConfig(NamedTuple):
     """When rounds end, and what happens then."""
 
-    ends: str = "close"
+    ends: str = "crawl"
+    """`crawl`, for wherever one is seen to end, or else the value of `round_ends`."""
     checks: Checks | None = None
-    holds: bool = False
+    held_verdicts: tuple[Verdict, ...] = ()
     gathering: Gathering | None = None
-    gone_after: int = 1
     settings: dict[str, Any] | None = None
     """With which a command can write for the stage."""
 

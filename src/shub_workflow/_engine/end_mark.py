@@ -1,11 +1,7 @@
-"""`--end-mark`: how a running stage learns that those who feed it have ended."""
+"""`--end-mark`: how a running stage learns that those who feed it have closed, so that it can close too."""
 
 import time
-from contextlib import suppress
 
-import msgspec
-
-from shub_workflow._engine.state.head import read_if_there
 from shub_workflow._storage import Stores
 from shub_workflow._storage.paths import bucket_of
 
@@ -23,13 +19,6 @@ class EndMark:
 
     def look(self) -> None:
         self.is_awaited = self.is_awaited and not self._store.stat(self._path)
-
-    def reasons(self) -> list[str]:
-        """Why the crawl was incomplete. `issuary up` writes them into the mark as a JSON list."""
-        with suppress(msgspec.DecodeError):
-            if self.is_expected and not self.is_awaited:
-                return msgspec.json.decode(read_if_there(self._store, self._path) or b"[]", type=list[str])
-        return []
 
     def sleep(self, seconds: float) -> bool:
         """Say whether the mark appeared, which ends the sleep."""

@@ -14,11 +14,12 @@ from shub_workflow._engine.blocks.collector import Collector
 from shub_workflow._engine.blocks.feed import Parsed
 from shub_workflow._engine.blocks.pool import BlockRef
 from shub_workflow._engine.config import Gathering, Routing, RunConfig
-from shub_workflow._engine.policies.changes import TrackChanges
+from shub_workflow._engine.policies.changes import count_changes
 from shub_workflow._engine.policies.keep_all import KeepAll
 from shub_workflow._engine.policies.keep_first import KeepFirst
 from shub_workflow._engine.policies.keywords import MergeKeywords
 from shub_workflow._engine.policies.policy import Decision, Policy
+from shub_workflow._engine.policies.sifting import sift
 from shub_workflow._engine.stage import Stage
 from shub_workflow._engine.state.counters import Balance
 from shub_workflow._engine.state.head import Receipt
@@ -51,8 +52,6 @@ class Intake:
         self.input_name: str | None = None
         """That of the input in hand, as the state has it."""
         self.gathering = stage.config.rounds.gathering
-        self.known_ids: int | None = None
-        """If it is set, gathered records whose ids are known are counted here."""
         self._stage = stage
         self._counted = Balance()
         """How much of `counts` the ledger has."""
@@ -259,10 +258,17 @@ class Intake:
         if sum(sizes) < len(keys.sizes):
             positions = np.concatenate([np.arange(start, end) for _, start, end in ranges])
             keys = keys.take(positions)
+        if stale := stage.rounds.stale_sources:
+            current = np.isin(keys.source_numbers, [n for n, name in enumerate(keys.sources) if name not in stale])
+            stage.ledger.count_stale(len(current) - int(current.sum()))
+            positions = current.nonzero()[0] if positions is None else positions[current]
+            keys, ranges = keys.take(current.nonzero()[0]), [_Range(ranges[0].input_name, 0, len(positions))]
+            if not len(positions):
+                return
         counts = np.bincount(keys.source_numbers, minlength=len(keys.sources)).tolist()
         stage.named_fields.note(block.summary().sightings)
         stage.rounds.count_block(keys, counts)
-        stage.ledger.processed += sum(sizes)
+        stage.ledger.processed += len(keys.sizes)
         stage.ledger.processed_by_source.update(
             {s: count for s, count in zip(keys.sources, counts, strict=True) if count}
         )
@@ -273,16 +279,15 @@ class Intake:
 
     def _gather(self, block: BlockRef, keys: Keys, positions: Positions, gathering: Gathering) -> None:
         stage, rounds = self._stage, self._stage.rounds
-        if self.known_ids is not None:
-            self.known_ids += int((stage.known.handles_of(keys.fingerprints) >= 0).sum())
-        if gathering.comparison and not gathering.waits:
-            tracking = TrackChanges(
-                stage.known, stage.ledger, lambda s: rounds.tally(s).changes, gathering, stage.config.output
-            )
-            is_repeat, is_open = tracking.sift(keys)
-            stage.ledger.count_repeats(keys.sources, np.bincount(keys.source_numbers[is_repeat]).tolist())
-            keys, positions = keys.take(is_open.nonzero()[0]), positions[is_open]
-        rounds.gather(block, positions, keys)
+        if not gathering.comparison or gathering.keep == "max":
+            rounds.gather(block, positions, keys)
+            return
+        # Releasing a held round changes the known records, so a later round must keep all of its own.
+        sifted = sift(stage.known, keys, {held.report.source for held in rounds.state.held})
+        unchanged = keys.source_numbers[sifted.is_unchanged]
+        count_changes(stage.ledger, lambda source: rounds.tally(source).changes, "unchanged", keys.sources, unchanged)
+        stage.ledger.count_repeats(keys.sources, np.bincount(keys.source_numbers[sifted.is_repeat]).tolist())
+        rounds.gather(block, positions[sifted.is_gathered], keys.take(sifted.is_gathered.nonzero()[0]), sifted.ranks)
 
     def _place(self, block: BlockRef, keys: Keys, positions: Positions | None, ranges: list[_Range]) -> None:
         stage = self._stage

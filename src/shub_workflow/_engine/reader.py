@@ -9,6 +9,7 @@ from shub_workflow._engine.files.reading import Event
 from shub_workflow._engine.rejects.refusals import Refusals
 from shub_workflow._engine.stage import Stage
 from shub_workflow._engine.state.head import Receipt
+from shub_workflow._storage import Entry
 from shub_workflow.errors import InputError
 
 
@@ -19,6 +20,14 @@ class Waiting(NamedTuple):
     size: int
     """In bytes as it is stored, or a guess."""
     arrived_at: float
+
+
+class Dating(NamedTuple):
+    """When an input was crawled."""
+
+    time: float
+    margin: float = 0
+    """By how many seconds that may be too early, or too late."""
 
 
 class Listener(Protocol):
@@ -47,6 +56,8 @@ class Reader:
     """Whether `read` gives the inputs' records."""
     lists_inputs = False
     """Otherwise the script does. Its listing may walk the very collection that retiring an input changes."""
+    reads_all_batches = False
+    """Whether it reads every record that a stage writes into its slot of the folder."""
     folder: str | None = None
     """The one that is drained."""
     description = ""
@@ -95,9 +106,17 @@ class Reader:
         """The version of an input that is about to be read."""
         return None
 
-    def flaw_of(self, name: str) -> str | None:
-        """Why the crawl that made this input was incomplete, as a clause."""
+    def dating(self, name: str) -> Dating | None:
+        """For an input that is about to be read. None if its age cannot be told."""
         return None
+
+    def is_in_crawl(self, name: str) -> bool:
+        """Whether an input that an earlier round had under this name is known to be a part of the present crawl."""
+        return False
+
+    def temporary_files(self) -> list[Entry]:
+        """The files that the last listing passed over, as their names say that they are not complete."""
+        return []
 
     def is_repeat(self, receipt: Receipt | None) -> bool:
         """Whether this is a batch that was read before, and then published a second time."""

@@ -1,28 +1,33 @@
-"""The end of a round: report on it, check it, and publish or hold what it gathered.
+"""The end of a round: measure it, have it judged, and deliver or hold what it gathered.
 
 All that follows from one round's end is a single piece of work, and goes into a single commit.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import groupby
 
 from msgspec.structs import replace
 
-from shub_workflow import _clock
-from shub_workflow._engine.checks.against_earlier import expects_records, failures_of
+from shub_workflow._engine.checks.judge import NEVER, judge
+from shub_workflow._engine.checks.usual import excused_checks_after
 from shub_workflow._engine.passing_on import IssueSingly, PassingOn
-from shub_workflow._engine.policies.removals import Removals, are_too_many
-from shub_workflow._engine.rounds.archive import by_source
-from shub_workflow._engine.rounds.reporting import report_of
-from shub_workflow._engine.rounds.verdicts import Action, waiting_verdicts
+from shub_workflow._engine.policies.absences import Absences
+from shub_workflow._engine.repeats import Repeats
+from shub_workflow._engine.rounds import record_keeping
+from shub_workflow._engine.rounds.closing import close_tallies
+from shub_workflow._engine.rounds.crawl_marks import make_mark
+from shub_workflow._engine.rounds.decisions import Action, acceptable_among, waiting_decisions
+from shub_workflow._engine.rounds.gathered import Gathered
+from shub_workflow._engine.rounds.record_keeping import revised, without
+from shub_workflow._engine.rounds.reporting import note_judgement, note_losses, report_of
+from shub_workflow._engine.rounds.slots import Whole, lagging_among, other_slots, whole_of
 from shub_workflow._engine.run import Run
-from shub_workflow._engine.state.rounds import Changes, HeldRound, RoundReport, Tally
+from shub_workflow._engine.state.figures import Signs
+from shub_workflow._engine.state.rounds import Changes, HeldRound, RoundReport, Tally, evidence_of
+from shub_workflow._engine.state.states import State
+from shub_workflow._engine.survey import Survey
 from shub_workflow._signals import stop_request
-
-_MOST_UNALERTED = 100
-
-Earlier = dict[str, list[RoundReport]]
-"""The stored reports of each source, oldest first."""
 
 
 class RoundEnds:
@@ -33,206 +38,214 @@ class RoundEnds:
     ) -> None:
         self.accepts = False
         """Whether a person has said beforehand that the rounds which end are right."""
-        self.ended: list[RoundReport] = []
-        """The latest that this run ended or decided on."""
+        self.judged: list[RoundReport] = []
+        """Those that this run has judged, for its caller to take away."""
         self._run, self._stage, self._rounds, self._config = run, run.stage, run.stage.rounds, run.stage.config.rounds
         self._issue_singly, self._flush_files, self._tells_script = issue_singly, flush_files, tells_script
-        self._removals = Removals(run.stage.known)
+        self._absences = Absences(run.stage.known)
+        self._withheld: dict[str, int] = {}
 
-    def pass_on_what_need_not_wait(self) -> bool:
-        """Say whether there was any."""
-        gathering, rounds = self._config.gathering, self._rounds
-        self._run.intake.settle()
-        if (gathering and gathering.waits) or not (sources := [s for s, t in rounds.state.open.items() if t.gathered]):
+    # Ending
+
+    def end(self, sources: list[str] | None) -> bool:
+        """End the rounds of these sources, or the whole crawl. Say whether anything was open."""
+        rounds, gathering = self._run.intake.settle().rounds, self._config.gathering
+        if not rounds.state.is_open:
             return False
         with self._piece_of_work():
-            passing = PassingOn(self._run, self._issue_singly, lambda source: rounds.tally(source).changes)
-            tallies = {source: rounds.tally(source) for source in sources}
-            self._pass_on(passing, tallies)
-            for tally in tallies.values():
-                tally.first_parcel, tally.gathered = rounds.state.next_parcel, 0
-            passing.tidy()
+            state, closed = rounds.state, close_tallies(rounds, sources, self._stage.records_read)
+            record_keeping.clear_troubles(rounds, set(closed.quiet))
+            self._pass_on_outside_rounds(closed.quiet)
+            if closed.rounds:
+                state.count += 1
+                ended = [self._sealed(source, tally) for source, tally in closed.rounds.items()]
+                completing = {source for source, tally in closed.rounds.items() if tally.completes_last}
+                survey = (
+                    Survey(self._stage, ended, gathering, completing) if gathering and gathering.comparison else None
+                )
+                state.held = [*state.held, *ended]
+                self._judge_waiting(survey)
+            self._flush_files()
+            if rounds.is_followed and (closed.rounds or closed.quiet):
+                make_mark(rounds, closed.rounds | closed.quiet, is_last=sources is None)
         return True
 
-    def sources_of_earlier_days(self) -> list[str]:
-        return [source for source, tally in self._rounds.state.open.items() if tally.day < _clock.today()]
-
-    def end(self, sources: list[str] | None, doubts: list[str]) -> bool:
-        """End the rounds of these sources, or of all. Say whether there were any."""
-        rounds = self._rounds
-        self._run.intake.settle()
-        has_doubts = rounds.state.doubts or (doubts and self._config.checks)
-        if not (rounds.state.open or has_doubts or rounds.state.due or rounds.state.has_fresh_input):
-            return False
+    def end_outside_rounds(self) -> None:
+        """Pass on what is open as no round. It has only retried records, which say nothing of a crawl."""
+        rounds = self._run.intake.settle().rounds
         with self._piece_of_work():
             state = rounds.state
-            tallies = {s: rounds.close_tally(s) for s in list(state.open) if sources is None or s in sources}
-            if tallies and not state.open:
-                max(tallies.values(), key=lambda tally: tally.records).rejected += state.unplaced_rejects
-            is_repair = bool(state.lacked) and not state.has_fresh_input
-            earlier = by_source(rounds.reports()) if self._config.checks or is_repair else {}
-            doubts = [*doubts, *self._flaws_of_unknown_sources(tallies, earlier)]
-            reports = self._reports_on(tallies, earlier, [*state.doubts.values(), *doubts], is_repair)
-            empty = self._empty_crawls(tallies, earlier, doubts, has_reports=bool(reports))
-            held = {report.source for report in reports if report.outcome == "held"}
-            for report in reports:
-                if report.source in held:
-                    tally = tallies.pop(report.source)
-                    state.held = [*state.held, HeldRound(report, tally.first_parcel, state.next_parcel, tally.gathered)]
-            passing = PassingOn(self._run, self._issue_singly, lambda source: tallies[source].changes)
-            self._pass_on(passing, tallies)
-            if self._config.tracks_changes:
-                published = [replace(r, changes=tallies[r.source].changes) for r in reports if r.source not in held]
-                self._removals.unmark(held, is_held=True)
-                self._removals.unmark(tallies.keys() - {report.source for report in published})
-                self._remove_missing(passing, published, is_repair, was_held=False)
-                reports = [report for report in reports if report.source in held] + published
-            if not state.open:
-                lacked = [name for name in state.doubts if name] if reports else state.lacked
-                state.doubts, state.lacked, state.unplaced_rejects, state.has_fresh_input = {}, lacked, 0, False
-            state.due, state.unalerted = [], state.unalerted + empty
-            followed = {report.source for report in reports + empty} | ({""} if reports else set())
-            state.empty_crawls = [report for report in state.empty_crawls if report.source not in followed] + empty
-            self._record(reports, are_new=True)
-        return bool(tallies or reports or empty)
+            self._pass_on_outside_rounds({source: rounds.close_tally(source) for source in list(state.open)})
+            state.signs, state.unplaced_rejects, state.read_before = Signs(), 0, self._stage.records_read
+            if rounds.is_followed:
+                self._flush_files()
+                make_mark(rounds, {}, is_last=False)
 
-    def follow_verdicts(self) -> list[str]:
+    def _pass_on_outside_rounds(self, tallies: dict[str, Tally]) -> None:
+        with_records = {source: tally for source, tally in tallies.items() if tally.gathered or tally.changes.unchanged}
+        if with_records and self._config.tracks_changes:
+            self._absences.clear_sightings(with_records)
+        if ended := [self._sealed(source, tally) for source, tally in with_records.items()]:
+            self._pass_on(ended, None).tidy()
+
+    def _sealed(self, source: str, tally: Tally) -> HeldRound:
+        state, earlier = self._rounds.state, self._rounds.earlier().get(source) if tally.completes_last else None
+        report = report_of(state.count, source, tally, self._stage.config, earlier[-1] if earlier else None)
+        return HeldRound(report, tally.first_parcel, state.next_parcel, tally.gathered)
+
+    # Judging
+
+    def judge_waiting(self) -> None:
+        """Judge the rounds that waited for other slots, as far as those have caught up."""
+        waiting = self._rounds.state.waiting()
+        if waiting and not lagging_among(self.other_slots(), [waiting[0].report]):
+            with self._piece_of_work():
+                self._judge_waiting(None)
+                self._flush_files()
+
+    def other_slots(self) -> list[State]:
+        stage = self._stage
+        is_real = stage.layout is stage.config.real_layout
+        head = replace(stage.head_at_start, lineage=stage.lineage.state)
+        return other_slots(stage.layout, head) if is_real and self._config.checks else []
+
+    def _judge_waiting(self, survey: Survey | None) -> None:
+        """`survey` is that of the latest of them, if it has just been made."""
+        state = self._rounds.state
+        has_marks = any(evidence_of(waiting.report).marks for waiting in state.waiting())
+        others = self.other_slots() if has_marks else []
+        by_round = [list(own) for _, own in groupby(state.waiting(), lambda waiting: waiting.report.round)]
+        for waiting in by_round:
+            if lagging_among(others, [one.report for one in waiting]):
+                return
+            ended = [
+                replace(one, report=revised(one.report, evidence=replace(evidence_of(one.report)))) for one in waiting
+            ]
+            self._give_verdicts([one.report for one in ended], others)
+            held = [one for one in ended if one.report.outcome == "held"]
+            state.held = sorted([*without(state.held, ended), *held], key=lambda one: one.report.round)
+            self._deliver(without(ended, held), survey if len(by_round) == 1 and not held else None, self.accepts)
+            self._record([one.report for one in ended], are_new=True)
+
+    def _give_verdicts(self, reports: list[RoundReport], others: list[State]) -> None:
+        if not (checks := self._config.checks):
+            for report in reports:
+                note_losses(report)
+                report.outcome = "published"
+            return
+        earlier = self._rounds.earlier()
+        whole = whole_of(reports, earlier, others)
+        judgements = judge(whole.figures, whole.earlier, checks)
+        for report in reports:
+            note_judgement(report, judgements[report.source])
+            _follow_other_slot(report, whole)
+            evidence_of(report).excused_checks = sorted(excused_checks_after(earlier.get(report.source, ())))
+            report.is_accepted = self.accepts
+            is_held = report.verdict in self._config.held_verdicts and whole.figures[report.source].records
+            report.outcome = "held" if is_held and not self.accepts else "published"
+
+    # A person's decisions
+
+    def follow_decisions(self) -> list[str]:
         """Return the files of those that were followed, which are to go after the commit."""
         paths = []
-        for path, verdict in waiting_verdicts(self._stage.layout) if self._rounds.state.in_doubt() else ():
-            self.decide(verdict.action, set(verdict.rounds))
+        for path, decision in waiting_decisions(self._stage.layout) if self._config.checks else ():
+            self.decide(decision.action, set(decision.rounds))
             paths.append(path)
         return paths
 
+    def acceptable(self) -> list[RoundReport]:
+        return acceptable_among(self._rounds.state, self._rounds.earlier())
+
     def decide(self, action: Action, named: set[tuple[int, str]]) -> None:
-        """On rounds that need a person, each named by its number and source."""
+        """On rounds that are each named by their number and source."""
         for number in sorted({number for number, _ in named}):
             with self._piece_of_work():
-                state = self._rounds.state
-                held = [h for h in state.held if h.report.round == number and (number, h.report.source) in named]
-                troubled = [r for r in state.troubled if r.round == number and (number, r.source) in named]
-                state.held = [other for other in state.held if other not in held]
-                if action == "accept":
-                    state.empty_crawls = [r for r in state.empty_crawls if (r.round, r.source) not in named]
+                state, sources = self._rounds.state, {source for own, source in named if own == number}
+                held = [one for one in state.held if one.report.round == number and one.report.source in sources]
+                held = [one for one in held if one.report.outcome == "held"]
+                state.held = without(state.held, held)
                 if action == "discard":
-                    self._record([self._dropped(own, "discarded") for own in held], are_new=False)
-                else:
-                    self._release(held, troubled, lets_go=action == "accept")
+                    self._record([self._dropped(one, "discarded") for one in held], are_new=False)
+                    continue
+                ended = [replace(one, report=_released(one.report, action)) for one in held]
+                if action == "accept":
+                    latest = (own[-1] for own in self._rounds.earlier().values() if own[-1].is_delivered)
+                    delivered = {(one.round, one.source): one for one in (*latest, *state.troubled)}
+                    chosen = [one for (own, source), one in delivered.items() if own == number and source in sources]
+                    ended += [HeldRound(revised(report, is_accepted=True), 0, 0, 0) for report in chosen]
+                self._deliver(ended, None, lets_go=action == "accept")
+                self._record([one.report for one in ended], are_new=False)
+                self._flush_files()
 
-    def _release(self, held: list[HeldRound], troubled: list[RoundReport], lets_go: bool) -> None:
-        tracks = self._config.tracks_changes
-        released = [replace(h.report, outcome="released", changes=Changes() if tracks else None) for h in held]
-        accepted = [replace(r, changes=r.changes and replace(r.changes)) for r in troubled] if lets_go else []
-        changes = {report.source: report.changes or Changes() for report in accepted + released}
-        passing = PassingOn(self._run, self._issue_singly, changes.__getitem__)
-        if tracks and accepted:
-            self._stage.known.mark_rejected()
-            passing.withheld([report.source for report in accepted])
-            for report in accepted:
-                changes[report.source].withheld = 0
-        passing.gathered(
-            {h.report.source: range(h.first_parcel, h.end_parcel) for h in held}, sum(h.gathered for h in held)
-        )
-        for report in accepted + released:
-            report.is_accepted = lets_go
-        if tracks:
-            self._remove_missing(passing, released, is_repair=False, was_held=True)
-        for report in released:
-            report.is_accepted = not (report.changes and report.changes.withheld)
-        self._record(accepted + released, are_new=False)
+    # Delivering
 
-    def _flaws_of_unknown_sources(self, tallies: dict[str, Tally], earlier: Earlier) -> list[str]:
-        """A source that has never had a record may be one that a hook renames. Then any other can lack its records."""
-        unknown = [tally for source, tally in tallies.items() if tally.is_empty and source not in earlier]
-        return [flaw for tally in unknown for flaw in tally.incomplete] if self._config.checks else []
-
-    def _reports_on(
-        self, tallies: dict[str, Tally], earlier: Earlier, doubts: list[str], is_repair: bool
-    ) -> list[RoundReport]:
-        if not (counted := {source: tally for source, tally in tallies.items() if not tally.is_empty}):
-            return []
-        state, checks, reports = self._rounds.state, self._config.checks, []
-        state.count += 1
-        for source, tally in sorted(counted.items()):
-            report = report_of(state.count, source, tally, doubts, self._stage.config.output.shape.has_stamps)
-            if is_repair and (last := earlier.get(source, [report])[-1]).outcome == "published" and last is not report:
-                report.records, report.rejected = report.records + last.records, report.rejected + last.rejected
-            elif is_repair and last is not report:
-                report.incomplete = [*report.incomplete, f"it has only the inputs that round {last.round} lacked"]
-            report.failures = list(failures_of(report, earlier.get(source, []), checks)) if checks else []
-            report.is_accepted = self.accepts
-            report.outcome = "held" if self._config.holds and report.needs_a_person else "published"
-            reports.append(report)
-        return reports
-
-    def _empty_crawls(
-        self, tallies: dict[str, Tally], earlier: Earlier, doubts: list[str], has_reports: bool
-    ) -> list[RoundReport]:
-        """They are no rounds, so no id goes and no check sees them. Yet a site that is down needs a person."""
-        state, checks = self._rounds.state, self._config.checks
-        if not checks or self.accepts:
-            return []
-        empty = {
-            source: tally
-            for source, tally in tallies.items()
-            if tally.is_empty and source in earlier and (tally.incomplete or expects_records(earlier[source], checks))
-        }
-        has_read = state.has_fresh_input and self._stage.ledger.stats["inputs/processed"]
-        is_unexpected = has_read and not state.open and expects_records(self._rounds.reports(), checks)
-        if (doubts or is_unexpected) and not (empty or has_reports):
-            empty = {"": Tally(_clock.today(), state.next_parcel)}
-        # No round has such a number, so a verdict on an empty crawl that is followed late cannot accept a round.
-        return [report_of(-1 - state.count, source, tally, doubts, has_stamps=False) for source, tally in empty.items()]
-
-    def _pass_on(self, passing: PassingOn, tallies: dict[str, Tally]) -> None:
-        parcels = {
-            source: range(tally.first_parcel, self._rounds.state.next_parcel) for source, tally in tallies.items()
-        }
-        passing.gathered(parcels, sum(tally.gathered for tally in tallies.values()))
-
-    def _remove_missing(self, passing: PassingOn, reports: list[RoundReport], is_repair: bool, was_held: bool) -> None:
-        self._stage.known.mark_rejected()
-        are_complete = {report.source: not report.incomplete for report in reports}
-        counts = self._removals.mark_missing(are_complete, self._config.gone_after, is_repair, was_held)
-        going = []
-        for report in reports:
-            assert report.changes
-            due, ids = counts[report.source]
-            # Whoever releases a held round has seen which checks it failed.
-            is_broken = report.incomplete or (report.failures and not was_held)
-            if not report.is_accepted and (is_broken or are_too_many(due, ids - report.changes.new)):
-                report.changes.withheld = due
-                self._stage.ledger.stats["changes/withheld"] += due
-            elif due:
-                going.append(report.source)
-        passing.withheld(going)
+    def _deliver(self, ended: list[HeldRound], survey: Survey | None, lets_go: bool) -> None:
+        """Pass on their records, and the removals that are due. With `lets_go`, all ids that they lack go."""
+        if not ended:
+            return
+        gone_before = {one.report.source: one.report.changes.gone for one in ended if one.report.changes}
+        passing, known, checks = self._pass_on(ended, survey), self._stage.known, self._config.checks
+        if self._config.tracks_changes and checks and checks.gone_after != NEVER:
+            latest = self._latest_among([one.report for one in ended])
+            if lets_go:
+                passing.removals(self._absences.missing([report.source for report in latest]), known.remove)
+            elif counting := {report.source: evidence_of(report) for report in latest if _counts_absences(report)}:
+                self._absences.count_absences({source: own.fresh_wait for source, own in counting.items()})
+                due = self._absences.due({source: own.least_wait for source, own in counting.items()})
+                passing.removals(due, known.let_go)
+            for report in latest:
+                assert report.changes
+                gone = report.changes.gone - gone_before.get(report.source, 0)
+                report.changes.withheld = max(0, report.changes.withheld - gone)
         passing.tidy()
+
+    def _latest_among(self, reports: list[RoundReport]) -> list[RoundReport]:
+        """Those that no round of their source has followed. The marks tell only what the latest round lacks."""
+        earlier = self._rounds.earlier()
+        numbers = {source: own[-1].round for source, own in earlier.items()}
+        numbers |= {one.report.source: one.report.round for one in self._rounds.state.waiting()}
+        return [report for report in reports if report.round >= numbers.get(report.source, 0)]
+
+    def _pass_on(self, ended: list[HeldRound], survey: Survey | None) -> PassingOn:
+        gathering, gathered = self._config.gathering, Gathered(self._rounds, ended)
+        reports = {one.report.source: one.report for one in ended}
+        for report in reports.values() if self._config.tracks_changes else ():
+            report.changes = report.changes or Changes()
+        passing = PassingOn(self._run, self._issue_singly, lambda source: reports[source].changes or Changes())
+        if not gathered.total:
+            return passing
+        if not (gathering and gathering.comparison):
+            passing.winners(gathered)
+        elif survey:
+            passing.changes(gathered, survey.repeats, are_latest=True)
+        else:
+            repeats = Repeats(self._stage, gathered, gathering)
+            repeats.choose({source for source, report in reports.items() if evidence_of(report).is_doubled})
+            passing.changes(gathered, repeats, len(self._latest_among(list(reports.values()))) == len(reports))
+        return passing
+
+    # Noting down
 
     def _dropped(self, held: HeldRound, outcome: str) -> RoundReport:
         self._stage.ledger.balance.filtered += held.gathered
-        return replace(held.report, outcome=outcome)
+        return revised(held.report, outcome=outcome)
 
     def _record(self, reports: list[RoundReport], are_new: bool) -> None:
-        state, published = self._rounds.state, {r.source: r for r in reports if r.outcome in ("published", "released")}
-        # A held crawl is no news once a later one of its source is out.
-        stale = [
-            held
-            for held in (state.held if self._config.tracks_changes else ())
-            if (later := published.get(held.report.source)) and later.round > held.report.round
-        ]
-        state.held = [held for held in state.held if held not in stale]
-        revised = {(r.round, r.source): r for r in [*reports, *(self._dropped(held, "superseded") for held in stale)]}
-        if revised:
-            archive = {(report.round, report.source): report for report in self._rounds.reports()}
-            self._rounds.set_reports(sorted((archive | revised).values(), key=lambda report: report.round))
-        state.troubled = [r for r in state.troubled if r.source not in published or r.round > published[r.source].round]
-        state.troubled += [report for report in published.values() if report.needs_a_person]
+        rounds, state = self._rounds, self._rounds.state
+        if not reports:
+            return
+        superseded = [self._dropped(held, "superseded") for held in record_keeping.take_superseded(rounds, reports)]
+        record_keeping.archive(rounds, [*reports, *superseded])
+        record_keeping.update_troubles(rounds, reports, are_new)
         if self._stage.config.output.has_manifest:
-            state.unlisted = [*state.unlisted, *published.values()]
-        state.untold = state.untold + reports * self._tells_script
-        state.unalerted = (state.unalerted + [r for r in reports if r.needs_a_person and are_new])[-_MOST_UNALERTED:]
-        self.ended = reports + self.ended * (not are_new)
-        self._flush_files()
+            state.unlisted = [*state.unlisted, *(report for report in reports if report.is_delivered)]
+        if self._tells_script:
+            state.untold = [*state.untold, *reports]
+        if are_new:
+            self.judged += reports
+        self._withheld |= {report.source: report.changes.withheld for report in reports if report.changes}
+        self._stage.ledger.stats["changes/withheld"] = sum(self._withheld.values())
 
     @contextmanager
     def _piece_of_work(self) -> Iterator[None]:
@@ -250,3 +263,20 @@ class RoundEnds:
             raise
         finally:
             rounds.is_counting = True
+
+
+def _follow_other_slot(report: RoundReport, whole: Whole) -> None:
+    """The verdict of the slot that was first stands, even if a person has since changed what is usual."""
+    if first := whole.judged.get(report.source):
+        report.verdict, report.incomplete, report.failures = first.verdict, first.incomplete, first.failures
+        own, other = evidence_of(report), evidence_of(first)
+        own.fresh_wait, own.least_wait, own.failed_checks = other.fresh_wait, other.least_wait, other.failed_checks
+
+
+def _released(report: RoundReport, action: Action) -> RoundReport:
+    """A crawl with signs of loss does not become the usual one merely because its records are wanted."""
+    return revised(report, outcome="released", is_accepted=action == "accept" or not report.incomplete)
+
+
+def _counts_absences(report: RoundReport) -> bool:
+    return report.verdict in ("ok", "shrunk") or (report.outcome == "released" and not report.incomplete)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from shub_workflow import _clock
-from shub_workflow._engine.attempt import Attempt
+from shub_workflow._engine.attempt import Attempt, InputWatcher
 from shub_workflow._engine.blocks.block import Block, Origin, Part, QueueKey, Rules, Text
 from shub_workflow._engine.blocks.declared import parse_declared
 from shub_workflow._engine.blocks.feed import Feed, Parsed, part_of
@@ -67,6 +67,7 @@ class Run:
         self.refusals = Refusals(stage.inputs)
         self.heartbeat = Heartbeat(stage.ledger)
         self.attempt: Attempt | None = None
+        self.watchers: list[InputWatcher] = []
         self.on_progress: Callable[[int], object] | None = None
         """Is told of the bytes of input that were read."""
         self.read_all = False
@@ -121,28 +122,29 @@ class Run:
     def take_input(self, name: str, process: Process) -> bool:
         """Wholly or not at all, unless it takes so long that it is committed in parts."""
         stage, shown_as, receipt = self.stage, self.reader.origin(name).input_source, self.reader.receipt(name)
+        for watcher in self.watchers:
+            watcher.before_input(name)
         self.attempt = attempt = Attempt(name, receipt)
         try:
             self.begin(name, shown_as)
             if is_repeat := self.reader.is_repeat(receipt):
                 logger.warning("%s was read before, and is retired unread. --replay would read it again.", shown_as)
-            flaw = self.reader.flaw_of(name)
-            records_before = self.intake.settle().rounds.records_by_source() if flaw else {}
+            for watcher in self.watchers:
+                watcher.begin(attempt)
             try:
                 counts = is_repeat or (process() is not False and not attempt.error)
                 stop_request.check()  # A hook may have swallowed the signal's exception.
                 if counts and not is_repeat:
                     self._judge(attempt)
-                    if flaw or (self.reader.has_jobs and stage.config.rounds.checks):
-                        self.intake.settle().rounds.note_job(self.reader.origin(name).source, flaw, records_before)
             except InputError as error:
                 counts, attempt.error = False, error
             if counts:
                 with stop_request.shield():
+                    for watcher in () if is_repeat else self.watchers:
+                        watcher.finish(attempt)
                     self.intake.finish_input(name, attempt.receipt)
                     stage.ledger.stats["inputs/repeated" if is_repeat else "inputs/processed"] += 1
                     self.refusals.accept(name)
-                    stage.rounds.note_input(stage.inputs.stored_name(name))
                 return True
         except BaseException:
             self.abandon()
@@ -161,6 +163,9 @@ class Run:
         self.reconfigure()
         self.intake.begin_input(name)
         self.stage.rejects.begin(shown_as)
+        self.stage.rounds.stale_sources = set()
+        if self.stage.rounds.decides_changes:
+            self.stage.rejects.round = self.stage.rounds.state.count + 1
         self._hooks.begin_input()
 
     def reconfigure(self) -> None:
@@ -208,13 +213,14 @@ class Run:
             if isinstance(arrival, Start):
                 attempt.start, lines = arrival, arrival.skipped_lines
             elif isinstance(arrival, End):
-                attempt.receipt = arrival.receipt_after(lines, last_rejected == lines)
+                attempt.end, attempt.receipt = arrival, arrival.receipt_after(lines, last_rejected == lines)
                 return self._note_header_rows(arrival, origin)
             else:
                 for part in self._take(arrival):
                     self.note(part, lines + 1)
                     last_rejected = lines + (part.rejections[-1].line or 0) if part.rejections else last_rejected
                     lines += part.lines
+                    attempt.without_list += part.without_list
                     if self.config.may_commit_in_parts and attempt is self.attempt:
                         self._commit_part(attempt, lines)
         return None
@@ -309,8 +315,8 @@ class Run:
             version = attempt.receipt.version if attempt.receipt else None
             self.refusals.add(attempt.name, shown_as, version, error, is_final, attempt.committed_lines)
             self.stage.ledger.stats["inputs/refused"] += is_final
-            if self.stage.config.rounds.ends != "job" or attempt.committed_lines:
-                self.stage.rounds.doubt(f"{shown_as} is unusable", self.stage.inputs.stored_name(attempt.name))
+            for watcher in self.watchers:
+                watcher.refuse(attempt)
         elif error:
             logger.warning("%s is left for later: %s.", shown_as, error)
 

@@ -41,7 +41,7 @@ from shub_workflow._engine.state.head import Delivery, Head, OpenBatch, StoredSc
 from shub_workflow._engine.state.inputs import Inputs
 from shub_workflow._engine.state.journal import Journal
 from shub_workflow._engine.state.layout import HEAD, REJECTED, STAGING
-from shub_workflow._engine.state.rounds import KnownRef, Rounds
+from shub_workflow._engine.state.rounds import KnownRef, Rounds, for_others
 from shub_workflow._engine.state.state_files import StateFiles
 from shub_workflow._engine.state.user_state import UserState
 from shub_workflow._signals import Stopped, stop_request
@@ -124,6 +124,7 @@ class Stage:
             self.rounds, self.known = self._open_rounds(real_head, StateFiles(real, self.scratch, layout, self._names))
             self.has_pointed_records = real_head.has_pointed_records and bool(self.known.sources or self.rounds.parcels)
             self.named_fields = NamedFields(config.named_fields, config.output.shape, real_head.found_fields)
+            self._read_at_start = real_head.balance.read
             self.tables = Tables(real, real_head, config.output, config.restart) if config.output.tables else None
             self.schema = self.tables.schema if self.tables else None
 
@@ -149,9 +150,19 @@ class Stage:
             # Gathered records are as committed as queued ones, so they stay.
             tallies = {source: replace(tally, records=0, rejected=0) for source, tally in rounds.open.items()}
             rounds = Rounds(
-                rounds.count, tallies, parcels=rounds.parcels, next_parcel=rounds.next_parcel, held=rounds.held
+                rounds.count,
+                tallies,
+                read_before=head.balance.read,
+                parcels=rounds.parcels,
+                next_parcel=rounds.next_parcel,
+                held=rounds.held,
+                marks=rounds.marks,
+                marks_made=rounds.marks_made,
+                unsent_mark=rounds.unsent_mark,
             )
             known = KnownRef()
+        if self.config.rounds.tracks_changes:
+            known = replace(known, chosen=self.config.output.shape.chosen, dropped=self.config.output.shape.dropped)
         return OpenRounds(self.config.rounds, files, rounds), Known(files, known)
 
     def _load(self, head: Head) -> None:
@@ -171,6 +182,11 @@ class Stage:
         self._unlisted, self._unlisted_columns = list(head.unlisted), list(head.unlisted_columns)
         self._reported_rejects, self._committed_at = head.reported_rejects, time.monotonic()
         self.savepoint()
+
+    @property
+    def records_read(self) -> int:
+        """Over the stage's whole life."""
+        return self._read_at_start + self.ledger.balance.read
 
     def release(self) -> None:
         self._resources.close()
@@ -196,6 +212,7 @@ class Stage:
             delivery.records = written
         self._owner.note_staged([destination_of(self.layout, delivery) for delivery in self.outbox.deliveries[first:]])
         self.ledger.count_written(*batch.key[:2], written)
+        self.rounds.count_written(batch.key[0], written)
         self.ledger.balance.filtered += max(0, batch.records - written)
         self.ledger.balance.created += max(0, written - batch.records)
 
@@ -297,7 +314,7 @@ class Stage:
         if is_due and not self.outbox.deliveries:
             self._manifests += 1
             writer = Writer(place_of(self.layout), self.head_at_start.identity, self._manifests)
-            self.outbox.add_manifest(self._unlisted, self._unlisted_columns, reports, writer)
+            self.outbox.add_manifest(self._unlisted, self._unlisted_columns, list(map(for_others, reports)), writer)
             self._unlisted, self._unlisted_columns = [], []
             self.rounds.state.unlisted = self.rounds.state.unlisted[len(reports) :]
 

@@ -55,7 +55,15 @@ def blocks_of_table(
             parts, size = [], 0
         parts.append(part)
         size += len(part)
-    yield from blocks_of_lines(b"".join(parts)[: -1 if rows.last_may_grow else None])
+    lines = b"".join(parts)
+    if rows.last_may_grow and options.needs_line_break:
+        before, newline, last = lines[:-1].rpartition(b"\n")
+        if last.startswith(b"{"):
+            cut = Unreadable(
+                "it has no line break, unlike the last rows of earlier crawls, so it may be cut", last.decode()
+            )
+            lines = before + newline + cut.as_line()
+    yield from blocks_of_lines(lines[: -1 if rows.last_may_grow else None])
 
 
 def _is_worth_arrow(chunk: bytes) -> bool:

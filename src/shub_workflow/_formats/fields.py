@@ -21,14 +21,23 @@ _WITH_FLOATS = int | float | str | bool | list[Any] | dict[str, Any] | None
 
 
 def value_at(record: dict[str, Any], name: str) -> Any:
-    """The value of that key or, failing that, at the end of that dotted path. A number picks from a list."""
-    if (value := record.get(name, ABSENT)) is ABSENT:
-        value = record
-        for key in name.split("."):
-            if isinstance(value, list) and key.isdecimal():
-                value = value[int(key)] if int(key) < len(value) else ABSENT
-            else:
-                value = value.get(key, ABSENT) if isinstance(value, dict) else ABSENT
+    """The value of that key or, failing that, at the end of that dotted path.
+
+    In a list, a number picks one element. A name picks from each element, and so gives a list.
+    """
+    value = record.get(name, ABSENT)
+    return _along(record, name.split(".")) if value is ABSENT else value
+
+
+def _along(value: Any, steps: list[str]) -> Any:
+    for number, key in enumerate(steps):
+        if isinstance(value, list) and key.isdecimal():
+            value = value[int(key)] if int(key) < len(value) else ABSENT
+        elif isinstance(value, list):
+            found = [_along(element, steps[number:]) if isinstance(element, dict) else ABSENT for element in value]
+            return [None if one is ABSENT else one for one in found] if found.count(ABSENT) < len(found) else ABSENT
+        else:
+            value = value.get(key, ABSENT) if isinstance(value, dict) else ABSENT
     return value
 
 

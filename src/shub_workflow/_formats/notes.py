@@ -14,6 +14,8 @@ class ReadNotes:
     """For each run that was still open when a later run was appended, the offset in the JSON lines at which it ends."""
     is_unclosed: bool = False
     """Whether the input ends inside a JSON array, a JSON object or an XML feed."""
+    is_blank: bool = False
+    """Whether it has nothing but white space."""
     _offset: int = 0
 
     def measured(self, lines: Iterable[bytes]) -> Iterator[bytes]:

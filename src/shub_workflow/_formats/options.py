@@ -23,6 +23,8 @@ class ReadOptions(NamedTuple):
     """A result of `input_format_named`. It takes the place of what a file's name says."""
     sheet: str | None = None
     """The one sheet of a workbook that is read."""
+    needs_line_break: bool = False
+    """Whether a table's last row is taken to have been cut if it has none."""
 
 
 class CsvStyle(NamedTuple):

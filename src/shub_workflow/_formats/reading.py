@@ -68,6 +68,7 @@ def read_blocks(
                 content = io.BufferedReader(Recoded(_as_stream(content), name, options.encoding), _OPENING_BYTES)
                 opening = _opening(content)
             opening = opening.removeprefix(codecs.BOM_UTF8).lstrip()
+            notes.is_blank = not opening
             if syntax == "xml":
                 yield from _blocks_of_xml(content, opening, notes)
             elif syntax not in _TABLES:

@@ -2,15 +2,15 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
 from shub_workflow._engine.blocks.chunks import SmallFile
 from shub_workflow._engine.files.listing import files_under, holds_records
-from shub_workflow._engine.files.names import is_for_readers, is_manifest
+from shub_workflow._engine.files.names import is_for_readers, is_manifest, is_temporary
 from shub_workflow._engine.files.reading import End, Event, Lines, files_ahead, read_file
-from shub_workflow._engine.reader import Listener, Reader, Waiting
+from shub_workflow._engine.reader import Dating, Listener, Reader, Waiting
 from shub_workflow._engine.rejects.notices import Notices
 from shub_workflow._engine.state.head import Receipt
 from shub_workflow._engine.state.receipts import renew
@@ -23,6 +23,8 @@ from shub_workflow._storage.paths import STATE_SUFFIX, bucket_of, canonical
 
 INPUT_FORMATS = "JSON lines, JSON, CSV, TSV, Parquet, xlsx or XML"
 _MOST_MENTIONS_OF_GONE_FILES = 1000
+_MARGIN_OF_TIMES_SECS = 3600
+"""Files that were copied or downloaded together get their times in any order."""
 
 
 class FileReader(Reader):
@@ -36,6 +38,12 @@ class FileReader(Reader):
         """No listing descends into the stage's `own_folders`."""
         self.unfinished: set[str] = set()
         self.takes_any_name = takes_any_name
+        self.arrange: Callable[[list[Entry]], list[Entry]] = lambda entries: entries
+        """Puts the files that are ready into the order in which they are read. It may leave some for later."""
+        self.crawled_at: float | None = None
+        """The time of the crawl, if a person has given it."""
+        self.has_writers = False
+        """Whether the files are an earlier stage's batches. Their times then say nothing of the crawl."""
         self._store, self._options = store, options
         self._own_folders = set(map(canonical, own_folders))
         self._versions = Versions(store)
@@ -44,10 +52,17 @@ class FileReader(Reader):
         self._mentioned: set[str] = set()
         self._notices = Notices(logging.WARNING, "files were left alone")
         self._not_inputs: set[Entry] = set()
+        self._temporary: dict[str, list[Entry]] = {}
 
     def start(self, run: Listener) -> None:
         super().start(run)
         self._options = self._options._replace(scratch=run.stage.scratch)
+
+    def input_folders(self) -> list[str]:
+        return [self.folder] if self.folder else []
+
+    def expect_line_breaks(self, are_expected: bool) -> None:
+        self._options = self._options._replace(needs_line_break=are_expected)
 
     # Listing
 
@@ -64,6 +79,7 @@ class FileReader(Reader):
             is_a_stages = self.folder and (bucket_of(path) or os.path.isdir(path + STATE_SUFFIX))
             self.mention(path, "it is another stage's" if is_a_stages else self.about_subfolders)
         self._not_inputs = {entry for entry in listing.files if entry in self._not_inputs or not self._is_input(entry)}
+        self._temporary[folder] = sorted(entry for entry in self._not_inputs if is_temporary(entry.path))
         # The instance of another slot may just be retiring a file.
         for entry in sorted(entry for entry in self._not_inputs if not is_hidden_name(entry.path)):
             if is_manifest(entry.path) and not self.folder:
@@ -90,8 +106,8 @@ class FileReader(Reader):
         unfinished = self._store.being_written([entry.path for entry in new])
         for path in sorted(unfinished - self.unfinished):
             self._notices.log(f"{self.origin(path).input_source} is still being written, and waits until it is closed.")
-        self.unfinished, self._listed = unfinished, {entry.path: entry for entry in new if entry.path not in unfinished}
-        ready = list(self._listed.values())
+        ready = self.arrange([entry for entry in new if entry.path not in unfinished])
+        self.unfinished, self._listed = unfinished, {entry.path: entry for entry in ready}
         waiting = [Waiting(entry.path, entry.size, entry.modified) for entry in ready]
         self._run.expect(waiting, files_ahead(ready, self._run.stage.config.cores))
         self._versions.expect(list(self._listed))
@@ -112,7 +128,16 @@ class FileReader(Reader):
     def some_are_unfinished(self) -> bool:
         return bool(self.unfinished)
 
+    def temporary_files(self) -> list[Entry]:
+        return [entry for entries in self._temporary.values() for entry in entries]
+
     # Reading
+
+    def dating(self, name: str) -> Dating | None:
+        if self.crawled_at is not None:
+            return Dating(self.crawled_at)
+        entry = self._listed.get(name)
+        return Dating(entry.modified, _MARGIN_OF_TIMES_SECS) if entry and not self.has_writers else None
 
     def receipt(self, name: str) -> Receipt | None:
         entry = self._in_hand.pop(name) if name in self._in_hand else self._store.stat(name)

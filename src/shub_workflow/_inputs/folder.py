@@ -44,6 +44,7 @@ class FolderReader(FileReader):
         # A script that reads files by itself may know other formats.
         super().__init__(store, options, draining.reads_by_itself or bool(options.format), draining.own_folders)
         self.draining, self.folder, self.lists_inputs = draining, draining.folder, not draining.lists_by_itself
+        self.reads_all_batches = not (draining.lists_by_itself or draining.reads_by_itself)
         self._left: set[str] = set()
         """The files that `remove` left in place, as it found them changed or in use at the last moment."""
 

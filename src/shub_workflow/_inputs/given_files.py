@@ -74,9 +74,14 @@ class GivenFiles(FileReader):
         self._pipes = {_one_spelling(path): False for path in given.paths if is_pipe(path)}
         """For each pipe, whether reading it has begun."""
         self._as_typed: dict[str, str] = {}
+        self._files: dict[str, Entry] = {}
+        """All that the last listing found, read or not."""
 
     def stage_name(self, output: str) -> str:
         return self.command
+
+    def input_folders(self) -> list[str]:
+        return [path for path in self._paths if not is_pipe(path) and self._store.is_folder(path)]
 
     def outlasts_reading(self, bucket: str) -> bool:
         return any(bucket_of(path) != bucket for path in self._paths)
@@ -99,11 +104,17 @@ class GivenFiles(FileReader):
         if not entries and not self._inputs.receipts and not stage.head_at_start.balance.read:
             raise self.nothing_to_read()
         files = [entry for path, entry in entries.items() if path not in self._pipes]
+        self._files = {entry.path: entry for entry in files}
         follow_moves(self._store, self._inputs.receipts, files, entries)
         new = self.new_among(files)
         self.known = len(files) - len(new) - len(self.unfinished)
         self._run.refusals.some_input_was_usable = self.known > 0
-        return [entry for path, entry in entries.items() if path in self._pipes or path in self._listed]
+        in_order = iter(new)
+        return [
+            entry if path in self._pipes else next(in_order)
+            for path, entry in entries.items()
+            if path in self._pipes or path in self._listed
+        ]
 
     def _is_own_batch(self, path: str) -> bool:
         """Whether this stage wrote the file, into its output folder or under the same name into a `copy_to` folder."""

@@ -3,18 +3,18 @@
 import logging
 import sys
 from argparse import ArgumentTypeError
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any, NamedTuple, cast
 
-from shub_workflow._cloud.gaps import GapRule, errors_logged_by, gap_in
+from shub_workflow._cloud.gaps import Gap, GapRule, errors_logged_by, gap_in
 from shub_workflow._cloud.items import stream_items
-from shub_workflow._cloud.retries import status_of
+from shub_workflow._cloud.retries import retrying, status_of
 from shub_workflow._engine.blocks.block import Origin
 from shub_workflow._engine.files.reading import End, Event, Lines, Start
-from shub_workflow._engine.reader import Listener, Waiting
+from shub_workflow._engine.reader import Dating, Listener, Waiting
 from shub_workflow._engine.state.head import Receipt
 from shub_workflow._inputs.own import RemovedByHook
 from shub_workflow.errors import ConfigurationError
@@ -45,7 +45,7 @@ class Consuming(NamedTuple):
     consumed_tag: str
     is_scoped_to_flow: bool
     sets_source: bool
-    max_lost_pages: int
+    gap_rule: GapRule
     lists_by_itself: bool
     commits_after_each: Callable[[], bool]
     remove_inputs: Callable[[list[str]], None]
@@ -67,7 +67,10 @@ class JobReader(RemovedByHook):
         self._versions: dict[str, str] = {}
         """When each job was scheduled, which tells it from a job of the same key in a cloud that was reset."""
         self._sources: dict[str, str | None] = {}
-        self._flaws: dict[str, str | None] = {}
+        self.more_fields: list[str] = []
+        """Those of a job that a stage needs if its rounds are judged."""
+        self._rows: dict[str, Mapping[str, Any]] = {}
+        self._rows_have_stats = False
         self._in_hand: dict[str, object] = {}
 
     def stage_name(self, output: str) -> str:
@@ -107,7 +110,9 @@ class JobReader(RemovedByHook):
         jobs, self._versions = [], {}
         filters: dict[str, Any] = {"state": ["finished"], **self.tag_filters}
         fields = ["spider_args", "tags", "items", "pending_time", "close_reason"]
-        fields += ["scrapystats"] if self._run.stage.config.rounds.checks else []
+        self._rows_have_stats = self._run.stage.rounds.is_judged
+        if self._rows_have_stats:
+            fields = list(dict.fromkeys([*fields, *self.more_fields, "scrapystats"]))
         for name, (canonical, spider_class) in self.spiders.items():
             for row in self._script.get_jobs(spider=name, meta=fields, **filters):
                 self._versions[row["key"]] = str(row.get("pending_time", _UNKNOWN_VERSION))
@@ -118,7 +123,7 @@ class JobReader(RemovedByHook):
         self._run.refusals.keep_only(self._versions.__contains__)
         jobs.sort(key=lambda job: (job[0].get("ts", 0), *map(int, job[0]["key"].split("/"))))
         self._listed_counts = {row["key"]: row.get("items") for row, *_ in jobs}
-        self._flaws = {row["key"]: self._flaw_in(row) for row, *_ in jobs}
+        self._rows = {row["key"]: dict(row) for row, *_ in jobs}
         self._sources = {row["key"]: canonical if self.consuming.sets_source else None for row, _, canonical, _ in jobs}
         waiting = [
             Waiting(row["key"], (row.get("items") or 0) * _TYPICAL_ITEM_BYTES, cast(int, row.get("ts", 0)) / 1000)
@@ -141,14 +146,21 @@ class JobReader(RemovedByHook):
     def origin(self, name: str) -> Origin:
         return Origin(name, self._sources.get(name))
 
-    def flaw_of(self, name: str) -> str | None:
-        """Why the job's items may be incomplete, or None."""
-        return self._flaws.get(name)
+    def job_and_gap(self, key: str) -> tuple[Mapping[str, Any], Gap | None]:
+        """A job's fields, and the part of its site that it did not see. Its stats count only if rounds are judged."""
+        script = self._script
+        if self._run.stage.rounds.is_judged and not (self._rows_have_stats and key in self._rows):
+            metadata = script.get_job_metadata(key)
+            self._rows = self._rows if self.lists_inputs else {}
+            self._rows[key] = {"key": key, **dict(retrying(metadata.list))}
+        if not (job := self._rows.get(key)):
+            return {}, None
+        return job, gap_in(job, self.consuming.gap_rule, partial(errors_logged_by, script.client, key))
 
-    def _flaw_in(self, job: JobDict) -> str | None:
-        rule = GapRule(max_lost_pages=self.consuming.max_lost_pages)
-        gap = gap_in(job, rule, partial(errors_logged_by, self._script.client, job["key"]))
-        return gap.reason if gap and not gap.is_small else None
+    def dating(self, name: str) -> Dating | None:
+        """When the job finished."""
+        job = self._rows.get(name, {})
+        return Dating(time / 1000) if (time := job.get("finished_time") or job.get("ts")) else None
 
     def receipt(self, name: str) -> Receipt:
         return Receipt(self._versions.get(name, _UNKNOWN_VERSION))

@@ -5,13 +5,26 @@ from collections.abc import Iterator
 from shub_workflow import _clock
 from shub_workflow._engine.files.reading import End, Event, Lines, Start
 from shub_workflow._engine.known.known import Known
+from shub_workflow._engine.known.lines import as_crawled
 from shub_workflow._engine.known.packs import lines_at
 from shub_workflow._engine.reader import Reader, Waiting
-from shub_workflow._engine.state.head import Receipt
+from shub_workflow._engine.state.head import Head, Receipt
 from shub_workflow._engine.state.state_files import StateFiles
 from shub_workflow._engine.state.states import State, keeping_up
+from shub_workflow._formats.shape import Shape
 
 NAME = "the known records"
+
+
+def _routing_fields(head: Head) -> list[str]:
+    """Those that a snapshot needs to find each record's file."""
+    return ["source", *(["id"] if head.stamps else head.id_fields or ())]
+
+
+def undelivered_fields(head: Head) -> list[str]:
+    """Those that the records from a state may have when they are read, and that its stage does not deliver."""
+    shape = Shape(head.known.chosen, head.known.dropped)
+    return [*shape.dropped, *(name for name in _routing_fields(head) if not shape.places_of(name))]
 
 
 class KnownRecords(Reader):
@@ -45,10 +58,13 @@ class KnownRecords(Reader):
 
     def read(self, name: str) -> Iterator[Event]:
         yield Start()
-        for known in self._opened:
+        for known, (_, head) in zip(self._opened, self._states, strict=True):
+            chosen = (*head.known.chosen, *_routing_fields(head)) if head.known.chosen else ()
+            shape = Shape(chosen, has_stamps=False)
             for handles in known.in_pack_order(None):
                 rows = known.rows_at(handles)
-                yield Lines(memoryview(b"\n".join([*lines_at(known.paths_for(rows), rows), b""])))
+                lines = b"\n".join([*map(as_crawled, lines_at(known.paths_for(rows), rows)), b""])
+                yield Lines(memoryview(shape.with_kept_fields(lines)))
         yield End(Receipt(""))
 
     def retire(self, names: list[str]) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from shub_workflow._engine.blocks.block import Origin, Part, Text
 from shub_workflow._engine.files.reading import line_blocks
 from shub_workflow._engine.rejects.stored import Rejected, digest_of_original, read_rejected, rejected_files
+from shub_workflow._engine.rounds.lateness import sources_delivered_since
 from shub_workflow._engine.run import Run
 from shub_workflow._engine.state.head import read_head
 from shub_workflow._engine.state.layout import HEAD
@@ -56,7 +57,7 @@ class Retry:
                 if layout is stage.layout:
                     stage.drop_rejected(path)
                 run.intake.begin_input(None)
-        stage.rounds.is_counting = True
+        stage.rounds.is_counting, stage.rounds.stale_sources = True, set()
         if run.reader.commits_after_each_input():
             self._hooks.flush_files()
         balance = stage.ledger.balance
@@ -75,7 +76,9 @@ class Retry:
                 stage.ledger.stats["records/unretried"] += not entry.gzip_part
         stage.ledger.stats["records/retried"] += len(ready)
         stage.rejects.begin(first.input)
-        stage.rejects.source = first.source
+        stage.rejects.source, stage.rejects.round = first.source, first.round
+        if stage.rounds.decides_changes:
+            stage.rounds.stale_sources = sources_delivered_since(first.round, stage.rounds.earlier())
         if first.line is None:
             for entry, line in ready:
                 stage.rejects.retried = [entry]
@@ -141,7 +144,7 @@ def _alike(entries: Iterator[Rejected]) -> Iterator[list[Rejected]]:
 
     def kind(entry: Rejected) -> object:
         flags = entry.line is None, entry.piece, entry.digest, entry.unreadable, entry.gzip_part
-        return entry.input, entry.source, *map(bool, flags)
+        return entry.input, entry.source, entry.round, *map(bool, flags)
 
     for _, same in groupby(entries, kind):
         run: list[Rejected] = []

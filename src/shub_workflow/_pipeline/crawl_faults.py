@@ -3,8 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from shub_workflow._cloud.gaps import GapRule, gap_in
-from shub_workflow._cloud.jobs import BAD_OUTCOMES, FAILED_OUTCOMES, LIMIT_PREFIX, is_script
+from shub_workflow._cloud.jobs import FAILED_OUTCOMES, is_bad_outcome, is_script
 from shub_workflow._flow.marks import retried_keys
 from shub_workflow.script import JobDict
 
@@ -16,22 +15,15 @@ class CrawlFaults(NamedTuple):
     cancelled: list[str]
     empty: list[str]
     """Spiders none of whose jobs gave an item."""
-    partial: list[str]
-    """Jobs that saw only a part of their site: they lost pages, or reached a limit such as `CLOSESPIDER_TIMEOUT`."""
 
     @property
     def of_a_whole_run(self) -> list[str]:
         """Those that fail `up --until-idle`."""
         return [*self.failed, *self.cancelled, *self.empty]
 
-    @property
-    def gaps(self) -> list[str]:
-        """Those after which a missing record says nothing about the site."""
-        return [*self.of_a_whole_run, *self.partial]
 
-
-def faults_of(ended: list[JobDict], max_lost_pages: int) -> CrawlFaults:
-    faults, retried = CrawlFaults([], [], [], []), retried_keys(ended)
+def faults_of(ended: list[JobDict]) -> CrawlFaults:
+    faults, retried = CrawlFaults([], [], []), retried_keys(ended)
     items, explained = Counter[str](), set[str]()
     for job in reversed(ended):
         outcome = job.get("close_reason") or ""
@@ -39,15 +31,9 @@ def faults_of(ended: list[JobDict], max_lost_pages: int) -> CrawlFaults:
         if job["key"] in retried:
             continue
         clause = f"{called(job)} {'failed' if outcome == 'failed' else f'ended with {outcome!r}'}, as job {job['key']}"
-        if outcome in BAD_OUTCOMES:
+        if is_bad_outcome(outcome):
             (faults.failed if outcome in FAILED_OUTCOMES else faults.cancelled).append(clause)
             explained.add(job["spider"])
-        elif outcome.startswith(LIMIT_PREFIX):
-            faults.partial.append(clause)
-        elif not is_script(job["spider"]):
-            gap = gap_in(job, GapRule(max_lost_pages=max_lost_pages), errors_logged=list)
-            if gap and not gap.is_small:
-                faults.partial.append(gap.reason)
     latest = {job["spider"]: job["key"] for job in reversed(ended)}
     faults.empty.extend(
         f"the spider {spider} gave no item (see the log of job {latest[spider]})"

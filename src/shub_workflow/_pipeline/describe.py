@@ -14,13 +14,14 @@ from shub_workflow._cloud.local_home import LOCAL_PROJECT_ID, LocalHome
 from shub_workflow._inputs.jobs import JobReader
 from shub_workflow._pipeline.instance import run_script
 from shub_workflow._pipeline.plan import Instance, LocalJobs
-from shub_workflow._settings import slot_text, value_of
+from shub_workflow._settings import slot_text
 from shub_workflow._storage.paths import canonical
 from shub_workflow.base import WorkFlowManager
 from shub_workflow.errors import IssuaryError
 from shub_workflow.issuer import IssuerScript
 from shub_workflow.issuer._driver import Driver, folder_use
 from shub_workflow.issuer._overrides import SLOT_HOOKS, overridden
+from shub_workflow.issuer._round_config import needs_marks
 from shub_workflow.script import ArgumentParserScript, BaseScript
 
 
@@ -37,7 +38,8 @@ def _describe_issuer(driver: Driver, instance: Instance) -> NoReturn:
     instance.writes, instance.state, instance.loops = layout.output, layout.folder, bool(script.args.loop_mode)
     instance.use, instance.has_subfolders = folder_use(kind), "/" in (script.output_name or "")
     instance.copies, instance.tracks_changes = layout.copies, config.rounds.tracks_changes
-    instance.max_lost_pages, instance.dedupes = value_of(script, "max_lost_pages"), bool(script.dedupe)
+    instance.remembers_ids = bool(script.dedupe) and (config.keeps_ids or driver.seen.is_replaced)
+    instance.ends_rounds = not needs_marks(script, kind, config.rounds)
     instance.names_by_hook = bool(overridden(script, "compute_destination_filename"))
     if not instance.names_by_hook and not overridden(script, *SLOT_HOOKS):
         hashed = [str(slot) for slot in range(int(script.parallel_outputs))] if script.parallel_outputs > 1 else [None]
@@ -48,11 +50,8 @@ def _describe_issuer(driver: Driver, instance: Instance) -> NoReturn:
             # Sources may be what names the slots, so the sample is one that does.
             instance.sample_names = [driver.stock_names.of(slot, "0") for slot in slots]
     instance.consumed_tag = kind.consuming.consumed_tag if isinstance(kind, JobReader) else ""
-    if isinstance(kind, JobReader) and kind.lists_inputs:
-        query = {"project_id": script.project_id, **kind.tag_filters}
-        instance.job_queries = [{"spider": spider, **query} for spider in kind.spiders]
-        if kind.consuming.sets_source:
-            instance.job_sources = {spider: source for spider, (source, _) in kind.spiders.items()}
+    if isinstance(kind, JobReader) and kind.lists_inputs and kind.consuming.sets_source:
+        instance.job_sources = {spider: source for spider, (source, _) in kind.spiders.items()}
     # A state with a name of its own may be that of any project.
     is_local = script.project_id == LOCAL_PROJECT_ID and not script.stage_name
     if isinstance(kind, JobReader) and is_local and not instance.use.lists_by_itself:

@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import combinations, product
 
 from shub_workflow._engine.state.states import states_in
+from shub_workflow._engine.writers import endless_mistake, remembering_mistake
 from shub_workflow._pipeline.input_folders import is_of_slot, reads_every_level, stranded_in
 from shub_workflow._pipeline.order import Order, is_inside
 from shub_workflow._pipeline.plan import Instance, Pipeline
@@ -20,12 +21,12 @@ _SLOT_IN_STATE = re.compile(r"\.slot-\d+(?=$|\.to-)")
 
 def check(pipeline: Pipeline, shares_disk: bool, until_idle: bool) -> None:
     order = Order(pipeline.instances)
-    found = _mistakes(pipeline, order, shares_disk), _mistakes_in_folders(pipeline, order, until_idle)
+    found = _mistakes(pipeline, order, shares_disk, until_idle), _mistakes_in_folders(pipeline, order, until_idle)
     if mistakes := list(dict.fromkeys(found[0])) or list(dict.fromkeys(found[1])):
         raise ConfigurationError("\n".join(["Nothing was started:", *(f"- {mistake}" for mistake in mistakes[:20])]))
 
 
-def _mistakes(pipeline: Pipeline, order: Order, shares_disk: bool) -> Iterator[str]:
+def _mistakes(pipeline: Pipeline, order: Order, shares_disk: bool, until_idle: bool) -> Iterator[str]:
     issuers = [instance for instance in pipeline.instances if instance.kind != "script"]
     for one, other in combinations(issuers, 2):
         same_input = one.kind == other.kind != "own inputs" and one.reads == other.reads
@@ -42,6 +43,7 @@ def _mistakes(pipeline: Pipeline, order: Order, shares_disk: bool) -> Iterator[s
         if None not in (reader.slot for reader in readers):
             yield from _unmatched_slots(order.writers.get(folder, []), readers)
     yield from _near_misses(order)
+    yield from _starved_trackers(issuers, order, until_idle)
     for instance in issuers if not shares_disk else ():
         for folder in (*instance.fills, instance.state, *[instance.reads] * (instance.kind == "files")):
             if not bucket_of(folder):
@@ -56,6 +58,15 @@ def _mistakes(pipeline: Pipeline, order: Order, shares_disk: bool) -> Iterator[s
         TopologicalSorter(graph).prepare()
     except CycleError as error:
         yield f"Records would go round for ever: {' -> '.join(error.args[1])}. Change one of their folders."
+
+
+def _starved_trackers(issuers: list[Instance], order: Order, until_idle: bool) -> Iterator[str]:
+    """Each would refuse by itself, but only once the stages before it had begun to delete their inputs."""
+    for tracker in (instance for instance in issuers if instance.tracks_changes):
+        feeders = order.all_crawl_feeders(tracker)
+        yield from (remembering_mistake(one.stage) for one in feeders if one.remembers_ids)
+        if not (until_idle or any(one.ends_rounds for one in (tracker, *feeders))):
+            yield endless_mistake(tracker.stage)
 
 
 def _near_misses(order: Order) -> Iterator[str]:

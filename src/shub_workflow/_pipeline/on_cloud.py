@@ -24,7 +24,6 @@ from shub_workflow.script._jobs import FLOW_TAG
 
 _INSTANCE_TAG = "INSTANCE="
 _FIELDS = ["spider", "close_reason", "items", "tags", MARK]
-_FIELDS_OF_ENDED = [*_FIELDS, "scrapystats"]
 
 
 def _poll_secs() -> float:
@@ -56,9 +55,9 @@ class Flow(BaseScript):
     def run(self) -> None:
         """The supervisor does the running."""
 
-    def _scheduled(self, fields: list[str] = _FIELDS, **filters: Any) -> list[JobDict]:
+    def _scheduled(self, **filters: Any) -> list[JobDict]:
         """The spiders and scripts that instances have started, directly or not."""
-        jobs = self.get_jobs(has_tag=[f"{FLOW_TAG}{self.flow_id}"], meta=fields, **filters)
+        jobs = self.get_jobs(has_tag=[f"{FLOW_TAG}{self.flow_id}"], meta=_FIELDS, **filters)
         others = (job for job in jobs if job["key"] != self.get_own_jobkey_from_env())
         return [job for job in others if not any(tag.startswith(_INSTANCE_TAG) for tag in job.get("tags", ()))]
 
@@ -67,17 +66,7 @@ class Flow(BaseScript):
 
     def ended_jobs(self, since_ms: int) -> list[JobDict]:
         """Newest first."""
-        return self._scheduled(_FIELDS_OF_ENDED, startts=since_ms)
-
-    def unconsumed_jobs(self, instances: list[Instance]) -> list[JobDict]:
-        """The finished jobs that these instances are yet to read, whoever scheduled them."""
-        queries = [query for instance in instances for query in instance.job_queries]
-        return [job for query in queries for job in self.get_jobs(meta=_FIELDS_OF_ENDED, **query)]
-
-    def input_jobs(self, instances: list[Instance], since_ms: int) -> list[JobDict]:
-        """The jobs for these instances that have finished since then, whether or not they have been read."""
-        queries = [query | {"lacks_tag": None} for instance in instances for query in instance.job_queries]
-        return [job for query in queries for job in self.get_jobs(meta=_FIELDS_OF_ENDED, startts=since_ms, **query)]
+        return self._scheduled(startts=since_ms)
 
     def start(self, instance: Instance, argv: list[str], log: Log) -> Running:
         tag = f"{_INSTANCE_TAG}{self.flow_id}/{instance.name}"

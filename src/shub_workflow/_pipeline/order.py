@@ -2,7 +2,6 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable
 
 from shub_workflow._pipeline.plan import Instance
 
@@ -48,16 +47,23 @@ class Order:
         ]
         return [one for folder in above for one in self.writers[folder] if one.may_write_subfolders(folder)]
 
-    def after(self, writer: Instance, counts: Callable[[Instance], bool]) -> list[Instance]:
-        """Those that count and get its output, directly or through others that count."""
-        found: dict[str, Instance] = {}
-        folders = list(writer.outputs)
-        while folders:
-            for reader in self.readers.get(folders.pop(), ()):
-                if counts(reader) and reader.name not in found:
-                    found[reader.name] = reader
-                    folders += reader.outputs
+    def crawl_feeders(self, reader: Instance) -> list[Instance]:
+        """Those of its feeders whose batches are a crawl, and not its changes or their own used inputs."""
+        return [one for one in self.feeders(reader) if reader.reads in one.outputs and not one.tracks_changes]
+
+    def all_crawl_feeders(self, reader: Instance) -> list[Instance]:
+        """Directly, or through others."""
+        found, readers = dict[str, Instance](), [reader]
+        while readers:
+            new = [one for one in self.crawl_feeders(readers.pop()) if one.name not in found]
+            found |= {one.name: one for one in new}
+            readers += new
         return list(found.values())
+
+    def before_trackers(self) -> list[Instance]:
+        """Those whose records go on to a stage that tracks changes."""
+        trackers = [instance for instance in self._instances if instance.tracks_changes]
+        return list({one.name: one for tracker in trackers for one in self.all_crawl_feeders(tracker)}.values())
 
     def before(self, instance: Instance) -> list[Instance]:
         """Those that give it work. Scripts may do so for any issuer that no other issuer feeds."""

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -62,8 +62,10 @@ class Instance(Struct):
     """Whether it is a manager with the pipeline's flow id, which would take every earlier crawl for its own."""
     loops: bool = False
     tracks_changes: bool = False
-    max_lost_pages: int = 0
-    dedupes: bool = False
+    remembers_ids: bool = False
+    """Whether it drops the ids that it wrote in earlier runs."""
+    ends_rounds: bool = False
+    """Whether it sees the end of a crawl by itself while it loops."""
     reads: str = ""
     """For files, the folder."""
     writes: str = ""
@@ -79,8 +81,6 @@ class Instance(Struct):
     consumed_tag: str = ""
     job_sources: dict[str, str] = {}
     """For each spider whose jobs it reads, the `source` that it gives to their records."""
-    job_queries: list[dict[str, Any]] = []
-    """For each spider that it reads, the keywords of `get_jobs` that give the unconsumed jobs."""
     state: str = ""
     is_one_of_slots: bool = False
     """Whether its stage has `slots`, and so is meant to read all of its folder."""

@@ -37,9 +37,4 @@ class Runs:
             self._file_of(instance).unlink(missing_ok=True)
 
     def _file_of(self, instance: Instance) -> Path:
-        return LocalHome(needs_project=False).folder / f"{self._flow_id}.{instance.name}.run"
-
-
-def open_runs(home: LocalHome) -> set[str]:
-    """Those that a manager of any of the project's pipelines is in, or will resume."""
-    return {file.read_text() for file in home.folder.glob("*.run")}
+        return LocalHome(needs_project=False).run_file(f"{self._flow_id}.{instance.name}")

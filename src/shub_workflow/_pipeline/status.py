@@ -150,7 +150,11 @@ def _status_of(store: Stores, instance: Instance, stranded: list[Stranded]) -> S
         silence = now - (beat.at if is_silent else beat.busy_since)
         is_stuck = is_silent or silence > STUCK_AFTER_SECS
         status.state = "stuck" if is_stuck else "running"
-        problems = {f"no progress for {silence:.0f} s": is_stuck}
+        rounds_waiting = {waiting.report.round for waiting in head.rounds.waiting()}
+        problems = {
+            f"no progress for {silence:.0f} s": is_stuck,
+            f"has {len(rounds_waiting)} rounds that wait for the other slots": len(rounds_waiting) > 1,
+        }
         recent = [sample for sample in beat.samples if sample.at > now - _RATE_SECS]
         status.records_per_second = round(sum(s.read for s in recent) / max(1, sum(s.seconds for s in recent)), 1)
     else:
@@ -159,6 +163,7 @@ def _status_of(store: Stores, instance: Instance, stranded: list[Stranded]) -> S
             "died without closing": beat.state == "running",
             "failed": beat.state == "failed",
             "has work left": bool(waiting or head.is_unfinished()),
+            "has a round that waits for the other slots": bool(head.rounds.waiting()),
         }
     status.inputs_waiting, status.oldest_waiting_secs = waiting, oldest and round(max(0, now - oldest), 1)
 

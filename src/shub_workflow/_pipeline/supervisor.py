@@ -1,14 +1,14 @@
 """Keeps a pipeline's instances running, and ends them in the right order."""
 
-import json
 import logging
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
+from shub_workflow._engine.rounds.crawl_marks import ask_for_marks
 from shub_workflow._engine.state.heartbeat import Beat, read_beat
 from shub_workflow._engine.state.layout import Layout
 from shub_workflow._engine.state.states import read_state
@@ -20,7 +20,6 @@ from shub_workflow._pipeline.launcher import Launcher, Running
 from shub_workflow._pipeline.order import Order
 from shub_workflow._pipeline.plan import Instance, Pipeline
 from shub_workflow._pipeline.runs import Runs
-from shub_workflow._pipeline.status import statuses
 from shub_workflow._signals import Stopped, stop_request
 from shub_workflow._storage import Stores
 from shub_workflow._storage.paths import bucket_of
@@ -52,8 +51,8 @@ class _Watched:
     """All before it have finished, so it is to read what is left and end."""
     is_finished: bool = False
     retries_rejects: bool = False
-    gaps: list[str] = field(default_factory=list)
-    """The reasons why its input, and once it has finished its output, may lack records."""
+    follows: Sequence[str] = ()
+    """The states of the stages whose marks it is to read."""
 
 
 class Supervisor:
@@ -65,10 +64,9 @@ class Supervisor:
         launcher: Launcher,
         journal: Journal,
         active_jobs: Callable[[], list[str]],
-        gaps_in_crawl: Callable[[], list[str]],
     ) -> None:
         self._pipeline, self._launcher, self._journal = pipeline, launcher, journal
-        self._active_jobs, self._gaps_in_crawl = active_jobs, gaps_in_crawl
+        self._active_jobs = active_jobs
         self.faults: list[str] = []
         self.finished_with_faults: list[str] = []
         self._store, self._order = Stores(), Order(pipeline.instances)
@@ -83,8 +81,13 @@ class Supervisor:
     def run(self, until_idle: bool, retry_rejects: bool, check_cloud: Callable[[], None]) -> bool:
         """Say whether it ran to its end, rather than until a signal."""
         reserve_nested_folders(self._store, self._order)
+        before_trackers = self._order.before_trackers()
+        for instance in before_trackers:
+            ask_for_marks(self._store, instance.state)
         for watched in self._all:
             watched.retries_rejects = retry_rejects
+            if watched.instance.tracks_changes or watched.instance in before_trackers:
+                watched.follows = [feeder.state for feeder in self._order.crawl_feeders(watched.instance)]
             if until_idle and watched.instance.kind != "script":
                 # Beside the state, because a stage that was renamed moves its state to that folder's place.
                 watched.end_mark = f"{watched.instance.state}.{self._launcher.run_name}.end"
@@ -133,20 +136,8 @@ class Supervisor:
             self._journal.add(instance, event)
 
     def _write_end_mark(self, watched: _Watched) -> None:
-        """It is a JSON list of the reasons why the crawl was incomplete. A store shows a file only once it is whole."""
-        gaps = self._gaps_in_crawl() if _follows_jobs(watched) else []
-        watched.gaps = list(dict.fromkeys([*gaps, *(gap for earlier in watched.before for gap in earlier.gaps)]))
         watched.is_draining = True
-        sentences = [f"{gap[0].upper()}{gap[1:]}." for gap in watched.gaps]
-        self._store.write(watched.end_mark, [json.dumps(sentences).encode()])
-
-    def _note_gaps(self, watched: _Watched, status: int) -> None:
-        """Of one that has finished, for the stages that follow it."""
-        instance, problem = watched.instance, "finished with faults" if status else None
-        if instance.kind != "script" and any(watched is earlier for one in self._all for earlier in one.before):
-            problem = statuses(self._store, self._pipeline, [instance])[0].problem or problem
-        if problem:
-            watched.gaps.append(f"the stage {instance.name} {problem}")
+        self._store.write(watched.end_mark, [b"All stages before this one have closed.\n"])
 
     def _has_all_its_input(self, watched: _Watched) -> bool:
         if not all(earlier.is_finished for earlier in watched.before):
@@ -183,7 +174,6 @@ class Supervisor:
             )
             watched.retries_rejects = False
             if watched.is_finished:
-                self._note_gaps(watched, status)
                 self._runs.end(instance)
                 self._journal.note_finish(instance, has_faults=bool(status))
                 self.finished_with_faults += [instance.name] * bool(status)
@@ -255,4 +245,5 @@ def _argv(watched: _Watched) -> list[str]:
     poll_secs = _BUCKET_POLL_SECS if bucket_of(instance.state) else _LOCAL_POLL_SECS
     looping = [] if instance.loops else ["--loop-mode", str(poll_secs)]
     retrying = ["--retry-rejects"] * watched.retries_rejects
-    return [*instance.argv, *looping, *retrying, *["--end-mark", watched.end_mark] * bool(watched.end_mark)]
+    following = [f"--follows={state}" for state in watched.follows]
+    return [*instance.argv, *looping, *retrying, *following, *["--end-mark", watched.end_mark] * bool(watched.end_mark)]

@@ -123,8 +123,8 @@ def _gathered(state: State, wanted: Wanted) -> Iterator[Finding]:
             sources, rows = parcel_keys(files.path_of(_held_on_to := StateFile(ref)))
             for source in {sources[n] for n in rows["source"][(rows["high"] == high) & (rows["low"] == low)]}:
                 for held in rounds.held:
-                    if held.report.source == source and held.first_parcel <= number < held.end_parcel:
-                        found[held.report.round] = None
+                    if held.report.source == source and number in held.parcels:
+                        found[held.report.round if held.report.outcome == "held" else None] = None
                 if (tally := rounds.open.get(source)) and tally.gathered and number >= tally.first_parcel:
                     found[None] = None
     for round_ in found:

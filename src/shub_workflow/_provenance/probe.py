@@ -45,7 +45,7 @@ def _take(question: Question, driver: Driver) -> bool:
     run.intake.begin_input(None)
     assert driver.rounds
     driver.rounds.ends.accepts = True  # So few records would fail any check.
-    driver.rounds.ends.end(None, [])
+    driver.rounds.ends.end(None)
     return False
 
 

@@ -34,7 +34,7 @@ from shub_workflow._provenance.place import Place
 from shub_workflow._provenance.redo_plan import Plan, Request, StagePlan
 from shub_workflow._storage.paths import follow, shown
 from shub_workflow.errors import IssuaryError, MissingFileError, NameTakenError, StageBusyError, StateError
-from shub_workflow.issuer._release import is_running
+from shub_workflow.issuer._stand_in import is_running
 
 PLAN, UNREAD, WITHDRAWN = "redo.json", "redo.unread", "withdrawn"
 

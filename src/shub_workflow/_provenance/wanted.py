@@ -6,9 +6,9 @@ from shub_workflow._engine.blocks.ids import IdFields, cleaned_id, id_text
 from shub_workflow._engine.clean_ids import from_stored
 from shub_workflow._engine.history.recall import id_named
 from shub_workflow._engine.state.states import State
+from shub_workflow._formats.broken_lines import values_in
 from shub_workflow._formats.records import Record, decode_record
 from shub_workflow._provenance.batch_ids import maker_of_ids
-from shub_workflow._provenance.broken_lines import values_in
 from shub_workflow.errors import RecordError
 
 

@@ -1,6 +1,8 @@
 """The settings for ids, rounds, checks and changes."""
 
 import os
+import re
+from argparse import ArgumentTypeError, BooleanOptionalAction
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
@@ -18,12 +20,42 @@ def _one_of(*choices: str) -> Kind:
 
 # A script may have something else under so plain a name, such as a method that filters.
 _KEEP = _one_of("first", "last")
-_KEEP_UNLESS_OWN = _KEEP._replace(normal=lambda value: _KEEP.normal(value) if isinstance(value, str) else "first")
+_KEEP_UNLESS_OWN = _KEEP._replace(normal=lambda value: _KEEP.normal(value) if isinstance(value, str) else None)
 _SCHEMA = Kind(
     lambda value: None if callable(value) else value if isinstance(value, Mapping) else os.fspath(value),
     "the path of a JSON Schema, or a dict",
 )
 _PERCENT = whole(100, 0)
+_EITHER = ON._replace(argument={"action": BooleanOptionalAction})
+_ROUNDS = whole(1000)
+_ABSENCES = Kind(
+    lambda value: value if value == "never" else _ROUNDS.normal(value),
+    f"{_ROUNDS.wanted}, or 'never'",
+    {"type": lambda text: text if text == "never" else _ROUNDS.argument["type"](text)},
+)
+_AMOUNT = re.compile(r"(\d{1,30}(\.\d{1,30})?|\.\d{1,30})([eE]-?\d\d?)?%?", re.ASCII)
+
+
+def _tolerances(value: Any) -> dict[str, str]:
+    """Each field with its amount as text. The option gives a list of pairs."""
+    amounts = {name: str(amount).replace(" ", "") for name, amount in dict(value or {}).items()}
+    if not all(map(_AMOUNT.fullmatch, amounts.values())):
+        raise ValueError
+    return dict(zip(NAMES.normal(list(amounts)), amounts.values(), strict=True))
+
+
+def _field_and_amount(text: str) -> tuple[str, str]:
+    name, _, amount = text.rpartition("=")
+    if not name or not _AMOUNT.fullmatch(amount):
+        raise ArgumentTypeError(f"{text!r} is no field with an amount. Write it as in price=2% or price=0.05")
+    return name, amount
+
+
+_TOLERANCES = Kind(
+    _tolerances,
+    "a dict of fields and amounts, such as {'price': '2%'} or {'price': 0.05}",
+    {"action": "append", "type": _field_and_amount},
+)
 
 
 class ChoosingSettings:
@@ -40,8 +72,13 @@ class ChoosingSettings:
         Setting(NAMES, "--tracking NAME", "one more URL parameter to overlook, such as 'ref_*'; may be repeated"),
     ] = ()
     keep: Annotated[
-        str, Setting(_KEEP_UNLESS_OWN, "--keep first|last", "which record of an id in a round wins (default: first)")
-    ] = "first"
+        str | None,
+        Setting(
+            _KEEP_UNLESS_OWN,
+            "--keep first|last",
+            "which record of an id in a round wins (default: the first, but for changes one that is unchanged)",
+        ),
+    ] = None
     keep_max: Annotated[
         str | None, Setting(TEXT, "--keep-max FIELD", "the record with the highest number, or the latest time, wins")
     ] = None
@@ -50,7 +87,7 @@ class ChoosingSettings:
 class RoundSettings:
     """Rounds and checks"""
 
-    round_ends: Annotated[str | None, Setting(_one_of("job", "day"))] = None
+    round_ends: Annotated[str | None, Setting(_one_of("job", "day", "hook"))] = None
     file_per_round: Annotated[
         bool, Setting(ON, "--file-per-round", "write one file for each round and source, however large")
     ] = False
@@ -60,7 +97,10 @@ class RoundSettings:
     check_rounds: Annotated[
         bool, Setting(ON, "--check", "fail a round that looks broken; each option below implies it")
     ] = False
-    hold_until_checked: Annotated[bool, Setting(ON, "--hold", "publish a round only if it passes")] = False
+    hold_until_checked: Annotated[
+        bool | None,
+        Setting(_EITHER, "--hold", "hold incomplete rounds as well as garbled ones; with --no-hold, hold none"),
+    ] = None
     min_records: Annotated[
         int | None, Setting(whole(10**12, 0), "--min-records N", "the fewest records that a source's round may have")
     ] = None
@@ -69,7 +109,7 @@ class RoundSettings:
         Setting(
             _PERCENT,
             "--min-volume PERCENT",
-            "fail a round with less than this share of the usual records (default: 50)",
+            "fail a round with less than this share of the usual ids (default: 50)",
         ),
     ] = None
     max_filling_drop: Annotated[
@@ -77,14 +117,15 @@ class RoundSettings:
         Setting(
             whole(101),
             "--max-filling-drop POINTS",
-            "fail a round if the share of records with a field falls this much (default: 30)",
+            "fail a round if the share of records with a usual field falls this much (default: 30)",
         ),
     ] = None
     max_rejected_percent: Annotated[
         int | None,
         Setting(_PERCENT, "--max-rejected PERCENT", "fail a round if more than this share is rejected (default: 10)"),
     ] = None
-    max_lost_pages: Annotated[int, Setting(whole(10**12, 0))] = 0
+    max_lost_pages: Annotated[int | None, Setting(whole(10**12, 0))] = None
+    complete_outcomes: Annotated[Sequence[str], Setting(NAMES)] = ()
     alert_urls: Annotated[
         Sequence[str], Setting(NAMES, "--alert URL", "tell this Apprise URL of a failure, as $ISSUARY_ALERT_URLS does")
     ] = ()
@@ -100,7 +141,20 @@ class ChangeSettings:
     ignore_fields: Annotated[
         Sequence[str], Setting(NAMES, "--ignore FIELD", "this field counts as no change; may be repeated")
     ] = ()
+    tolerances: Annotated[
+        Mapping[str, str | float],
+        Setting(_TOLERANCES, "--tolerance FIELD=AMOUNT", "overlook smaller moves, as in price=2%% or price=0.05"),
+    ] = {}
+    loose_fields: Annotated[
+        Sequence[str],
+        Setting(NAMES, "--loose FIELD", "overlook case, spacing and the order of a list here; may be repeated"),
+    ] = ()
     gone_after: Annotated[
-        int, Setting(whole(1000), "--gone-after N", "an id has gone once N complete rounds lacked it (default: 1)")
-    ] = 1
+        int | str | None,
+        Setting(
+            _ABSENCES,
+            "--gone-after N|never",
+            "an id goes once N sound rounds in a row lack it (default: 1 to 3, by how often ids come back)",
+        ),
+    ] = None
     snapshot_folder: Annotated[str | None, Setting(FOLDER)] = None

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import msgspec
 from starlette.exceptions import HTTPException
 
-from shub_workflow._engine.checks.against_earlier import baseline_among
+from shub_workflow._engine.checks.usual import baseline_among
 from shub_workflow._engine.rounds.archive import by_source, stored_reports
-from shub_workflow._engine.rounds.reporting import trouble_with
-from shub_workflow._engine.rounds.verdicts import Action
-from shub_workflow._engine.state.rounds import FileRef, RoundReport
+from shub_workflow._engine.rounds.decisions import Action
+from shub_workflow._engine.rounds.reporting import standing_of, trouble_with
+from shub_workflow._engine.state.rounds import FileRef, RoundReport, for_others
 from shub_workflow._engine.state.states import read_state
 from shub_workflow._local.api.replies import whole_number
 from shub_workflow._pipeline.plan import Instance
@@ -44,21 +44,20 @@ class _Stored(NamedTuple):
 
     def standing(self, report: RoundReport) -> dict[str, Any]:
         """The round's label and colour. A failure that a later round has settled no longer needs a person."""
-        is_in_doubt, is_withholding = (report.round, report.source) in self.in_doubt, report.needs_a_person
-        if report.outcome != "published":
-            label, tone = str(report.outcome), "done" if report.outcome == "released" else "plain"
-        elif report.is_accepted:
-            label, tone = "accepted", "done"
-        elif report.failures or is_withholding or report.incomplete:
-            label, tone = "failed" if report.failures else "withholds" if is_withholding else "incomplete", "warning"
+        is_in_doubt, label = (report.round, report.source) in self.in_doubt, standing_of(report)
+        if report.outcome == "released" or (report.is_accepted and not report.passed):
+            tone = "done"
+        elif report.outcome != "published":
+            tone = "plain"
         else:
-            label, tone = "ok", "good"
+            tone = "good" if report.verdict == "ok" else "warning"
         return {"round": report.round, "label": label, "tone": "bad" if is_in_doubt else tone, "in_doubt": is_in_doubt}
 
     def described(self, report: RoundReport) -> dict[str, Any]:
         standing = self.standing(report)
         trouble = trouble_with(report) if standing["in_doubt"] else None
-        return msgspec.structs.asdict(report) | standing | {"instance": self.instance.name, "trouble": trouble}
+        fields: dict[str, Any] = msgspec.to_builtins(for_others(report))
+        return fields | standing | {"instance": self.instance.name, "trouble": trouble}
 
 
 class Rounds:

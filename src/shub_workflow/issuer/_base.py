@@ -1,6 +1,7 @@
 """`IssuerScript` and its hooks. Its settings are in `_settings/`, and `_driver.py` wires it to the engine."""
 
 import abc
+import logging
 import os
 import re
 import sys
@@ -30,6 +31,7 @@ from shub_workflow.issuer._owner import write_items
 from shub_workflow.issuer._records import no_object, select_pieces
 from shub_workflow.issuer._script import Script
 from shub_workflow.issuer._snapshot import write_snapshot
+from shub_workflow.issuer._stand_in import stand_in_for
 from shub_workflow.issuer._types import ITEMTYPE, PROCESS_INPUT_ARGS_TYPE, InputSource, ItemId, Slot, Source
 from shub_workflow.issuer._views import PendingView, QueuesView
 from shub_workflow.utils.dupefilter import DupesFilterProtocol
@@ -253,7 +255,7 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
 
         If you call this while an input is being read, the round ends after that input.
         """
-        self._issuer_records.settle().rounds.set_due(None if source is None else source_text(source))
+        self._issuer_records.settle().rounds.set_due([None if source is None else source_text(source)])
 
     @stock
     def on_round_end(self, report: RoundReport) -> None:
@@ -264,6 +266,12 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
 
     def _write_snapshot(self, state: State) -> None:
         write_snapshot(self, IssuerScript, state)
+
+    def _stand_in_for(self, state: State) -> None:
+        stand_in_for(state, IssuerScript)
+
+    def _remark(self, text: str) -> None:
+        logging.getLogger("shub_workflow.issuer").warning("%s", text)
 
     # History
 

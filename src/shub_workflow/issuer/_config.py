@@ -104,7 +104,7 @@ def _settings_for_release(script: Script, reader: Reader, seen: Seen) -> dict[st
 def _check_gathering(script: Script, reader: Reader, rounds: RoundConfig, output: Output, keeping: Keeping) -> None:
     if not (gathering := rounds.gathering):
         return
-    if gathering.waits and rounds.ends != "job" and (pattern := name_pattern(script, reader)) and pattern.uses_job:
+    if rounds.ends != "job" and (pattern := name_pattern(script, reader)) and pattern.uses_job:
         raise ConfigurationError(
             "output_name names a job, but records wait for the end of a round of many jobs. Set round_ends = 'job'."
         )

@@ -24,7 +24,7 @@ from shub_workflow._settings.batching import BatchingSettings
 from shub_workflow._settings.reading import ReadingSettings
 from shub_workflow._settings.writing import WritingSettings
 from shub_workflow._signals import stop_request
-from shub_workflow._storage import Stores
+from shub_workflow._storage import Entry, Stores
 from shub_workflow._storage.paths import shown
 from shub_workflow.errors import NoUsableInputError
 from shub_workflow.issuer._base import IssuerScript
@@ -66,6 +66,8 @@ class DedupeReport:
     is_in_doubt: bool
     """Whether a round needs a person."""
     rounds: list[RoundReport]
+    remarks: list[str]
+    """What its owner should know of the rounds, although it needs no person."""
     earlier_output: Literal["gone", "other"] | None = None
     """Set if what earlier runs wrote is not in the output folder, or not as this run would write it."""
 
@@ -99,6 +101,7 @@ class DedupeStage(Standalone, IssuerScript[Any, tuple[()]], ReadingSettings):
         self._has_lasting_state = job.one_file is None
         self._stop_signal: int | None = None
         self._loose_rejects = ""
+        self._remarks: list[str] = []
         vars(self).update(job.attributes)
         super().__init__(job.argv)
         check_given(store_of(self), job.inputs)
@@ -132,6 +135,9 @@ class DedupeStage(Standalone, IssuerScript[Any, tuple[()]], ReadingSettings):
 
     def _finish(self, one_file: OneFile, run: Run) -> None:
         lacking = [refusal.shown_as for refusal in run.refusals.of_this_run.values()] + self._unfinished()
+        if run.stage.rounds.state.held and self.track_changes:
+            logger.error("%s was not written. If the crawl is right, add --accept.", one_file.name)
+            return
         if run.stage.rounds.state.held:
             raise NoUsableInputError(
                 f"{one_file.name} was not written, as its round failed its checks. "
@@ -175,6 +181,7 @@ class DedupeStage(Standalone, IssuerScript[Any, tuple[()]], ReadingSettings):
             tracks_changes=stage.config.rounds.tracks_changes,
             is_in_doubt=self._has_rounds_in_doubt(),
             rounds=stage.rounds.state.in_doubt(),
+            remarks=self._remarks,
             earlier_output=self._earlier_output(stage)
             if head.balance.written and not (stage.config.restart or self.track_changes)
             else None,
@@ -196,7 +203,9 @@ class DedupeStage(Standalone, IssuerScript[Any, tuple[()]], ReadingSettings):
         return "other" if then != now else None
 
     def get_new_inputs(self) -> Iterable[tuple[InputSource, tuple[()]]]:
-        entries = self._files.listed()
+        return self._as_inputs(self._files.listed())
+
+    def _as_inputs(self, entries: list[Entry]) -> Iterable[tuple[InputSource, tuple[()]]]:
         self._stage_driver.claimed_run().on_progress = self._job.progress(sum(entry.size for entry in entries))
         return ((InputSource(path), ()) for path in self._files.in_turn(entries))
 
@@ -209,6 +218,10 @@ class DedupeStage(Standalone, IssuerScript[Any, tuple[()]], ReadingSettings):
         self._batches += not is_manifest(path)
         if self._job.one_file:
             self._job.one_file.add(path)
+
+    def _remark(self, text: str) -> None:
+        """The command's summary has it."""
+        self._remarks.append(text)
 
     @property
     def _files(self) -> GivenFiles:

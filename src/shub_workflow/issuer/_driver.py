@@ -190,12 +190,12 @@ class Driver:
         self._end_mark.look()  # Before the listing, which then has all that came before the mark.
         is_complete = not self._end_mark.is_awaited
         ends_when_idle = self._drains or (script.close_on_no_inputs and is_complete)
+        self.rounds.before_cycle()
         if self.options["retry_rejects"] and not self._has_retried:
             self._has_retried = True
             Retry(run, self.hooks, value_of(script, "input_encoding")).run()
             self.rounds.after_retry()
 
-        self.rounds.after_input()  # An earlier run may have been killed between an input and the end of its round.
         self.rounds.before_listing()
         processed = run.cycle()
         if run.reader.is_one_delivery:
@@ -223,7 +223,8 @@ class Driver:
         if processed:
             script.upload_stats()
 
-        self._is_idle = is_complete and not (processed or name_is_held or run.reader.some_are_unfinished())
+        is_waiting = run.reader.some_are_unfinished() or self.rounds.expects_more()
+        self._is_idle = is_complete and not (processed or name_is_held or is_waiting)
         self._skips_pause = bool(processed) and self._drains
         goes_on = not (run.is_full or self.options["dry_run"] or (self._is_idle and ends_when_idle))
         self._fail_if_nothing_was_usable(run, run_ends=not (goes_on and script.args.loop_mode))
@@ -293,6 +294,7 @@ class Driver:
         run.commit(at_rest=not self._was_cut_short)
         if not self._was_cut_short:
             self.rounds.tell()
+            self.rounds.help_other_slots()
         if not self._is_running:
             self._release(run)
 

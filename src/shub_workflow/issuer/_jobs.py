@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, cast
 
+from shub_workflow._cloud.gaps import GapRule
 from shub_workflow._inputs.jobs import USUAL_TAG, Consuming, JobReader, parse_target
 from shub_workflow._settings import value_of
 from shub_workflow._storage import Stores
@@ -90,7 +91,7 @@ class IssuerScriptWithSCJobInput(IssuerScript[ITEMTYPE, JobArgs]):
             consumed_tag=self.CONSUMED_TAG,
             is_scoped_to_flow=self.scope_input_to_flow_id,
             sets_source=self.set_item_source,
-            max_lost_pages=value_of(self, "max_lost_pages"),
+            gap_rule=GapRule(value_of(self, "complete_outcomes"), value_of(self, "max_lost_pages")),
             lists_by_itself=bool(overridden(self, "get_new_inputs")),
             commits_after_each=commits_after_each,
             remove_inputs=lambda keys: self.remove_inputs(list(map(InputSource, keys))),

@@ -11,7 +11,7 @@ from shub_workflow.issuer._file_config import as_it_came
 logger = logging.getLogger("shub_workflow.issuer")
 
 _NAMING_SETTINGS = ("output_fields", "keep_max")
-_NAMING_SETTINGS_OF_TRACKERS = ("compare_fields", "ignore_fields")
+_NAMING_SETTINGS_OF_TRACKERS = ("compare_fields", "ignore_fields", "tolerances", "loose_fields")
 """The value of each of these is a field, several fields, or a dict with fields as its keys."""
 
 

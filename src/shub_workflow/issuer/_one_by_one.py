@@ -47,6 +47,10 @@ class OneByOne:
             run.reconfigure()
         stage, source = run.intake.settle(), source_text(item.get("source"))
         ledger = stage.ledger
+        if source in stage.rounds.stale_sources:
+            ledger.count_stale(1)
+            self.outcomes += 1
+            return
         if run.config.required and not overridden(script, "issue_item") and not self.is_passing_on:
             check_required(item, run.config.required)
         has_history = not stage.config.rounds.tracks_changes

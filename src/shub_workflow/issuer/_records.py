@@ -5,6 +5,7 @@ then decided on at once. A hook that could tell the difference settles the colle
 input goes one by one.
 """
 
+import re
 import sys
 import time
 from collections import Counter
@@ -34,6 +35,8 @@ from shub_workflow.issuer._overrides import overridden, stock_hook
 from shub_workflow.issuer._script import Script
 from shub_workflow.issuer._worker_stats import WorkerStats
 
+_POSITION = re.compile(r"""\.(\d+)(?=$|[.\[])(?![^`'"]*[`'"])""")
+"""In a list, as other options spell it: `pages.0.items` is JMESPath's `pages[0].items`."""
 _STORAGE_LIBRARIES = ("boto", "aiobotocore", "gcsfs", "google.api_core", "google.auth", "google.cloud", "obstore")
 
 
@@ -204,7 +207,9 @@ class Records:
             one_by_one.outcomes += 1
 
         def process_pieces(record: Any) -> None:
-            for position, piece in enumerate(list(script.explode_input_record(record)), 1):
+            if isinstance(pieces := script.explode_input_record(record), _NoList):
+                part.without_list += 1
+            for position, piece in enumerate(list(pieces), 1):
                 before, original = self._outcomes(), _as_original(piece)
                 try:
                     process_item(adapt(piece) if adapt else piece, input_name)
@@ -331,19 +336,23 @@ class Records:
         part.stats = self._worker_stats.take_calls() if self._worker_stats else []
 
 
+class _NoList(list[Any]):
+    """The items of a record that has no list at all, such as an error page. An empty list would be well formed."""
+
+
 def select_pieces(expression: str, record: Any) -> list[Any]:
     import jmespath
 
     from shub_workflow._formats.keyed_records import EXPLODE_OPTIONS
 
     try:
-        pieces = jmespath.compile(expression).search(record, EXPLODE_OPTIONS)
+        pieces = jmespath.compile(_POSITION.sub(r"[\1]", expression)).search(record, EXPLODE_OPTIONS)
     except jmespath.exceptions.ParseError as error:
         raise ConfigurationError(f"explode_input_items is no JMESPath expression. Correct it: {error}") from None
     if pieces is not None and not isinstance(pieces, list):
         remedy = f". If its values are the records, give with_keys({expression})" if isinstance(pieces, dict) else ""
         raise RecordError(f"explode_input_items selects {describe_type(pieces)}, not a list{remedy}")
-    return pieces or []
+    return _NoList() if pieces is None else pieces
 
 
 def _count_surplus(balance: Balance, surplus: int) -> None:

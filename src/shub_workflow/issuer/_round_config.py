@@ -5,17 +5,23 @@ from typing import Any
 
 from shub_workflow._engine.blocks.ids import IdFields
 from shub_workflow._engine.blocks.partitions import RECORD_FIELD
-from shub_workflow._engine.checks.against_earlier import Checks
+from shub_workflow._engine.checks.judge import NEVER, Checks
 from shub_workflow._engine.clean_ids import Cleaning
-from shub_workflow._engine.config import CHANGE, PREVIOUS, Comparison, Gathering, Output, RoundConfig
+from shub_workflow._engine.config import CHANGE, PREVIOUS, Comparison, Gathering, Output, RoundConfig, Tolerance
 from shub_workflow._engine.reader import Reader
+from shub_workflow._engine.state.rounds import Verdict
 from shub_workflow._formats.flattening import parents_of
 from shub_workflow._formats.shape import Shape
 from shub_workflow._settings import value_of
 from shub_workflow.errors import ConfigurationError
 from shub_workflow.issuer._script import Script
 
-_LIMITS = {"min_volume_percent": 50, "max_filling_drop": 30, "max_rejected_percent": 10, "min_records": 0}
+_LIMITS = {
+    "min_volume_percent": "least_volume",
+    "max_filling_drop": "most_filling_drop",
+    "max_rejected_percent": "most_rejected",
+}
+"""The settings in percent, each with the field of `Checks` that it gives."""
 
 
 def cleaning_of(script: Script) -> Cleaning | None:
@@ -51,15 +57,14 @@ def round_config(
     """`settings` gives the settings with which `issuary release` could write a round for the stage."""
     tracks, holds, ends = (value_of(script, name) for name in ("track_changes", "hold_until_checked", "round_ends"))
     keep, rank_field = value_of(script, "keep"), value_of(script, "keep_max")
-    if rank_field and keep != "first":
+    if rank_field and keep == "last":
         raise ConfigurationError("--keep last and --keep-max (keep and keep_max) contradict each other. Use one.")
     if ends == "job" and not reader.has_jobs:
         raise ConfigurationError("round_ends = 'job' is for an issuer that reads jobs. Call end_round instead.")
     if value_of(script, "snapshot_folder") and not tracks:
         raise ConfigurationError("snapshot_folder is for a stage that tracks changes. Set track_changes = True.")
-    keep, gathering = "max" if rank_field else keep, None
-    waits = holds or keep != "first" or value_of(script, "file_per_round")
-    if tracks or waits:
+    keep, gathering = "max" if rank_field else keep or (None if tracks else "first"), None
+    if tracks or holds or keep != "first" or value_of(script, "file_per_round"):
         of_id = ["id"] if shape.has_stamps else id_fields.names if id_fields else []
         compared = value_of(script, "compare_fields") if tracks else ()
         in_names = set(RECORD_FIELD.findall(value_of(script, "output_name") or "")) - {CHANGE}
@@ -67,11 +72,23 @@ def round_config(
         if shape.has_stamps and not shape.keeps("input_source"):
             extras += ("id",)  # Without its fellow it is not told for a stamp, and 7.0 to 7 would be a change.
         comparison = _comparison(script, id_fields, extras + ("source",) * reader.has_jobs) if tracks else None
-        gathering = Gathering(kept, keep, rank_field, comparison, waits)
-    checks = _checks(script, is_implied=tracks or holds)
+        gathering = Gathering(kept, keep, rank_field, comparison)
+    checks = _checks(script, is_implied=bool(tracks or holds))
     return RoundConfig(
-        ends or "close", checks, holds, gathering, value_of(script, "gone_after"), settings() if checks else None
+        ends or "crawl", checks, _held_verdicts(tracks, holds), gathering, settings() if checks else None
     )
+
+
+def _held_verdicts(tracks_changes: bool, holds: bool | None) -> tuple[Verdict, ...]:
+    if holds:
+        return "garbled", "incomplete"
+    return ("garbled",) if tracks_changes and holds is None else ()
+
+
+def needs_marks(script: Script, reader: Reader, config: RoundConfig) -> bool:
+    """Whether, if it loops, nothing but the marks of earlier stages would ever end its rounds."""
+    closes_by_itself = script.close_on_no_inputs or script.args.max_running_time
+    return config.ends == "crawl" and not (reader.has_jobs or closes_by_itself)
 
 
 def _keeping(shape: Shape, needed: list[str]) -> tuple[Shape, tuple[str, ...]]:
@@ -95,12 +112,19 @@ def _comparison(script: Script, id_fields: IdFields | None, unseen: tuple[str, .
         )
     if id_fields and value_of(script, "clean_id") and not compared:
         ignored += tuple(id_fields.names)  # Another spelling of the same id is no change.
-    return Comparison(compared, ignored, unseen)
+    amounts = value_of(script, "tolerances").items()
+    tolerances = tuple(Tolerance(name, amount.removesuffix("%"), amount.endswith("%")) for name, amount in amounts)
+    return Comparison(compared, ignored, unseen, tolerances, value_of(script, "loose_fields"))
 
 
 def _checks(script: Script, is_implied: bool) -> Checks | None:
-    given = {name: value for name in _LIMITS if (value := value_of(script, name)) is not None}
-    if not (is_implied or given or value_of(script, "check_rounds") or value_of(script, "alert_urls")):
+    limits: dict[str, Any] = {
+        field: percent / 100 for name, field in _LIMITS.items() if (percent := value_of(script, name)) is not None
+    }
+    if (least_records := value_of(script, "min_records")) is not None:
+        limits["least_records"] = least_records
+    if not (is_implied or limits or value_of(script, "check_rounds") or value_of(script, "alert_urls")):
         return None
-    volume, drop, rejected, records = (_LIMITS | given).values()
-    return Checks(volume / 100, drop / 100, rejected / 100, records)
+    gone_after = value_of(script, "gone_after")
+    gone_after = NEVER if gone_after == "never" else gone_after
+    return Checks(**limits, gone_after=gone_after, has_next_crawl=script._has_lasting_state)

@@ -5,13 +5,13 @@ then are the others deleted. So a snapshot that fails leaves the last one as it 
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from shub_workflow._engine.blocks.ids import NoId
 from shub_workflow._engine.stage import Stage
 from shub_workflow._engine.state.states import State
-from shub_workflow._inputs.known_records import NAME, KnownRecords
+from shub_workflow._inputs.known_records import NAME, KnownRecords, undelivered_fields
 from shub_workflow._settings import settings_of, value_of
 from shub_workflow._settings.batching import BatchingSettings
 from shub_workflow._settings.writing import WritingSettings
@@ -26,12 +26,19 @@ ARGUMENTS = ["--restart"]
 """Each snapshot starts afresh, and so has only the columns of its own records."""
 
 
-def attributes_for(states: list[State], has_slots: bool) -> dict[str, Any]:
+def attributes_for(states: list[State], given: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes of the issuer that writes a snapshot. It needs an id only to find a record's slot."""
-    head = states[0].head
+    head, has_slots = states[0].head, given.get("parallel_outputs", 1) > 1
     id_field = ("id" if head.stamps else tuple(head.id_fields or ())) if has_slots else NoId()
     kind, *parameters = [None] if head.stamps or not has_slots or not head.cleaning else head.cleaning
-    return {"id_field": id_field, "clean_id": kind, "tracking_parameters": parameters, "commit_interval_secs": 10**9}
+    hidden = [name for state in states for name in undelivered_fields(state.head)]
+    return {
+        "id_field": id_field,
+        "clean_id": kind,
+        "tracking_parameters": parameters,
+        "drop_fields": tuple(dict.fromkeys([*given.get("drop_fields", ()), *hidden])),
+        "commit_interval_secs": 10**9,
+    }
 
 
 class Snapshotting(Standalone):
@@ -134,7 +141,7 @@ def write_snapshot(script: Any, issuer: type, state: State) -> None:
     attributes = {
         name: value_of(script, name) for name in [*names, "parallel_workers", "input_slot"] if name != "copy_to"
     }
-    attributes |= attributes_for([state], attributes["parallel_outputs"] > 1)
+    attributes |= attributes_for([state], attributes)
     attributes |= {
         "output_folder": script.snapshot_folder,
         "states": [state],

@@ -70,9 +70,11 @@ class Part(msgspec.Struct):
     balance: Balance = msgspec.field(default_factory=Balance)
     rejections: list[Rejection] = []
     """Their lines count from the start of the part."""
+    without_list: int = 0
+    """How many of its records had no list to explode."""
     stats: list[tuple[str, str, tuple[Any, ...]]] = []
     """The calls that hooks in a worker made of the stats: the method, the key, and the other arguments."""
-    verdicts: Any = None
+    findings: Any = None
     """For gathered records that are passed on: what the policy found out about them."""
 
 
@@ -205,7 +207,7 @@ class Block:
 
     def _sample(self, source_numbers: Positions, is_checked: bool) -> Sample:
         positions = positions_to_sample(source_numbers, len(self._columns[0].data), is_checked)
-        return sample_of(as_lines(bytes(self.lines(positions))), positions, len(source_numbers))
+        return sample_of(as_lines(bytes(self.lines(positions))), positions, len(source_numbers), is_checked)
 
     def lines(self, positions: Positions) -> memoryview:
         """As they are queued."""

@@ -4,13 +4,9 @@ Nearly all records are spelt as they were last time, which equal digests prove. 
 """
 
 import io
-import json
 from collections.abc import Iterable
-from contextlib import suppress
-from decimal import Decimal
-from itertools import chain, compress
+from itertools import compress
 from operator import ne
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -18,98 +14,96 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from shub_workflow._engine.blocks import stamps
+from shub_workflow._engine.blocks.equality import Equality, canonical_form, value_of_raw
 from shub_workflow._engine.config import CHANGE, PREVIOUS, Comparison
-from shub_workflow._formats.records import DECODE_ERRORS, Record, decode_exactly, decode_raw_values, encode_line
+from shub_workflow._formats.records import DECODE_ERRORS, decode_exactly, decode_raw_values, encode_line
 from shub_workflow._formats.shape import KEYWORDS, Shape
 from shub_workflow._formats.spans import Spans
 
 Digests = NDArray[np.uint64]
+RawFields = dict[str, msgspec.Raw | None]
 
 _NEVER_COMPARED = ("input_source", KEYWORDS, CHANGE, PREVIOUS)
+_EXACTLY = Equality()
 
 
 class Comparer:
-    """Applies a `Comparison`."""
+    """Applies a `Comparison`. Its methods take lines without their newlines."""
 
     def __init__(self, comparison: Comparison) -> None:
-        self.compared, self.ignored, unseen = comparison
-        left_out = set() if self.compared else {*_NEVER_COMPARED, *unseen}
+        self._comparison = comparison
+        self._equality = Equality(comparison.tolerances, comparison.loose)
+        left_out = set() if comparison.compared else {*_NEVER_COMPARED, *comparison.unseen}
         self._left_out = {False: left_out, True: left_out and left_out | {"id"}}
         """By whether a record has stamps."""
-        self._salt = np.uint64(xxh3_64_intdigest(encode_line(comparison)))
+        settings = [*comparison[:3], *filter(None, comparison[3:])]
+        self._salt = np.uint64(xxh3_64_intdigest(encode_line(settings)))
 
     def digests(self, lines: Spans) -> Digests:
-        """They cover at least the compared fields, so a needless difference costs only a comparison by value."""
-        first = lines.data[: lines.ends[0]] if len(lines.ends) else b""
-        is_viewed = bool(self.compared or self.ignored)
-        if not is_viewed and b'"input_source"' in first and ((cuts := stamps.earlier_stamps(lines)) >= 0).all():
+        """They cover all fields that are not ignored, since a snapshot must have the present value of each."""
+        first, ignored = lines.data[: lines.ends[0]] if len(lines.ends) else b"", self._comparison.ignored
+        has_stamps = b'"input_source"' in first
+        if has_stamps and not ignored and ((cuts := stamps.earlier_stamps(lines)) >= 0).all():
             texts: Iterable[bytes] = lines._replace(ends=cuts).texts()
+        elif has_stamps or ignored:
+            texts = io.BytesIO(Shape((), (*ignored, "input_source"), False).with_kept_fields(bytes(lines.data)))
         else:
-            is_viewed = is_viewed or b'"input_source"' in first
-            texts = io.BytesIO(self._view(bytes(lines.data), "input_source") if is_viewed else lines.data)
+            texts = io.BytesIO(lines.data)
         digests = np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(lines.ends))
-        # What was equal under other fields need not be so under these.
+        # What was equal under other settings need not be so under these.
         return digests ^ self._salt
 
-    def differences(self, old_lines: list[bytes], new_lines: list[bytes]) -> list[Record]:
-        """For each pair of lines without newlines: the old value of each compared field that differs."""
-        olds, news = (
-            self._view(b"\n".join([*lines, b""])).split(b"\n")[:-1] if self.compared or self.ignored else lines
-            for lines in (old_lines, new_lines)
-        )
-        return list(map(self._difference, olds, news))
+    def differences(self, old_lines: list[bytes], new_lines: list[bytes]) -> list[RawFields]:
+        """For each pair of lines: the old value of each compared field that differs."""
+        return list(map(self._difference, self._views(old_lines), self._views(new_lines)))
 
-    def _view(self, lines: bytes, *dropped: str) -> bytes:
-        return Shape(self.compared, self.ignored + dropped * (not self.compared), False).with_kept_fields(lines)
+    def only_path(self, name: str, old_line: bytes, new_line: bytes) -> str:
+        """For a pair that differs only in the field `name`: the innermost path under which all its differences lie."""
+        old, new = (value_of_raw(fields_of(line).get(name)) for line in self._views([old_line, new_line]))
+        return self._equality.innermost_difference(name, old, new)
 
-    def _difference(self, old_line: bytes, new_line: bytes) -> Record:
+    def value_digests(self, lines: list[bytes]) -> Digests:
+        """Lines with the same compared values have the same one, whatever their spelling and their source."""
+        digests = []
+        for fields in map(fields_of, self._views(lines)):
+            left_out = self._left_out["input_source" in fields] | {"source"}
+            values = {name: value_of_raw(raw) for name, raw in fields.items() if name not in left_out}
+            digests.append(xxh3_64_intdigest(canonical_form(values).encode(errors="surrogatepass")))
+        return np.array(digests, np.uint64)
+
+    def _views(self, lines: list[bytes]) -> list[bytes]:
+        """The lines with only those of their fields that are compared."""
+        shape = Shape(self._comparison.compared, self._comparison.ignored, False)
+        return shape.with_kept_fields(b"\n".join([*lines, b""])).split(b"\n")[:-1] if shape.changes_records else lines
+
+    def _difference(self, old_line: bytes, new_line: bytes) -> RawFields:
         if old_line == new_line:
             return {}
-        old, new = _fields_of(old_line), _fields_of(new_line)
-        if list(old) == list(new):
-            names = list(compress(old, map(ne, old.values(), new.values())))
-        else:
-            names = [name for name in old | new if old.get(name) != new.get(name)]
-        left_out = self._left_out["input_source" in old or "input_source" in new]
-        return {name: old.get(name) for name in names if name not in left_out and _differ(old.get(name), new.get(name))}
+        old, new = fields_of(old_line), fields_of(new_line)
+        return _differing(old, new, self._left_out["input_source" in old or "input_source" in new], self._equality)
 
 
-def _differ(old: msgspec.Raw | None, new: msgspec.Raw | None) -> bool:
-    before, now = _value(old), _value(new)
-    return (
-        bool(before != now) if type(before) in (str, Decimal) and type(now) is not bool else not _are_same(before, now)
-    )
+def untold_values(old_line: bytes, new_line: bytes) -> RawFields:
+    """The old value of each field that has another in the new line, whether that counts as a change or not."""
+    return _differing(fields_of(old_line), fields_of(new_line), set(_NEVER_COMPARED), _EXACTLY)
 
 
-def _fields_of(line: bytes) -> dict[str, msgspec.Raw]:
+def _differing(
+    old: dict[str, msgspec.Raw], new: dict[str, msgspec.Raw], left_out: set[str], equality: Equality
+) -> RawFields:
+    if list(old) == list(new):
+        names = list(compress(old, map(ne, old.values(), new.values())))
+    else:
+        names = [name for name in old | new if old.get(name) != new.get(name)]
+    return {
+        name: old.get(name)
+        for name in names
+        if name not in left_out and not equality.holds(name, value_of_raw(old.get(name)), value_of_raw(new.get(name)))
+    }
+
+
+def fields_of(line: bytes) -> dict[str, msgspec.Raw]:
     try:
         return decode_raw_values(line)
     except DECODE_ERRORS:
         return {name: msgspec.Raw(encode_line(value)[:-1]) for name, value in decode_exactly(line).items()}
-
-
-_decode = msgspec.json.Decoder(float_hook=Decimal).decode
-
-
-def _value(raw: msgspec.Raw | None) -> Any:
-    """NaN and infinity are written as null by most formats, and count as that."""
-    try:
-        return raw and _decode(raw)
-    except (*DECODE_ERRORS, ArithmeticError):
-        with suppress(ArithmeticError, RecursionError, ValueError):
-            return json.loads(bytes(raw or b""), parse_float=Decimal, parse_constant=lambda _: None)
-    return bytes(raw or b"")  # Python cannot hold it, so only the same spelling is the same value.
-
-
-def _are_same(old: Any, new: Any) -> bool:
-    """Without recursion, as a value may be nested as deeply as the decoder allows."""
-    pairs = [(old, new)]
-    while pairs:
-        old, new = pairs.pop()
-        if isinstance(old, dict) and isinstance(new, dict):
-            pairs += [(old.get(name), new.get(name)) for name in dict.fromkeys(chain(old, new))]
-        elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-            pairs += zip(old, new, strict=True)
-        elif isinstance(old, bool) != isinstance(new, bool) or isinstance(old, dict | list) or old != new:
-            return False
-    return True

@@ -3,7 +3,8 @@
 import itertools
 import threading
 import weakref
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -108,6 +109,16 @@ class Pool:
             return self.local(lambda: parse_declared([make()], rules))
         worker, number = _least_busy(self._workers), next(self._block_numbers)
         return _RemoteBlock(worker, number, worker.submit(partial(_parse_made, number, make, rules)))
+
+    def ahead(self, started: Iterable[T]) -> Iterator[T]:
+        """Yield the tasks in order, while enough of the later ones have been started to keep the workers busy."""
+        waiting: deque[T] = deque()
+        for task in started:
+            waiting.append(task)
+            if len(waiting) > 2 * self.processes:
+                yield waiting.popleft()
+        while waiting:
+            yield waiting.popleft()
 
     def drop_parsing(self) -> None:
         for worker in self._workers:

@@ -1,19 +1,28 @@
 """Which fields are filled, in a sample of a block's records."""
 
+import math
 from collections import defaultdict
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shub_workflow._formats.records import DECODE_ERRORS, decode_exactly, decode_raw_values, encode_line
+from shub_workflow._formats.records import (
+    DECODE_ERRORS,
+    Record,
+    decode_exactly,
+    decode_raw_values,
+    decode_record,
+    encode_line,
+)
 from shub_workflow._formats.spans import Positions
 from shub_workflow._limits import limits
 
 _EMPTY = (b"null", b'""', b"[]", b"{}")
 _FEWEST_OF_A_SOURCE = 2
 _SAMPLED_BYTES = 64 << 10
+_DEEPEST, _MOST_ELEMENTS = 6, 20
 
 
 class Sample(NamedTuple):
@@ -24,13 +33,46 @@ class Sample(NamedTuple):
     """For each record of the block. It is -1 for one that is not in the sample."""
 
 
-def filled_fields(line: bytes) -> tuple[str, ...]:
+def filled_fields(line: bytes, looks_inside: bool) -> tuple[str, ...]:
+    """With `looks_inside`, the paths of nested values follow the names of the record's own fields."""
+    if looks_inside:
+        record = decode_record(line)
+        own = [name for name, value in record.items() if not _is_empty(value)]
+        nested = {name: record[name] for name in own if type(record[name]) in (dict, list)}
+        return tuple(dict.fromkeys([*own, *filled_values(nested)]))
     try:
         return tuple(
             [name for name, raw in decode_raw_values(line).items() if len(raw) > 4 or bytes(raw) not in _EMPTY]
         )
     except DECODE_ERRORS:
         return tuple(name for name, value in decode_exactly(line).items() if encode_line(value)[:-1] not in _EMPTY)
+
+
+def filled_values(record: Record) -> dict[str, Any]:
+    """The plain values of a record by their paths, without the empty ones. Of a list's elements the first counts."""
+    found: dict[str, Any] = {}
+
+    def add(path: str, value: Any, depth: int) -> None:
+        if type(value) is dict:
+            for key, inner in value.items() if depth < _DEEPEST else ():
+                add(f"{path}.{key}", inner, depth + 1)
+        elif type(value) is list:
+            for element in value[:_MOST_ELEMENTS] if depth < _DEEPEST else ():
+                add(path, element, depth + 1)
+        elif path not in found and not _is_empty(value):
+            found[path] = value
+
+    for name, value in record.items():
+        add(name, value, 0)
+    return found
+
+
+def _is_empty(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value or value.isspace()
+    if isinstance(value, float):
+        return math.isnan(value)
+    return value is None or (type(value) in (dict, list) and not value)
 
 
 def positions_to_sample(source_numbers: Positions, block_bytes: int, is_checked: bool) -> Positions:
@@ -49,8 +91,8 @@ def positions_to_sample(source_numbers: Positions, block_bytes: int, is_checked:
     return (draws <= (chances[0] if len(chances) == 1 else chances[source_numbers])).nonzero()[0]
 
 
-def sample_of(lines: list[bytes], positions: Positions, records: int) -> Sample:
+def sample_of(lines: list[bytes], positions: Positions, records: int, is_checked: bool) -> Sample:
     numbers: defaultdict[tuple[str, ...], int] = defaultdict(count().__next__)
     kind_numbers = np.full(records, -1, np.int32)
-    kind_numbers[positions] = [numbers[filled_fields(line)] for line in lines]
+    kind_numbers[positions] = [numbers[filled_fields(line, is_checked)] for line in lines]
     return Sample(list(numbers), kind_numbers)

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from xxhash import xxh3_64_hexdigest
 
 from shub_workflow import _clock
+from shub_workflow._formats.kinds import format_of
 from shub_workflow._storage.paths import STATE_SUFFIX
 
 TIMESTAMP_FORMAT = "%Y%m%dT%H%M%S.%f"
@@ -17,8 +18,9 @@ _MAX_PART_BYTES = 70
 _TIMESTAMP = re.compile(r"(?:^|_)(\d{8}T\d{6})")
 _BATCH_NAME = re.compile(r"(?:^|_)\d{8}T\d{6}\.\d{6}(-\d+)?\.[a-z.]+$")
 _MANIFEST_NAME = re.compile(r"_manifest_.*\.(manifest|json)", re.IGNORECASE)
+_TEMPORARY = ("tmp", "temp", "part", "partial", "crdownload")
 _NOT_FOR_READERS = re.compile(
-    r"^\.|^~\$|^_SUCCESS$|^__metadata__\.json$|(\.(tmp|temp|part|partial|crdownload)|~)$", re.IGNORECASE
+    rf"^\.|^~\$|^_SUCCESS$|^__metadata__\.json$|(\.({'|'.join(_TEMPORARY)})|~)$", re.IGNORECASE
 )
 _START_THAT_READERS_SKIP = re.compile(
     r"^[._~](?=(?<=\.)|(?<=~)\$|(?<=_)(manifest_|temporary|_metadata__))", re.IGNORECASE
@@ -54,6 +56,12 @@ def is_for_readers(path: str) -> bool:
     """Whether a file is neither hidden, nor marked as temporary, nor a mere marker or manifest."""
     name = os.path.basename(path)
     return not is_manifest(name) and (not _NOT_FOR_READERS.search(name) or (name[0] == "~" and is_batch_name(name)))
+
+
+def is_temporary(path: str) -> bool:
+    """Whether a file is to hold records once it has been written whole, and has lost its last extension."""
+    final, extension = os.path.splitext(path)
+    return extension[1:].lower() in _TEMPORARY and is_for_readers(final) and bool(format_of(final))
 
 
 def is_folder_for_readers(path: str) -> bool:

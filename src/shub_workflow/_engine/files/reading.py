@@ -52,6 +52,8 @@ class End(NamedTuple):
     """Whether the input ends inside a JSON array, a JSON object or an XML feed, as that of a killed crawl does."""
     unclosed_runs: int = 0
     """How many runs were still open when a later one was appended. Those of an earlier reading are left out."""
+    is_blank: bool = False
+    """Whether the input has nothing in it at all: not even a header, or an empty list."""
 
     def receipt_after(self, lines_read: int, ends_in_reject: bool) -> Receipt:
         receipt = replace(self.receipt, lines=lines_read - bool(self.open_line_bytes))
@@ -143,6 +145,7 @@ def read_file(
         open_line_may_change=is_table(path, options),
         header_rows=new_headers,
         is_unclosed=notes.is_unclosed,
+        is_blank=notes.is_blank,
         unclosed_runs=sum(end > reported_until for end in notes.unclosed_run_ends),
     )
 

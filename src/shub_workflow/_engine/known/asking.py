@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from shub_workflow._engine.blocks.ids import Fingerprints, fingerprints, to_utf8
-from shub_workflow._engine.known.known import MISSED_SHIFT, WITHHELD, Known
+from shub_workflow._engine.known.known import Known
+from shub_workflow._engine.known.marks import ABSENCES_SHIFT, MISSING
 from shub_workflow._engine.state.head import Head
 from shub_workflow._engine.state.layout import Layout, ObjectNames
 from shub_workflow._engine.state.state_files import StateFiles
@@ -30,7 +31,7 @@ def _standing_of(item_id: str, state: State) -> Standing | None:
         known = Known(StateFiles(state.layout, scratch), state.head.known)
         if (handle := known.handles_of(fingerprints([to_utf8(item_id)]))[0]) < 0:
             return None
-        return Standing(int(known.marks[handle]) >> MISSED_SHIFT, bool(known.marks[handle] & WITHHELD))
+        return Standing(int(known.marks[handle]) >> ABSENCES_SHIFT, bool(known.marks[handle] & MISSING))
 
 
 def drop_known(layout: Layout, head: Head, names: ObjectNames, scratch: str, ids: Fingerprints) -> int:

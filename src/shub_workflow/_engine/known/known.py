@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shub_workflow._engine.blocks.ids import Fingerprints, all_to_utf8, fingerprints, sorting_order
+from shub_workflow._engine.known.marks import DEAD, LISTED, Marks, is_live, is_needed, is_recently_gone
 from shub_workflow._engine.known.packs import Frames
 from shub_workflow._engine.known.runs import ROW, IndexRun, Rows, ranges_of
 from shub_workflow._engine.state.rounds import KnownRef, PackRef
@@ -15,21 +16,6 @@ from shub_workflow._engine.state.state_files import StateFile, StateFiles, appen
 from shub_workflow._formats.compression import decoded, encoded
 from shub_workflow._formats.spans import Mask, Positions, distinct
 from shub_workflow._limits import limits
-
-Marks = NDArray[np.uint16]
-
-DEAD = np.uint16(1)
-"""The id has gone, or has a later row."""
-JUDGED = np.uint16(2)
-"""The id has had its verdict in the open round."""
-REJECTED = np.uint16(4)
-"""A record of it was rejected in the open round."""
-REJECTED_IN_HELD = np.uint16(8)
-UNCOUNTED = np.uint16(16)
-"""It was missing from its source's last round, which was incomplete."""
-WITHHELD = np.uint16(32)
-MISSED_SHIFT = 6
-"""The other bits count the complete rounds in a row from which it was missing."""
 
 _MOST_SMALL_PACKS = 8
 
@@ -52,6 +38,7 @@ class Known:
             number: Pack(StateFile(pack.file), pack.lines, pack.live_lines, pack.plain_bytes)
             for number, pack in ref.packs.items()
         }
+        self.delivered_fields = ref.chosen, ref.dropped
         self._sources = dict(zip(ref.sources, count()))
         self._stored_marks = StateFile(ref.marks) if ref.marks else None
         files.fetch(runs := list(map(StateFile, ref.runs)))
@@ -71,6 +58,10 @@ class Known:
     def sources(self) -> list[str]:
         return list(self._sources)
 
+    @property
+    def has_rows(self) -> bool:
+        return bool(self._runs)
+
     def source_numbers(self, sources: list[str]) -> NDArray[np.uint32]:
         return np.array([self._sources.setdefault(source, len(self._sources)) for source in sources], np.uint32)
 
@@ -78,11 +69,19 @@ class Known:
 
     def handles_of(self, batch: Fingerprints) -> Positions:
         """-1 for an id that is not known."""
+        return self._find(batch, is_live)
+
+    def handles_of_gone(self, batch: Fingerprints) -> Positions:
+        """The handles of those of the ids that have gone in the last few rounds."""
+        handles = self._find(batch, is_recently_gone)
+        return handles[handles >= 0]
+
+    def _find(self, batch: Fingerprints, is_wanted: Callable[[Marks], Mask]) -> Positions:
         handles, asking = np.full(len(batch.high), -1), np.arange(len(batch.high))
         for first, run in islice(self._placed_runs(), len(self._runs) - self._unfinished_runs):
             positions = run.positions_of(batch.take(asking))
-            is_live = (positions >= 0) & (self.marks.take(positions + first) & DEAD == 0)
-            handles[asking[is_live]], asking = positions[is_live] + first, asking[~is_live]
+            is_found = (positions >= 0) & is_wanted(self.marks.take(positions + first))
+            handles[asking[is_found]], asking = positions[is_found] + first, asking[~is_found]
         return handles
 
     def rows_at(self, handles: Positions) -> Rows:
@@ -109,7 +108,7 @@ class Known:
             for step, rows in self.steps():
                 marks = self.marks[step]
                 own = (
-                    in_group[rows["pack"]] & (marks & DEAD == 0) & (is_wanted(rows, marks) if is_wanted else True)
+                    in_group[rows["pack"]] & is_live(marks) & (is_wanted(rows, marks) if is_wanted else True)
                 ).nonzero()[0]
                 own_rows, ranks = rows.take(own), np.zeros(1 << 16, np.uint64)
                 ranks[group] = np.arange(len(group))
@@ -157,6 +156,9 @@ class Known:
                 self._undo.append((handles if isinstance(handles, slice) else handles.astype(np.uint32), earlier))
             self.marks[handles], self._stored_marks = marks, None
 
+    def add_mark(self, handles: Positions, bit: np.uint16) -> None:
+        self.mark(handles, self.marks.take(handles) | bit)
+
     def note_rejected(self, item_id: str) -> None:
         self._rejected.append(item_id)
         if len(self._rejected) >= limits.queued_ids:
@@ -167,11 +169,16 @@ class Known:
         ids, self._rejected = self._rejected, []
         if ids:
             handles = self.handles_of(fingerprints(all_to_utf8(ids)))
-            self.mark(handles[handles >= 0], self.marks[handles[handles >= 0]] | REJECTED)
+            self.add_mark(handles[handles >= 0], LISTED)
 
     def remove(self, handles: Positions) -> None:
         self._count_live(self.rows_at(handles), -1)
         self.mark(handles, DEAD)
+
+    def let_go(self, handles: Positions) -> None:
+        """Remove the records of missing ids. Their rows stay, as those of ids that have recently gone."""
+        self._count_live(self.rows_at(handles), -1)
+        self.add_mark(handles, DEAD)
 
     def add(self, rows: Rows, marks: Marks, frames: Frames | None = None) -> None:
         """With `frames`, those are the rows' records. The rows are found only after `finish_adding`."""
@@ -188,9 +195,7 @@ class Known:
         self._write_run()
         self._open_pack, self._unfinished_runs = None, 0
         self._packs = {number: pack for number, pack in self._packs.items() if pack.live_lines}
-        sizes = [
-            np.count_nonzero(self.marks[first:][: len(run.rows)] & DEAD == 0) for first, run in self._placed_runs()
-        ]
+        sizes = [np.count_nonzero(is_needed(self.marks[first:][: len(run.rows)])) for first, run in self._placed_runs()]
         for position, run in enumerate(self._runs):
             if 3 * sizes[position] < 2 * len(run.rows) or 2 * sum(sizes[position + 1 :]) > sizes[position]:
                 return self._merge_from(position)
@@ -237,9 +242,7 @@ class Known:
             parts = [
                 (run.rows[piece], self.marks[first:][piece]) for (first, run), piece in zip(placed, pieces, strict=True)
             ]
-            rows, marks = _sorted(
-                [(rows.compress(marks & DEAD == 0), marks[marks & DEAD == 0]) for rows, marks in parts]
-            )
+            rows, marks = _sorted([(rows.compress(is_needed(marks)), marks[is_needed(marks)]) for rows, marks in parts])
             append_to(file, [rows.view(np.uint8).data])
             all_marks.append(marks)
             for _, run in placed:
@@ -273,6 +276,8 @@ class Known:
             packs={number: PackRef(next(refs), *pack[1:]) for number, pack in packs.items()},
             marks=next(refs, None),
             sources=list(self._sources),
+            chosen=self.delivered_fields[0],
+            dropped=self.delivered_fields[1],
         )
 
 

@@ -1,7 +1,7 @@
 """Which of the gathered records of an id wins: the first, the last, or that of the highest rank."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,16 +13,23 @@ from shub_workflow._formats.spans import Mask
 from shub_workflow._limits import limits
 
 
-def winners_among(parcels: Iterable[Rows], total: int, keep: str, files: StateFiles) -> Mask:
-    """One element for each of the `total` rows of the parcels' keys. Of equal ranks the first wins."""
-    wins = np.ones(total, bool)
-    for pieces in _by_fingerprint(_numbered(parcels, keep), total * 2 // limits.recent_ids + 1, files):
+class Rivalry(NamedTuple):
+    """Each has one element for each of the rows of the parcels' keys."""
+
+    wins: Mask
+    has_rival: Mask
+
+
+def rivalry_among(parcels: Iterable[Rows], total: int, keep: str, files: StateFiles) -> Rivalry:
+    """Of equal ranks the first wins."""
+    wins, has_rival = np.ones(total, bool), np.zeros(total, bool)
+    for pieces in by_fingerprint(_numbered(parcels, keep), total, files):
         high = np.concatenate([rows["high"] for rows in pieces])
         order = sorting_order(high)
         is_alike = np.diff(high[order]) == 0
-        has_rival = np.zeros(len(high), bool)
-        has_rival[order[1:][is_alike]] = has_rival[order[:-1][is_alike]] = True
-        masks = np.split(has_rival, np.cumsum(list(map(len, pieces)))[:-1])
+        may_have_rival = np.zeros(len(high), bool)
+        may_have_rival[order[1:][is_alike]] = may_have_rival[order[:-1][is_alike]] = True
+        masks = np.split(may_have_rival, np.cumsum(list(map(len, pieces)))[:-1])
         rivals = [rows.compress(mask) for rows, mask in zip(pieces, masks, strict=True)]
         high, low, rank, number = (
             np.concatenate([rows[name] for rows in rivals]) for name in rivals[0].dtype.names or ()
@@ -30,7 +37,8 @@ def winners_among(parcels: Iterable[Rows], total: int, keep: str, files: StateFi
         order = np.lexsort((number if keep == "last" else -number, *[rank] * (keep == "max"), low, high))
         is_beaten = (np.diff(high[order]) == 0) & (np.diff(low[order]) == 0)
         wins[number[order[:-1][is_beaten]]] = False
-    return wins
+        has_rival[number] = True
+    return Rivalry(wins, has_rival)
 
 
 def _numbered(parcels: Iterable[Rows], keep: str) -> Iterator[Rows]:
@@ -43,9 +51,9 @@ def _numbered(parcels: Iterable[Rows], keep: str) -> Iterator[Rows]:
         yield rows
 
 
-def _by_fingerprint(parcels: Iterator[Rows], shares: int, files: StateFiles) -> Iterator[list[Rows]]:
-    """All rows of an id come in the same share. If there are several shares, they wait on disk."""
-    if shares == 1:
+def by_fingerprint(parcels: Iterator[Rows], total: int, files: StateFiles) -> Iterator[list[Rows]]:
+    """The `total` rows in shares that fit the memory. All rows of an id come in the same share."""
+    if (shares := total * 2 // limits.recent_ids + 1) == 1:
         yield from filter(None, [list(parcels)])
         return
     waiting, layouts = [files.new() for _ in range(shares)], [list[tuple[np.dtype[Any], int]]() for _ in range(shares)]

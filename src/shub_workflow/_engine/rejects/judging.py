@@ -92,6 +92,8 @@ class Rejects:
         """That which replaces the source of the input's records."""
         self.retried: list[Rejected] = []
         """While earlier rejects are fed through again: the one that each line stands for."""
+        self.round = 1
+        """The number of the round that is being read."""
         self.on_add: Callable[[Rejection], None] = lambda rejection: None
         self._traces_logged: set[str] = set()
         self.begin(None)
@@ -131,7 +133,7 @@ class Rejects:
             rejection = rejection._replace(line=earlier.line, piece=rejection.piece or earlier.piece)
         line, reason, original, piece, trace, is_about_id, plain_reason, _ = rejection
         self.on_add(rejection)
-        entry = Rejected(self._input, line, reason, piece, self.source, unreadable=bool(unreadable))
+        entry = Rejected(self._input, line, reason, piece, self.source, unreadable=bool(unreadable), round=self.round)
         if self.keeping is not Keeping.IN_STATE:
             self.journal.append(entry.without_content(original, plain_reason or reason.partition(":")[0]))
         if self.keeping is not Keeping.NOWHERE:

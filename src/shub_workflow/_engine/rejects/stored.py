@@ -40,6 +40,8 @@ class Rejected(msgspec.Struct, omit_defaults=True):
     """In place of the original, which is then to be found in its input."""
     gzip_part: str | None = None
     """An entry with this only continues the one before, whose original is too large for a line."""
+    round: int = 1
+    """Where changes are tracked: the number of the next round to end when the record was read."""
 
     def as_line(self) -> bytes:
         return encode_line(self)

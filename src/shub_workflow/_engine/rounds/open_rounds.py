@@ -1,7 +1,7 @@
 """The open rounds as a part of the stage: each source's tally, and the parcels of gathered records."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import Future
 
 import numpy as np
@@ -10,11 +10,13 @@ from msgspec.structs import replace
 from shub_workflow import _clock
 from shub_workflow._engine.blocks.block import Keys
 from shub_workflow._engine.blocks.pool import BlockRef
+from shub_workflow._engine.blocks.ranks import Ranks
 from shub_workflow._engine.checks.filling import filled_fields
 from shub_workflow._engine.config import RoundConfig
-from shub_workflow._engine.rounds.archive import MOST_SOURCES, archive_of, pruned, reports_in
+from shub_workflow._engine.rounds.archive import MOST_SOURCES, by_source, marks_in, packed, pruned, reports_in
 from shub_workflow._engine.rounds.parcels import write_parcel
-from shub_workflow._engine.state.rounds import RoundReport, Rounds, Tally
+from shub_workflow._engine.state.figures import Signs
+from shub_workflow._engine.state.rounds import CrawlMark, RoundReport, Rounds, Tally
 from shub_workflow._engine.state.state_files import StateFile, StateFiles
 from shub_workflow._formats.spans import Positions
 from shub_workflow._limits import limits
@@ -23,7 +25,6 @@ from shub_workflow.errors import ConfigurationError
 OTHER_SOURCES = "(other sources)"
 
 _MOST_FIELDS = 200
-_MOST_DOUBTS, _MOST_DOUBTS_UNCHECKED = 200, 5
 _MOST_WRITES_ON_THEIR_WAY = 12
 _SAMPLING_STRIDE = 61
 """For records that come singly. A prime is unlikely to fall in step with a pattern in them."""
@@ -38,12 +39,26 @@ class OpenRounds:
         self.parcels = {number: StateFile(ref) for number, ref in stored.parcels.items()}
         self.is_counting = True
         """False for records that belong to no round, such as retried ones."""
-        self.on_input: Callable[[], None] = lambda: None
-        """Is called when one has been read to its end."""
+        self.is_followed = False
+        """Whether a later stage tracks changes in what this one writes, and so needs to know where each crawl ends."""
+        self.stale_sources: set[str] = set()
+        """Those whose records in the input in hand are older than ones that were delivered."""
         self._archive = StateFile(stored.reports) if stored.reports else None
+        self._marks = StateFile(stored.marks) if stored.marks else None
+        self._earlier: tuple[StateFile | None, dict[str, list[RoundReport]]] = None, {}
         self._plain_bytes_left = 0 if config.tracks_changes or files.are_remote else limits.plain_parcel_bytes
         self._writes: deque[Future[None]] = deque()
         self.savepoint()
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether this stage or a later one checks its rounds."""
+        return bool(self.config.checks) or self.is_followed
+
+    @property
+    def decides_changes(self) -> bool:
+        """Whether a record that is missing here, or out of date, would be delivered as a change."""
+        return self.config.tracks_changes or self.is_followed
 
     # Tallying
 
@@ -51,7 +66,7 @@ class OpenRounds:
         """To be changed in place."""
         tallies = self.state.open
         if source not in tallies and len(tallies) >= limits.sources_counted:
-            if not (self.config.gathering or self.config.checks):
+            if not (self.config.gathering or self.is_judged):
                 source = OTHER_SOURCES
             elif len(tallies) >= MOST_SOURCES:
                 raise ConfigurationError(
@@ -90,7 +105,7 @@ class OpenRounds:
         return 1 if records <= 2 * limits.sampled_records else _SAMPLING_STRIDE * (records % _SAMPLING_STRIDE == 0)
 
     def sample(self, source: str, line: bytes, weight: int) -> None:
-        _count_filled(self.tally(source), filled_fields(line), weight)
+        _count_filled(self.tally(source), filled_fields(line, bool(self.config.checks)), weight)
 
     def count_reject(self, source: str | None) -> None:
         if self.is_counting and source is None:
@@ -98,43 +113,43 @@ class OpenRounds:
         elif self.is_counting and source is not None:
             self.tally(source).rejected += 1
 
-    def note_input(self, name: str) -> None:
-        """It was read to its end."""
-        self.on_input()
-        state = self.state
-        if name in state.doubts:
-            state.doubts = {key: reason for key, reason in state.doubts.items() if key != name}
-        state.has_fresh_input = state.has_fresh_input or name not in state.lacked
-        if self.config.ends == "job":
-            self.set_due(None)
-
     def records_by_source(self) -> dict[str, int]:
         return {source: tally.records + tally.rejected for source, tally in self.state.open.items()}
 
-    def note_job(self, source: str | None, flaw: str | None, records_before: dict[str, int]) -> None:
-        """A flaw counts against the sources that the job's records went to, as a hook may have set others."""
-        if source is not None and self.config.checks:
-            self.tally(source)  # Without one, it would go unnoticed if none of the source's jobs gave a record.
-        if flaw:
-            fed = [name for name, count in self.records_by_source().items() if count > records_before.get(name, 0)]
-            for name in fed if fed and source is not None else [source]:
-                self.doubt(flaw, source=name)
+    def note(self, signs: Signs, source: str | None = None) -> None:
+        """Add to what is known of the open round of that source, or of all of them."""
+        if source is None:
+            self.state.signs += signs
+        else:
+            self.tally(source).signs += signs
 
-    def doubt(self, reason: str, key: str = "", source: str | None = None) -> None:
-        """The open round of that source, or all of them, lack a part of the crawl."""
-        if source is not None:
-            tally = self.tally(source)
-            tally.incomplete = [*tally.incomplete, reason][:_MOST_DOUBTS]
-        elif len(self.state.doubts) < (_MOST_DOUBTS if self.config.checks else _MOST_DOUBTS_UNCHECKED):
-            self.state.doubts = self.state.doubts | {key: reason}
+    def make_up_for(self, name: str) -> None:
+        """An input that was unusable, or incomplete, has come again."""
 
-    def set_due(self, source: str | None) -> None:
-        if source not in self.state.due:
-            self.state.due = [*self.state.due, source]
+        def without_it(signs: Signs) -> Signs:
+            return replace(signs, losses={key: reason for key, reason in signs.losses.items() if key != name})
+
+        if name in self.state.signs.losses:
+            self.state.signs = without_it(self.state.signs)
+        for source in [source for source, tally in self.state.open.items() if name in tally.signs.losses]:
+            self.tally(source).signs = without_it(self.tally(source).signs)
+
+    def note_mended(self, name: str) -> bool:
+        """Say whether this is an input that an earlier round lacked."""
+        if lack := self.state.lacked.get(name):
+            self.state.lacked = self.state.lacked | {name: replace(lack, is_mended=True)}
+        return lack is not None
+
+    def set_due(self, sources: Iterable[str | None]) -> None:
+        self.state.due = list(dict.fromkeys([*self.state.due, *sources]))
+
+    def count_written(self, slot: str | None, records: int) -> None:
+        if self.is_followed:
+            self.state.written = self.state.written | {slot or "": self.state.written.get(slot or "", 0) + records}
 
     # Gathering
 
-    def gather(self, block: BlockRef, positions: Positions, keys: Keys) -> None:
+    def gather(self, block: BlockRef, positions: Positions, keys: Keys, ranks: Ranks | None = None) -> None:
         """`keys` are those of the records at these positions."""
         for source, count in zip(keys.sources, np.bincount(keys.source_numbers).tolist(), strict=False):
             if count:
@@ -143,7 +158,7 @@ class OpenRounds:
             self.parcels[self.state.next_parcel] = file = self.files.new()
             self.state.next_parcel += 1
             self._plain_bytes_left -= int(keys.sizes.sum())
-            self._writes.append(block.call(write_parcel, positions, file.path, self._plain_bytes_left <= 0))
+            self._writes.append(block.call(write_parcel, positions, ranks, file.path, self._plain_bytes_left <= 0))
             self.wait(_MOST_WRITES_ON_THEIR_WAY)
 
     def wait(self, most_left: int = 0) -> None:
@@ -157,26 +172,37 @@ class OpenRounds:
         first_open = min(
             (tally.first_parcel for tally in state.open.values() if tally.gathered), default=state.next_parcel
         )
-        held = {range(held.first_parcel, held.end_parcel) for held in state.held}
+        held = {held.parcels for held in state.held if held.gathered}
         self.parcels = {n: file for n, file in self.parcels.items() if n >= first_open or any(n in own for own in held)}
 
     # Earlier rounds
 
-    def reports(self) -> list[RoundReport]:
-        return reports_in(self.files.read(self._archive)) if self._archive else []
+    def earlier(self) -> dict[str, list[RoundReport]]:
+        """The stored reports of each source, oldest first. They are not to be changed."""
+        if self._archive and self._earlier[0] is not self._archive:
+            self._earlier = self._archive, by_source(reports_in(self.files.read(self._archive)))
+        return self._earlier[1] if self._archive else {}
 
     def set_reports(self, reports: list[RoundReport]) -> None:
-        self._archive = self.files.new([archive_of(pruned(reports, bool(self.config.checks)))])
+        kept = pruned(reports, self.is_judged)
+        self._archive = self.files.new([packed(kept)])
+        self._earlier = self._archive, by_source(kept)
+
+    def marks(self) -> list[CrawlMark]:
+        return marks_in(self.files.read(self._marks)) if self._marks else []
+
+    def set_marks(self, marks: list[CrawlMark]) -> None:
+        self._marks = self.files.new([packed(marks)])
 
     # As a part of the stage
 
     def savepoint(self) -> None:
         self._before: dict[str, Tally | None] = {}
-        self._saved = replace(self.state), self.parcels, len(self.parcels), self._archive
+        self._saved = replace(self.state), self.parcels, len(self.parcels), self._archive, self._marks
 
     def rollback(self) -> None:
         self.wait()
-        self.state, self.parcels, count, self._archive = self._saved
+        self.state, self.parcels, count, self._archive, self._marks = self._saved
         while len(self.parcels) > count:
             self.parcels.popitem()
         for source, tally in self._before.items():
@@ -186,11 +212,10 @@ class OpenRounds:
 
     def stored(self) -> Rounds:
         self.wait()
-        stored, refs = _copy_of(self.state), self.files.store([*self.parcels.values(), *filter(None, [self._archive])])
-        stored.parcels, stored.reports = (
-            dict(zip(self.parcels, refs, strict=False)),
-            refs[-1] if self._archive else None,
-        )
+        self.files.store([*self.parcels.values(), *filter(None, [self._archive, self._marks])])
+        stored = _copy_of(self.state)
+        stored.parcels = {number: file.ref for number, file in self.parcels.items() if file.ref}
+        stored.reports, stored.marks = (file.ref if file else None for file in (self._archive, self._marks))
         stored.settings = self.config.settings
         return stored
 

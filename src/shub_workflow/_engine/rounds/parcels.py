@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from shub_workflow._disk_errors import disk_errors
 from shub_workflow._engine.blocks.block import Block
 from shub_workflow._engine.blocks.ids import Fingerprints
+from shub_workflow._engine.blocks.ranks import Ranks
 from shub_workflow._engine.known.packs import Frames, frames_of, unpacked
 from shub_workflow._formats.spans import Positions, Spans, ending_at, lines_in
 
@@ -33,8 +34,10 @@ def _row_type(rank_bytes: int) -> np.dtype[Any]:
     return np.dtype([("high", "<u8"), ("digest", "<u8"), ("low", "<u4"), ("source", "<u4"), ("rank", f"S{rank_bytes}")])
 
 
-def write_parcel(block: Block, positions: Positions, path: str, is_packed: bool) -> None:
+def write_parcel(block: Block, positions: Positions, ranks: Ranks | None, path: str, is_packed: bool) -> None:
+    """`ranks` take the place of the records' own."""
     keys = block.summary.keys.take(positions)
+    keys = keys if ranks is None else keys._replace(ranks=ranks)
     rows = np.zeros(len(positions), _row_type(rank_bytes := 8 if keys.ranks is None else keys.ranks.itemsize))
     (rows["high"], rows["low"]), rows["source"] = keys.fingerprints, keys.source_numbers
     if keys.digests is not None:

@@ -1,62 +1,143 @@
 """From a round's tally to its report, and from that to words."""
 
+import shlex
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from shub_workflow import _clock
-from shub_workflow._engine.state.rounds import RoundReport, Tally
+from shub_workflow._engine.checks.judge import Judgement
+from shub_workflow._engine.checks.usual import total_of
+from shub_workflow._engine.config import StageConfig
+from shub_workflow._engine.state.figures import Figures
+from shub_workflow._engine.state.rounds import Evidence, RoundReport, Tally, evidence_of
+from shub_workflow._formats.flattening import parents_of
+from shub_workflow._formats.shape import KEYWORDS
 
-_UNREPORTED = ("input_source",)
 _MOST_REASONS = 5
 _FEWEST_TO_SUSPECT = 5
 
 
-def report_of(number: int, source: str, tally: Tally, doubts: list[str], has_stamps: bool) -> RoundReport:
-    left_out = (*_UNREPORTED, *["id"] * has_stamps)
-    reasons = list(dict.fromkeys(tally.incomplete + doubts))
-    more = [f"and {len(reasons) - _MOST_REASONS:,} more reasons"] * (len(reasons) > _MOST_REASONS)
+def report_of(number: int, source: str, tally: Tally, config: StageConfig, last: RoundReport | None) -> RoundReport:
+    """The report of a round that has ended, and is yet to be judged. `last` is that of the round before."""
+    stamps = ("input_source", "id") if config.output.shape.has_stamps else ("input_source",)
+    filled = {name: round(count / tally.sampled, 3) for name, count in tally.filled.items() if name not in stamps}
+    comparison, signs = config.rounds.gathering and config.rounds.gathering.comparison, tally.signs
+    figures = Figures(
+        records=tally.records,
+        ids=tally.records,
+        rejected=tally.rejected,
+        filled={name: share for name, share in filled.items() if not comparison or comparison.is_checked(name)},
+        losses=list(dict.fromkeys(signs.losses.values())),
+        small_losses=signs.small_losses,
+        blank_inputs=signs.blank_inputs,
+        empty_lists=signs.empty_lists,
+        unidentified=tally.unidentified[0],
+        lines=tally.unidentified[1],
+    )
+    figures.filled.pop(KEYWORDS, None)
+    has_line_breaks = not signs.open_ended_tables if signs.tables else None
+    evidence = Evidence(
+        figures, signs.crawled_at, signs.inputs, signs.last_input, has_line_breaks, signs.is_doubled, tally.marks
+    )
+    if tally.completes_last and last:
+        _add_last_round(evidence, evidence_of(last))
     return RoundReport(
         round=number,
         source=source,
         ended_at=datetime.fromtimestamp(_clock.now(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
-        records=tally.records,
-        rejected=tally.rejected,
-        filled={name: round(count / tally.sampled, 3) for name, count in tally.filled.items() if name not in left_out},
-        incomplete=reasons[:_MOST_REASONS] + more,
+        records=figures.records,
+        rejected=figures.rejected,
+        filled=filled,
+        changes=tally.changes if config.rounds.tracks_changes else None,
+        outcome="waiting",
+        evidence=evidence,
     )
 
 
+def _add_last_round(evidence: Evidence, last: Evidence) -> None:
+    figures, before = evidence.figures, last.figures
+    figures.filled = total_of([figures, before]).filled
+    figures.records += before.records
+    figures.ids += before.ids
+    figures.rejected += before.rejected
+    evidence.crawled_at = last.crawled_at
+
+
+def note_judgement(report: RoundReport, judgement: Judgement) -> None:
+    evidence = evidence_of(report)
+    report.verdict = judgement.verdict
+    report.incomplete, report.failures = _first_few(judgement.losses), _first_few(judgement.failures)
+    evidence.fresh_wait, evidence.least_wait = judgement.fresh_wait, judgement.least_wait
+    evidence.failed_checks = [garble.check for garble in judgement.garbles]
+
+
+def note_losses(report: RoundReport) -> None:
+    """For a stage that does not check its rounds, and so fails none."""
+    report.incomplete = _first_few(evidence_of(report).figures.losses)
+    report.verdict = "incomplete" if report.incomplete else "ok"
+
+
+def _first_few(reasons: list[str]) -> list[str]:
+    if len(reasons) <= _MOST_REASONS:
+        return reasons
+    return [*reasons[:_MOST_REASONS], f"and {len(reasons) - _MOST_REASONS:,} more reasons"]
+
+
 def title_of(report: RoundReport) -> str:
-    title = "The empty crawl" if is_empty(report) else f"Round {report.round}"
-    return f"{title} of {report.source}" if report.source else title
+    return f"Round {report.round} of {report.source}" if report.source else f"Round {report.round}"
 
 
-def is_empty(report: RoundReport) -> bool:
-    """Such a crawl is no round. Its report is not archived."""
-    return not (report.records or report.rejected)
+def standing_of(report: RoundReport) -> str:
+    """A few words for a table: the verdict, and what has become of the round if that is not plain from it."""
+    if report.outcome != "published":
+        return f"{report.verdict}, {report.outcome}"
+    return f"{report.verdict}, accepted" if report.is_accepted and not report.passed else report.verdict
 
 
 def trouble_with(report: RoundReport) -> str:
-    """One sentence, for a report that needs a person."""
-    if is_empty(report):
-        crawl, reasons = f"The crawl of {report.source}" if report.source else "The crawl", "; ".join(report.incomplete)
-        return f"{crawl} has no records{reasons and f' ({reasons})'}, so it is no round, and no id goes."
-    what = []
-    if report.failures:
-        what.append(
-            f"{'is held' if report.outcome == 'held' else 'failed its checks'}, as {'; '.join(report.failures)}"
-        )
+    """A sentence or two, for a report that needs a person."""
+    verdict = "has shrunk" if report.verdict == "shrunk" else f"is {report.verdict}"
+    if report.outcome == "held":
+        return f"{title_of(report)} {verdict} and is held: {'; '.join(report.failures)}."
+    trouble = f"{title_of(report)} {verdict}: {'; '.join(report.failures)}."
     if report.changes and (count := report.changes.withheld):
-        reason = (
-            ""
-            if report.incomplete or (report.failures and report.outcome == "published")
-            else ", as that is over a fifth of them"
+        return f"{trouble} It withholds the removal of {_ids(count)}."
+    return trouble
+
+
+def remarks_on(report: RoundReport, compared: tuple[str, ...]) -> Iterator[str]:
+    """What its owner should know of a round's changes, although it needs no person."""
+    if not (changes := report.changes) or not report.is_delivered:
+        return
+    title, evidence = title_of(report), evidence_of(report)
+    if changes.withheld and report.passed:
+        losses = "; ".join(_first_few(evidence.figures.small_losses))
+        yield f"{title}: {_ids(changes.withheld)} went missing, and will go if later crawls confirm that." + (
+            f" The crawl had small gaps: {losses}." if losses else ""
         )
-        what.append(f"withholds the removal of {count:,} id{'s' * (count > 1)}{reason}")
-    return f"{title_of(report)} {'. It '.join(what)}."
+    if changes.disagreeing:
+        example = changes.disagreeing_id
+        yield f"{title}: {_ids(changes.disagreeing)} came more than once with different values, such as {example}."
+    suspect = {check.partition(" ")[2] for check in (*evidence.failed_checks, *evidence.excused_checks)}
+    for name in _fields_that_explain_the_changes(report):
+        if not any(_are_related(name, other) for other in (*compared, *suspect)):
+            option = f"--ignore {shlex.quote(name)}"
+            yield f"{title}: most records changed in {name}. If that is no news, add {option} (ignore_fields)."
 
 
-def fields_that_always_change(report: RoundReport) -> Iterator[str]:
+def _fields_that_explain_the_changes(report: RoundReport) -> list[str]:
     """Such as the time of the crawl."""
-    if (changes := report.changes) and (compared := changes.changed + changes.unchanged) >= _FEWEST_TO_SUSPECT:
-        yield from (name for name, count in changes.changed_fields.items() if 10 * count >= 9 * compared)
+    assert report.changes
+    changes, known = report.changes, report.changes.changed + report.changes.unchanged
+    if known < _FEWEST_TO_SUSPECT:
+        return []
+    alone = [name for name, count in changes.sole_fields.items() if 2 * count > known]
+    return alone or [name for name, count in changes.changed_fields.items() if 10 * count >= 9 * known]
+
+
+def _are_related(path: str, other: str) -> bool:
+    return path == other or path in parents_of(other) or other in parents_of(path)
+
+
+def _ids(count: int) -> str:
+    return "1 id" if count == 1 else f"{count:,} ids"

@@ -72,6 +72,11 @@ class Ledger:
         self.balance.duplicates += sum(counts)
         self.repeats_by_source.update({source: count for source, count in zip(sources, counts, strict=False) if count})
 
+    def count_stale(self, count: int) -> None:
+        """For records that are dropped since newer ones of their source have been delivered."""
+        self.balance.filtered += count
+        self.stats["records/stale"] += count
+
     def prune_sources(self) -> bool:
         """Past a limit, stop telling apart the oldest of the sources that had no record since the last call."""
         counts, earlier = self.processed_by_source, self._at_last_pruning

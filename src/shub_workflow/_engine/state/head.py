@@ -11,6 +11,7 @@ from xxhash import xxh3_64_hexdigest
 from shub_workflow._engine.state.counters import Balance
 from shub_workflow._engine.state.lineage import Lineage
 from shub_workflow._engine.state.migrations import FORMAT, migrated
+from shub_workflow._engine.state.receipt import Receipt as Receipt
 from shub_workflow._engine.state.rounds import KnownRef, Rounds
 from shub_workflow._storage import Stores
 from shub_workflow.errors import MissingFileError, StateError
@@ -88,23 +89,6 @@ class CopyFolder(Struct):
     name: str
     path: str
     unlisted: list[Listed] = []
-
-
-class Receipt(Struct):
-    """Which version of an input was read, and enough to tell whether a later one merely continues it."""
-
-    version: str
-    size: int = 0
-    digest: str = ""
-    plain_bytes: int = 0
-    lines: int = 0
-    batch_id: str = ""
-    whole_lines: int = 0
-    """Set if only the first `lines` of so many are read. The rest was checked for damage."""
-
-    @property
-    def is_partial(self) -> bool:
-        return self.whole_lines > 0
 
 
 class Refused(Struct):
@@ -221,7 +205,9 @@ def _with_checksum(opening: bytes) -> bytes:
 def _fields_of(value: Struct | msgspec.Raw) -> Any:
     if isinstance(value, msgspec.Raw):
         return json.loads(bytes(value))
-    return (msgspec.structs.astuple if value.__struct_config__.array_like else msgspec.structs.asdict)(value)
+    if value.__struct_config__.array_like:
+        return msgspec.structs.astuple(value)
+    return {name: field for name, field in msgspec.structs.asdict(value).items() if field is not msgspec.UNSET}
 
 
 def read_if_there(store: Stores, path: str) -> bytes | None:

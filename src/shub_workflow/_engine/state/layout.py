@@ -11,7 +11,7 @@ from shub_workflow._storage.paths import STATE_SUFFIX, bucket_of, canonical, fol
 from shub_workflow.errors import ConfigurationError
 
 HEAD, STATUS = "head.json", "status.json"
-CARRY, IDS, RECORDS, REJECTED, STAGING, VERDICTS = "carry", "ids", "records", "rejected", "staging", "verdicts"
+CARRY, IDS, RECORDS, REJECTED, STAGING, DECISIONS = "carry", "ids", "records", "rejected", "staging", "verdicts"
 
 
 def folder_label(folder: str, relative_to: str) -> str:

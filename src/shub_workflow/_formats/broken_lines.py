@@ -24,3 +24,12 @@ def values_in(line: bytes, name: str | None = None) -> Iterator[str]:
         if name in (None, field["name"]):
             with suppress(ValueError):
                 yield json.loads(field["value"], parse_int=str, parse_float=str, strict=False)
+
+
+def fields_in(line: bytes) -> dict[str, str]:
+    """The fields of a broken JSON line that hold text or a number, at any depth. Of equal names the first counts."""
+    fields: dict[str, str] = {}
+    for field in _JSON_FIELD.finditer(line.decode(errors="replace")):
+        with suppress(ValueError):
+            fields.setdefault(field["name"], json.loads(field["value"], parse_int=str, parse_float=str, strict=False))
+    return fields
