@@ -133,6 +133,7 @@ def test_hooks(page):
 def test_spider_jobs(page):
     make_project(".")
     assert follow(page).count("CONSUMED=True") == 1
+    assert '"_change":"gone"' in issuary("cat", "delivery/globex").stdout
 
 
 @follows("docs/export.md")
@@ -349,6 +350,24 @@ def test_every_key_and_helper_is_documented(page, found):
 def test_the_page_on_changes(page):
     follow(page)
     assert len(written("current", "sku")) == 2
+    assert len(Path("difference.csv").read_text().splitlines()) == 4
+
+
+@follows("docs/rounds.md")
+def test_the_page_on_rounds(page):
+    follow(page)
+    assert written("news", "sku") == ["A", "B"]
+
+
+@follows("docs/checks.md")
+def test_the_page_on_checks(page):
+    follow(page)
+    assert written("news", "price") == list(range(1, 51))
+
+
+@follows("docs/comparing.md")
+def test_the_page_on_comparing(page):
+    assert "kettle" not in follow(page)
 
 
 @follows("docs/architecture.md")
