@@ -66,7 +66,9 @@ class Cloud:
         return self.project.jobs.run(spider, meta={"state": state, **options.pop("meta", {})}, **options)
 
     def finished_job(self, items, spider="plain", close_reason="finished", **options):
-        job = self.job(spider, "running", **options)
+        return self.finish(self.job(spider, "running", **options), items, close_reason)
+
+    def finish(self, job, items, close_reason="finished"):
         status, _ = self.request("POST", f"/items/{job.key}", "".join(json.dumps(item) + "\n" for item in items))
         assert status == 200
         job.finish(close_reason=close_reason)

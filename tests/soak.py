@@ -21,6 +21,7 @@ from cloud_support import make_project, serving
 from example_support import SOURCES, changes_between, products_in, shop_on, take_delivery
 from support import ISSUARY, issuary, wait_for
 
+from shub_workflow._engine.state.head import Head
 from shub_workflow._engine.state.states import states_in
 from shub_workflow._storage import Stores
 
@@ -31,7 +32,6 @@ from shub_workflow import _clock
 
 class Soaked({name}):
     loop_mode = max_batch_age_secs = 0.1
-    {more}
 
     def workflow_loop(self):
         _clock.offset = float(os.readlink("clock"))
@@ -41,18 +41,7 @@ logging.basicConfig(level=logging.INFO)
 _clock.offset = float(os.readlink("clock"))
 Soaked().run()
 """
-# An issuer counts repeats even if it keeps them. One that never closes needs a window, or its ids pile up.
-WINDOW = """LOAD_DELIVERED_IDS_DAYS = 7
-
-    def __init__(self):
-        super().__init__()
-        self.load_last_outputs(())
-"""
-STAGES = {
-    "consumer": (WINDOW, 'args = ["class:ShopSpider"]'),
-    "tracker": ('round_ends = "day"', "slots = 2"),
-    "delivery": (WINDOW, ""),
-}
+STAGES = {"consumer": 'args = ["class:ShopSpider"]', "tracker": "slots = 2", "delivery": ""}
 FAULTS = {
     "a third of the products": lambda products: products[::3],
     "no prices": lambda products: [product | {"price": None} for product in products],
@@ -73,11 +62,16 @@ class Monitor:
     """The running pipeline, and what it has been given."""
 
     def __init__(self, cloud, up):
-        self.cloud, self.up, self.items, self.logged = cloud, up, 0, 0
+        self.cloud, self.up = cloud, up
+        self.items = self.days = self.logged = 0
 
-    def crawl(self, listing, products):
-        self.cloud.finished_job([{"sku": "AD", "price": None}, *products], listing)
-        self.items += len(products)
+    def crawl(self, listings):
+        """As under a manager, all jobs have begun before one ends."""
+        jobs = {listing: self.cloud.job(listing, "running") for listing in listings}
+        for listing, products in listings.items():
+            self.cloud.finish(jobs[listing], [{"sku": "AD", "price": None}, *products])
+            self.items += len(products)
+        self.days += 1
 
     def kill_a_stage(self, rng):
         with suppress(psutil.Error, IndexError):
@@ -94,11 +88,15 @@ class Monitor:
         wait_for(holds, condition.__name__)
 
     def trackers_have_read_all(self):
-        return sum(head.balance.read for head in heads("work/changes")) == self.items
+        (consumer,), trackers = heads("work/crawled") or [Head()], heads("work/changes")
+        rounds = consumer.rounds
+        is_marked = consumer.balance.read == self.items + 3 * self.days and not (rounds.is_open or rounds.unsent_mark)
+        marks_read = [list(head.rounds.marks_read.values()) for head in trackers]
+        return is_marked and marks_read == [[rounds.marks_made]] * 2
 
     def all_is_delivered(self):
         trackers = heads("work/changes")
-        if any(head.rounds.open or head.outbox for head in trackers):
+        if any(head.rounds.open or head.rounds.waiting() or head.outbox for head in trackers):
             return False
         written, delivery = sum(head.balance.written for head in trackers), heads("delivery")
         is_passed_on = all(head.balance.queued == head.rounds.gathered for head in trackers)
@@ -140,9 +138,9 @@ def set_clock(offset):
 @contextmanager
 def running_monitor():
     make_project(".")
-    for module, (more, _) in STAGES.items():
-        Path(f"soaked_{module}.py").write_text(STAGE.format(module=module, name=module.title(), more=more))
-    entries = [f'[[stage]]\nscript = "soaked_{module}.py"\n{more}\n' for module, (_, more) in STAGES.items()]
+    for module in STAGES:
+        Path(f"soaked_{module}.py").write_text(STAGE.format(module=module, name=module.title()))
+    entries = [f'[[stage]]\nscript = "soaked_{module}.py"\n{more}\n' for module, more in STAGES.items()]
     Path("pipeline.toml").write_text("".join(entries))
     with (
         serving(Path.cwd()) as cloud,
@@ -158,19 +156,17 @@ def running_monitor():
 
 def play(days, products, seed=0):
     """In the working directory. Return what happened, and the figures of each day after the kills."""
-    rng, tally, known, figures = random.Random(seed), Counter(), {}, []
-    set_clock(to_morning := 86_400 + 3600 - time.time() % 86_400)
+    rng, tally, known, absences, figures = random.Random(seed), Counter(), {}, {}, []
+    set_clock(0)
     with running_monitor() as monitor:
         for day in range(1, days + 1):
             # Each fault and each source has its turn. The last day is a good one.
             is_broken, is_under_fire = day % 4 == 2 and day < days, day <= max(2, days // 3)
             fault, broken = list(FAULTS)[day // 4 % 3], ("shop", "outlet")[day // 4 % 2] if is_broken else None
-            for listing, source in SOURCES.items():
-                crawled = list(products_in(listing, products, day))
-                monitor.crawl(listing, FAULTS[fault](crawled) if source == broken else crawled)
+            set_clock(day * 86_400)
+            listings = {listing: list(products_in(listing, products, day)) for listing in SOURCES}
+            monitor.crawl({name: FAULTS[fault](own) if SOURCES[name] == broken else own for name, own in listings.items()})
             for condition in (monitor.trackers_have_read_all, monitor.all_is_delivered):
-                if condition == monitor.all_is_delivered:
-                    set_clock(to_morning + day * 86_400)
                 if is_under_fire and day > 1:
                     time.sleep(rng.uniform(0, 0.2))
                     tally["kills"] += monitor.kill_a_stage(rng)
@@ -179,10 +175,14 @@ def play(days, products, seed=0):
             shop = {key: price for key, price in shop_on(day, products).items() if key[0] != broken}
             shop |= {key: price for key, price in known.items() if key[0] == broken}
             delivered = take_delivery()
-            assert delivered == changes_between(known, shop), f"day {day} differs from the model"
+            # After a broken day, twice the usual ids are missing, and they may have to wait.
+            waiting = set(changes_between(known, shop)) - set(delivered)
+            absences = {change: absences.get(change, 0) + 1 for change in waiting if change[2] == "gone"}
+            assert sorted([*delivered, *absences]) == changes_between(known, shop), f"day {day} differs from the model"
+            assert max(absences.values(), default=0) < 3, f"day {day}: a removal is overdue"
             in_doubt = {report.source for head in heads("work/changes") for report in head.rounds.in_doubt()}
-            assert in_doubt == ({broken} if broken and fault != "no items" else set()), f"day {day}: {in_doubt}"
-            known = shop
+            assert in_doubt == ({broken} if broken else set()), f"day {day}: {in_doubt}"
+            known = shop | {(source, sku): price for source, sku, _, price, _ in absences}
             tally.update(change for _, _, change, _, _ in delivered)
             tally[f"crawls with {fault}"] += is_broken
             if day % 3 == 0:

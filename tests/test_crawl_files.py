@@ -127,7 +127,15 @@ def test_a_file_that_equals_one_of_a_deleted_crawl_is_a_part_of_the_new_one():
         assert changes(f"day{number}").prices["P0"] == price
 
 
-@pytest.mark.parametrize("move", [os.rename, lambda old, new: shutil.move(shutil.copytree(old, "copy", copy_function=shutil.copy), new) and shutil.rmtree(old)])
+@pytest.mark.parametrize(
+    "move",
+    [
+        os.rename,
+        lambda old, new: (
+            shutil.move(shutil.copytree(old, "copy", copy_function=shutil.copy), new) and shutil.rmtree(old)
+        ),
+    ],
+)
 def test_crawls_that_were_moved_or_copied_are_not_read_again(move):
     for number, price in enumerate([10, 5]):
         put(f"crawls/day{number}/a.jl", products([0], price=price))
@@ -161,7 +169,9 @@ def test_a_price_that_is_back_by_the_newer_crawl_is_no_change():
 @pytest.mark.parametrize("is_overwritten", [True, False])
 def test_a_round_that_found_a_file_open_ends_when_the_next_crawl_comes(is_overwritten):
     def write(day, records):
-        return put(f"crawl/{'' if is_overwritten else day}a.jl", records[:50]), f"crawl/{'' if is_overwritten else day}b.jl"
+        return put(
+            f"crawl/{'' if is_overwritten else day}a.jl", records[:50]
+        ), f"crawl/{'' if is_overwritten else day}b.jl"
 
     put(write(1, ALL)[1], ALL[50:])
     changes("crawl")
@@ -201,11 +211,17 @@ def test_an_issuer_that_was_killed_on_tuesday_delivers_wednesdays_prices():
 
 @pytest.mark.parametrize(
     ("names", "age_of_late"),
-    [(("a.jl", "b.jl", "c.jl"), 2), (("day1.jl", "day2.jl", "day3.jl"), None), (("2026-05-01.jl", "2026-05-02.jl", "2026-05-03.jl"), 0)],
+    [
+        (("a.jl", "b.jl", "c.jl"), 2),
+        (("day1.jl", "day2.jl", "day3.jl"), None),
+        (("2026-05-01.jl", "2026-05-02.jl", "2026-05-03.jl"), 0),
+    ],
     ids=["by its time", "by its number", "by its date"],
 )
 def test_an_old_file_that_is_given_late_changes_nothing(names, age_of_late):
-    first, late, last = (put(name, records) for name, records in zip(names, [ALL, dearer(100), dearer(99, by=2)], strict=True))
+    first, late, last = (
+        put(name, records) for name, records in zip(names, [ALL, dearer(100), dearer(99, by=2)], strict=True)
+    )
     changes(aged(first, 3))
     changes(last)
     day = changes(late if age_of_late is None else aged(late, age_of_late))

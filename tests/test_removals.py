@@ -35,7 +35,10 @@ def test_a_site_that_shrinks_raises_one_alarm_and_its_ids_go_with_the_third_craw
     shrunk = crawl(ALL[:70])
     assert (shrunk.status, verdicts()) == (3, {"": "shrunk"})
     assert [command(name, "out")[0] for name in ("report", "status")] == [3, 3]
-    assert [(day.status, day.gone) for day in (crawl(ALL[:70]), crawl(ALL[:70]))] == [(0, []), (0, list(range(70, 100)))]
+    assert [(day.status, day.gone) for day in (crawl(ALL[:70]), crawl(ALL[:70]))] == [
+        (0, []),
+        (0, list(range(70, 100))),
+    ]
 
 
 def test_a_short_crawl_counts_no_absence_and_the_next_good_one_clears_it():
@@ -104,7 +107,9 @@ def as_feed(records):
     return f'<?xml version="1.0" encoding="utf-8"?>\n<items>\n{items}'.encode()
 
 
-@pytest.mark.parametrize(("name", "opening", "end"), [("shop.json", as_array, b"\n]"), ("shop.xml", as_feed, b"</items>")])
+@pytest.mark.parametrize(
+    ("name", "opening", "end"), [("shop.json", as_array, b"\n]"), ("shop.xml", as_feed, b"</items>")]
+)
 def test_a_feed_that_was_never_closed_is_incomplete(name, opening, end):
     changes(put(name, [opening(ALL), end]))
     killed = changes(put(name, [opening(ALL[:95])]))
@@ -214,7 +219,11 @@ def test_an_unusable_file_that_lies_about_counts_only_against_its_own_crawl():
 
 
 def of_shops(sizes):
-    return [record for shop, size in enumerate(sizes) for record in products(range(shop * 1000, shop * 1000 + size), source=f"s{shop}")]
+    return [
+        record
+        for shop, size in enumerate(sizes)
+        for record in products(range(shop * 1000, shop * 1000 + size), source=f"s{shop}")
+    ]
 
 
 @pytest.mark.parametrize("sizes", [[1] * 100, [10] * 10])
@@ -242,6 +251,13 @@ def test_a_small_source_that_vanishes_goes_after_three_crawls():
     crawl(of_shops([30, 2]))
     days = [crawl(of_shops([30])) for _ in range(4)]
     assert [(day.status, day.gone) for day in days] == [(0, []), (0, []), (0, [1000, 1001]), (0, [])]
+
+
+@pytest.mark.parametrize("bad", [b'{"source": "{"source": "s0", "sku": "P0"}\n', {"source": "s9"}])
+def test_a_source_that_only_a_reject_names_raises_no_lasting_alarm(bad):
+    crawl(of_shops([30]))
+    crawl([bad, *of_shops([30])])
+    assert crawl(of_shops([30])).status == 0
 
 
 def test_sources_that_are_crawled_in_turn_are_not_missed():

@@ -69,7 +69,9 @@ def test_of_two_held_rounds_the_later_one_has_the_last_word():
     crawl(products(100, price=0), "--hold")
     crawl(ALL[:30], "--hold")
     release()
-    assert {one["sku"]: one["price"] for one in snapshot()}.items() >= {one["sku"]: one["price"] for one in ALL[:30]}.items()
+    assert {one["sku"]: one["price"] for one in snapshot()}.items() >= {
+        one["sku"]: one["price"] for one in ALL[:30]
+    }.items()
 
 
 @pytest.mark.parametrize(
@@ -184,14 +186,24 @@ def test_the_same_data_as_a_table_and_as_a_workbook_is_no_change():
 
 @pytest.mark.parametrize(
     ("fields", "option"),
-    [(lambda day: {"crawled at": day}, "--ignore 'crawled at'"), (lambda day: {"meta": {"at": day, "x": 1}}, "--ignore meta.at")],
+    [
+        (lambda day: {"crawled at": day}, "--ignore 'crawled at'"),
+        (lambda day: {"meta": {"at": day, "x": 1}}, "--ignore meta.at"),
+    ],
 )
 def test_a_field_that_explains_the_changes_is_named_with_its_option(fields, option):
     crawl(products(9, **fields(1)))
     assert option in crawl(products(9, **fields(2))).summary
 
 
-@pytest.mark.parametrize(("later", "options"), [(dearer(30), ["--compare", "price"]), (products(30, price=0), ["--no-hold"]), (dearer(9) + products(range(9, 30)), [])])
+@pytest.mark.parametrize(
+    ("later", "options"),
+    [
+        (dearer(30), ["--compare", "price"]),
+        (products(30, price=0), ["--no-hold"]),
+        (dearer(9) + products(range(9, 30)), []),
+    ],
+)
 def test_nobody_is_advised_to_ignore_the_price(later, options):
     crawl(products(30), *options)
     assert "--ignore" not in crawl(later, *options).summary
@@ -205,7 +217,9 @@ def test_nobody_is_advised_to_ignore_the_price(later, options):
 def test_two_rows_of_one_id_that_swap_places_are_no_change(options, is_split):
     rows = products([0], price=1), products([0], price=2)
     for number in range(4):
-        first, second = ([row | {"at": number if options else 0} for row in own] for own in (rows[number % 2], rows[1 - number % 2]))
+        first, second = (
+            [row | {"at": number if options else 0} for row in own] for own in (rows[number % 2], rows[1 - number % 2])
+        )
         put(f"{number}/a.jl", first + ALL[1:50] + ([] if is_split else second))
         put(f"{number}/b.jl", ALL[50:] + (second if is_split else []))
         day = changes(str(number), *options)

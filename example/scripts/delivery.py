@@ -10,7 +10,6 @@ class Delivery(IssuerScriptWithFileSystemInput):
     input_folder = "work/changes"
     output_folder = "delivery"
     id_field = "id"
-    dedupe = False  # A product comes again with each change.
     separate_output_by_source = False
 
     output_format = ("csv", "parquet")

@@ -31,7 +31,9 @@ class RejectedIds(InputWatcher):
             record, is_whole = decode_record(rejection.original), True
         except RecordError:
             record, is_whole = fields_in(rejection.original[:_SEARCHED_BYTES]), False
-        source = source_text(record.get("source")) if stage.rejects.source is None else stage.rejects.source
+        # A broken line may be the halves of two records, so the source that it seems to have is no evidence.
+        own_source = source_text(record.get("source")) if is_whole else ""
+        source = own_source if stage.rejects.source is None else stage.rejects.source
         if source in rounds.stale_sources or (rounds.stale_sources and not source):
             return
         self._unreadable = None if is_whole else (self._run.attempt, rejection.line)

@@ -36,7 +36,8 @@ class RoundNews:
 
     def remark_on(self, reports: list[RoundReport]) -> None:
         compared = value_of(self._script, "compare_fields")
-        remarks = [remark for report in reports for remark in remarks_on(report, compared)]
+        earlier = self._run.stage.rounds.earlier()
+        remarks = [remark for one in reports for remark in remarks_on(one, earlier.get(one.source, ()), compared)]
         for remark in _first_of(remarks):
             self._script._remark(remark)
 

@@ -43,9 +43,9 @@ def update_troubles(rounds: OpenRounds, reports: list[RoundReport], are_new: boo
     has_records = any(report.records for report in reports)
 
     def is_over(trouble: RoundReport) -> bool:
-        # A crawl that gave nothing at all may not even have had the names of its sources.
-        is_nameless = not (trouble.source or trouble.records) and has_records and are_new
-        return is_nameless or (trouble.source in latest and latest[trouble.source].round >= trouble.round)
+        if trouble.source in latest:
+            return latest[trouble.source].round >= trouble.round
+        return are_new and has_records and not _is_of_a_real_source(trouble, rounds)
 
     def is_moot(alert: RoundReport) -> bool:
         return alert.source in latest and is_over(alert) and not latest[alert.source].needs_a_person
@@ -56,6 +56,13 @@ def update_troubles(rounds: OpenRounds, reports: list[RoundReport], are_new: boo
     state.unalerted = [one for one in state.unalerted if not is_moot(one)]
     if are_new:
         state.unalerted = (state.unalerted + troubled)[-_MOST_UNALERTED:]
+
+
+def _is_of_a_real_source(report: RoundReport, rounds: OpenRounds) -> bool:
+    """A crawl that gave nothing may lack the names of its sources, and a rejected record may have any name."""
+    if not report.source:
+        return bool(report.records)
+    return not report.rejected or any(one.records for one in rounds.earlier().get(report.source, ()))
 
 
 def clear_troubles(rounds: OpenRounds, sources: set[str]) -> None:

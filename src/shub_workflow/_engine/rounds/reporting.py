@@ -1,7 +1,7 @@
 """From a round's tally to its report, and from that to words."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from shub_workflow import _clock
@@ -105,7 +105,7 @@ def trouble_with(report: RoundReport) -> str:
     return trouble
 
 
-def remarks_on(report: RoundReport, compared: tuple[str, ...]) -> Iterator[str]:
+def remarks_on(report: RoundReport, earlier: Sequence[RoundReport], compared: tuple[str, ...]) -> Iterator[str]:
     """What its owner should know of a round's changes, although it needs no person."""
     if not (changes := report.changes) or not report.is_delivered:
         return
@@ -118,7 +118,8 @@ def remarks_on(report: RoundReport, compared: tuple[str, ...]) -> Iterator[str]:
     if changes.disagreeing:
         example = changes.disagreeing_id
         yield f"{title}: {_ids(changes.disagreeing)} came more than once with different values, such as {example}."
-    suspect = {check.partition(" ")[2] for check in (*evidence.failed_checks, *evidence.excused_checks)}
+    failed = [check for one in (*earlier, report) for check in evidence_of(one).failed_checks]
+    suspect = {check.partition(" ")[2] for check in (*failed, *evidence.excused_checks)}
     for name in _fields_that_explain_the_changes(report):
         if not any(_are_related(name, other) for other in (*compared, *suspect)):
             option = f"--ignore {shlex.quote(name)}"
