@@ -153,7 +153,9 @@ class Days:
         self._track()
 
     def loses_pages(self):
-        self._crawl_with(lambda part: self._without_pages(part, self._rng.uniform(0.06, 0.4))._replace(sign="lost pages"))
+        self._crawl_with(
+            lambda part: self._without_pages(part, self._rng.uniform(0.06, 0.4))._replace(sign="lost pages")
+        )
         self._track()
 
     def loses_a_page(self):

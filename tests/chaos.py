@@ -88,6 +88,7 @@ CHAIN = [(Splitter, "crawl", "split"), (Deduplicator, "split", "unique"), (Deliv
 class Tracker(Stage):
     track_changes = True
     ignore_fields = ("day",)
+    gone_after = 1
 
 
 class Run:
@@ -365,7 +366,9 @@ class PriceWatch(World):
         self.let_all_arrive()
         self.finish_stage(0)
         rng, self.day = self.rng, self.day + 1
-        records = [{"url": str(rng.randrange(9)), "price": rng.randrange(2), "day": self.day} for _ in range(10)]
+        # Four ids always come, or the removals of a site that lost most of its ids would wait.
+        urls = [*range(4), *(rng.randrange(8) for _ in range(6))]
+        records = [{"url": str(url), "price": rng.randrange(2), "day": self.day} for url in rng.sample(urls, 10)]
         for start in (0, 3, 7):
             content = gzip.compress(as_lines(records[start : start + 3 + (start == 3)]))
             self.server.put("ours", f"prices/{self.day:05}-{start}.jl.gz", content)

@@ -165,7 +165,9 @@ def play(days, products, seed=0):
             fault, broken = list(FAULTS)[day // 4 % 3], ("shop", "outlet")[day // 4 % 2] if is_broken else None
             set_clock(day * 86_400)
             listings = {listing: list(products_in(listing, products, day)) for listing in SOURCES}
-            monitor.crawl({name: FAULTS[fault](own) if SOURCES[name] == broken else own for name, own in listings.items()})
+            monitor.crawl(
+                {name: FAULTS[fault](own) if SOURCES[name] == broken else own for name, own in listings.items()}
+            )
             for condition in (monitor.trackers_have_read_all, monitor.all_is_delivered):
                 if is_under_fire and day > 1:
                     time.sleep(rng.uniform(0, 0.2))

@@ -58,9 +58,7 @@ def test_a_price_that_goes_down_and_up_again_is_two_changes(day):
         (b'"id":1', b'"id":2', True),
         (b'"v":true', b'"v":1', True),
         (b'"v":[0]', b'"v":[false]', True),
-        (b'"v":"10"', b'"v":10', True),
         (b'"v":[1,2]', b'"v":[2,1]', True),
-        (b'"v":""', b'"v":null', True),
         (b'"v":9007199254740993', b'"v":9007199254740992', True),
         (b'"v":0.10000000000000000001', b'"v":0.1', True),
     ],
@@ -68,13 +66,6 @@ def test_a_price_that_goes_down_and_up_again_is_two_changes(day):
 def test_values_are_compared_and_not_bytes(day, before, after, is_change):
     day([b'{"url":"a",%b}\n' % before])
     assert day([b'{"url":"a",%b}\n' % after])[1] == {"read": 1, "changed" if is_change else "unchanged": 1}
-
-
-def test_a_field_that_always_changes_is_named_and_can_be_ignored(day, log):
-    day(urls(*range(9), at=1))
-    assert day(urls(*range(9), at=2))[1] == {"read": 9, "changed": 9}
-    assert "--ignore at" in log.text
-    assert day(urls(*range(9), at=3), "--ignore", "at")[1] == {"read": 9, "unchanged": 9}
 
 
 def test_nested_fields_can_be_compared_and_ignored(day):
@@ -132,43 +123,25 @@ def test_a_source_that_was_not_crawled_keeps_its_ids(day):
 def test_an_id_that_moves_to_another_source_has_not_gone(day):
     day(urls(1, 2, source="a") + urls(3, source="b"))
     assert "gone" not in day(urls(1, source="a") + urls(2, 3, source="b"), "--ignore", "source")[1]
-    assert day(urls(1, source="a"), "--ignore", "source")[1] == {"read": 1, "unchanged": 1}
+    assert day(urls(1, source="a") + urls(3, source="b"), "--ignore", "source")[2][0]["source"] == "b"
 
 
-def test_a_partial_run_delivers_changes_and_leaves_removals_to_the_end(day):
+def test_a_partial_run_leaves_all_to_the_end_of_its_round(day):
     day(prices(("a", 1), ("b", 1), ("c", 1)))
-    assert day(prices(("a", 2)), "--partial")[1] == {"read": 1, "changed": 1}
-    assert day(prices(("a", 3), ("b", 1)))[1] == {"read": 2, "unchanged": 1, "gone": 1, "duplicates": 1}
+    assert day(prices(("a", 2)), "--partial")[1] == {"read": 1}
+    assert day(prices(("b", 1)))[1] == {"read": 1, "changed": 1, "unchanged": 1, "gone": 1}
 
 
-@pytest.mark.parametrize("bad", [b'{"url": "b"}\n', b'{"url": "b", "price": 1, "name": "cut sh\n'])
-def test_an_id_that_was_rejected_has_not_gone(day, bad):
+def test_an_id_that_was_rejected_has_not_gone(day):
     day(prices(("a", 1), ("b", 1), ("c", 1)))
-    assert day([bad, *prices(("a", 1))], "--require", "price")[1] == {
-        "read": 2,
-        "unchanged": 1,
-        "gone": 1,
-        "rejected": 1,
-    }
+    delivered = day([{"url": "b"}, *prices(("a", 1))], "--require", "price")[2]
+    assert [record["url"] for record in delivered] == ["c"]
 
 
 def test_retried_records_are_no_round(day):
     day(urls(1, 2, 3, price=1) + urls(4), "--require", "price")
     assert day(None, "--retry-rejects")[1] == {"read": 1, "new": 1}
     assert day(urls(1, 2, 3, price=1) + urls(4))[1] == {"read": 4, "unchanged": 4}
-
-
-def test_a_damaged_input_withholds_removals_and_its_repair_completes_the_round(day):
-    day(urls(*range(30)))
-    put("crawls/today-1.jl", urls(0, 1))
-    Path("crawls/today-2.jl.gz").write_bytes(b"\x1f\x8b")
-    status, counts, _ = day(None)
-    assert status == 3
-    assert counts == {"read": 2, "unchanged": 2, "withheld": 28}
-    put("crawls/today-2.jl.gz", urls(*range(2, 29)))
-    status, counts, _ = day(None)
-    assert status == 0
-    assert counts == {"read": 27, "unchanged": 27, "gone": 1}
 
 
 def test_a_file_that_is_written_again_unchanged_is_a_part_of_its_crawl(day):

@@ -30,7 +30,7 @@ def test_a_rerun_of_a_crawl_that_died_is_read_whole(options):
     assert changes(put("shop.jl", dearer(15)), *options).status == 3
     rerun = changes(put("shop.jl", dearer(100)), *options)
     assert (rerun.status, rerun.counts["read"], rerun.gone) == (0, 100, [])
-    assert snapshot() != [] and prices_of(snapshot()) == prices_of(dearer(100))
+    assert prices_of(snapshot()) == prices_of(dearer(100))
 
 
 def test_a_repeat_at_the_end_of_a_file_is_no_new_crawl_and_wins():
@@ -95,7 +95,7 @@ def test_a_quiet_site_confirms_an_absence():
     changes(put("shop.jl", ALL))
     site = products(range(30, 130))
     assert changes(put("shop.jl", site)).gone == []
-    assert changes("shop.jl").counts == {"withheld": 0} or changes("shop.jl").records == []
+    assert changes("shop.jl").records == []
     assert changes(put("shop.jl", site)).gone == list(range(30))
 
 
@@ -127,15 +127,12 @@ def test_a_file_that_equals_one_of_a_deleted_crawl_is_a_part_of_the_new_one():
         assert changes(f"day{number}").prices["P0"] == price
 
 
-@pytest.mark.parametrize(
-    "move",
-    [
-        os.rename,
-        lambda old, new: (
-            shutil.move(shutil.copytree(old, "copy", copy_function=shutil.copy), new) and shutil.rmtree(old)
-        ),
-    ],
-)
+def copy_and_delete(old, new):
+    shutil.copytree(old, new, copy_function=shutil.copy)
+    shutil.rmtree(old)
+
+
+@pytest.mark.parametrize("move", [os.rename, copy_and_delete])
 def test_crawls_that_were_moved_or_copied_are_not_read_again(move):
     for number, price in enumerate([10, 5]):
         put(f"crawls/day{number}/a.jl", products([0], price=price))
@@ -229,6 +226,21 @@ def test_an_old_file_that_is_given_late_changes_nothing(names, age_of_late):
     assert changes(last).status == 0
 
 
+@pytest.mark.parametrize(("processed_folder", "kept"), [(None, "in/.late/supplier.jl"), ("done", "done/supplier.jl")])
+def test_an_issuer_keeps_a_file_that_it_passes_over(processed_folder, kept, log):
+    def track(*options):
+        run(Declared, *options, id_field="sku", track_changes=True, processed_folder=processed_folder)
+        return len(take_changes())
+
+    put("in/a.jl", ALL)
+    track()
+    aged(put("in/supplier.jl", products(range(90, 200))), 1)
+    assert track() == 0
+    assert f"It is kept in {Path(kept).parent}" in log.text
+    os.rename(kept, "in/supplier.jl")
+    assert track("--replay", "--at", "now") == 100
+
+
 def test_a_late_file_among_todays_brings_no_gone_id_back():
     changes(aged(put("crawls/b.jl", ALL[:99]), 1))
     aged(put("crawls/a.jl", dearer(100)), 5)
@@ -275,8 +287,9 @@ def test_a_damaged_file_that_is_mended_in_time_completes_its_round(given):
 
 
 def test_retried_rejects_count_only_if_they_are_of_the_latest_crawl():
-    crawl([*ALL[:98], {"sku": "P98", "price": 1, "x": 1}, {"sku": "P99", "price": 1, "x": 1}], "--type", "x=bool")
-    crawl([*ALL[:98], {"sku": "P98", "price": 2}, {"sku": "P100", "price": 2, "x": 1}], "--type", "x=bool")
+    named = products(98, name="x")
+    crawl([*named, *products([98, 99], price=1)], "--require", "name")
+    crawl([*named, *products([98], price=2, name="x"), *products([100], price=2)], "--require", "name")
     retried = changes("crawls", "--retry-rejects")
     assert (retried.status, retried.prices, len(reports())) == (0, {"P100": 2}, 2)
-    assert crawl([*ALL[:98], {"sku": "P98", "price": 2}]).gone == [100]
+    assert crawl([*named, *products([98], price=2, name="x")]).gone == [100]

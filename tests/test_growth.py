@@ -51,9 +51,9 @@ def test_ever_new_damaged_files_temporary_names_and_sources_level_off(log, monke
             put(f"in/{cycle:02}-{number}.jl.gz", []).write_bytes(b"\x1f\x8b")
             put(f"in/{cycle:02}-{number}.tmp", [])
 
-    issuer = in_cycles(*[replace_the_inputs] * 30)
-    assert all(late < 1.3 * early for early, late in zip(sizes[12], sizes[-1], strict=True)), sizes
-    assert issuer.stats.get_value("urls/issued") == 290
+    issuer = in_cycles(*[replace_the_inputs] * 44)
+    assert all(late < 1.3 * early for early, late in zip(sizes[21], sizes[-1], strict=True)), sizes
+    assert issuer.stats.get_value("urls/issued") == 430
 
 
 def test_an_input_costs_nothing_for_committed_state_that_it_leaves_alone():

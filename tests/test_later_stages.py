@@ -3,7 +3,20 @@
 import json
 
 import pytest
-from support import Declared, counts, each_front_end, issuary, output, put, remembering, run, urls, written
+from support import (
+    Declared,
+    counts,
+    each_front_end,
+    in_cycles,
+    issuary,
+    names,
+    output,
+    put,
+    remembering,
+    run,
+    urls,
+    written,
+)
 
 from shub_workflow._cli.main import main
 
@@ -130,3 +143,11 @@ def test_a_command_passes_on_a_change_that_is_spelt_as_an_earlier_one():
         assert main(["changes", str(put("crawl.jl", urls("a", price=price))), "--to", "news", "--id", "url"]) == 0
         assert main(["dedupe", "news", "--to", "out", "--id", "url"]) == 0
     assert written(field="price") == [1, 2, 1, 2]
+
+
+@each_front_end
+def test_a_looping_stage_delivers_changes_once_it_is_idle(front_end):
+    put("in/a.jl", urls(1, _change="new"))
+    seen = []
+    in_cycles(*[lambda _: seen.append(len(names("out")))] * 2, base=front_end, separate_output_by_source=False)
+    assert seen == [0, 1]

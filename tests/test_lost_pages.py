@@ -125,9 +125,11 @@ def test_lost_pages_withhold_removals(cloud, crawls, log):
     assert "lost 4 of 6 pages" in log.text
 
 
-@pytest.mark.parametrize(
-    ("stats", "settings"),
-    [({REFUSED + "404": 3, REFUSED + "410": 1}, {}), ({REFUSED + "403": 2}, {"max_lost_pages": 2}), (None, {})],
-)
-def test_ids_go_if_their_pages_are_no_more_or_the_loss_is_allowed(cloud, stats, settings):
-    assert gone_after_a_job_with(cloud, stats, **settings) == ["2"]
+@pytest.mark.parametrize("stats", [{REFUSED + "404": 3, REFUSED + "410": 1}, None])
+def test_ids_go_if_their_pages_are_no_more(cloud, stats):
+    assert gone_after_a_job_with(cloud, stats) == ["2"]
+
+
+def test_a_loss_that_is_allowed_delays_removals_and_raises_no_alarm(cloud, log):
+    assert gone_after_a_job_with(cloud, {REFUSED + "403": 2}, max_lost_pages=2) == []
+    assert "ERROR" not in log.text

@@ -47,7 +47,9 @@ def in_slot(slot, records=ALL):
 def test_stages_that_are_run_by_hand_hear_of_a_failed_job(cloud):
     def day(records, outcome):
         cloud.finished_job(records, "catalogue", outcome)
-        run(IssuerScriptWithSCJobInput, "class:ShopSpider", **SPLITTING | {"output_folder": "in", "parallel_outputs": 1})
+        run(
+            IssuerScriptWithSCJobInput, "class:ShopSpider", **SPLITTING | {"output_folder": "in", "parallel_outputs": 1}
+        )
         run(Declared, **SPLITTING)
         return skus(track(), "gone")
 

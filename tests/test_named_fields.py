@@ -135,3 +135,11 @@ def test_an_absent_field_with_no_near_name_among_the_delivered_stops_nothing(opt
 def test_dropping_the_kind_of_change_is_said_to_have_no_effect(log):
     assert command("dedupe", urls(1, _change="gone"), "--drop", "_change") == 0
     assert "remove it from the item in process_item" in log.text
+
+
+@pytest.mark.parametrize("seller", [{"email": "a@example.com"}, [{"contact": {"email": "a@example.com"}}]])
+def test_a_dropped_field_that_lies_deeper_is_refused(seller, capsys):
+    put("in/a.jl", urls(1, seller=seller))
+    assert main(["dedupe", "in", "--to", "out", "--id", "url", "--drop", "email"]) == 2
+    assert ".email' would be delivered" in capsys.readouterr().err
+    assert names("out") == []

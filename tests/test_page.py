@@ -294,10 +294,10 @@ def test_held_rounds_are_shown_and_traced_and_then_discarded_or_released(browser
                 run(Declared, track_changes=True, hold_until_checked=True)
         assert 'issuary_rounds_in_doubt{stage="a",slot=""} 2' in cloud.request("GET", "/metrics")[1]
         visit(browser, cloud.url, key)
-        expect(browser.locator("#doubts")).to_contain_text("Round 3 of -a/b? is held, as price is filled in 0%")
+        expect(browser.locator("#doubts")).to_contain_text("Round 3 of -a/b? is garbled and is held: price is")
         browser.locator("#doubts a").first.click()
         browser.get_by_role("link", name="-a/b?").click()
-        expect(browser.locator("#history .pill")).to_have_text(["held", "held", "ok", "ok"])
+        expect(browser.locator("#history .pill")).to_have_text(["garbled, held"] * 2 + ["ok"] * 2)
         expect(browser.locator("#filled .legend")).to_contain_text("price 0%")
 
         browser.get_by_role("link", name="Trace").click()
@@ -316,7 +316,7 @@ def test_held_rounds_are_shown_and_traced_and_then_discarded_or_released(browser
             browser.get_by_role("button", name=verb).click()
             browser.get_by_role("button", name=f"{verb} the round").click()
             browser.get_by_role("button", name="Close").click()
-            expect(browser.locator(".heading .pill")).to_have_text(verdict)
+            expect(browser.locator(".heading .pill")).to_have_text(f"garbled, {verdict}")
             browser.go_back()
     assert written(field="_change") == ["new"] * 30 + ["changed"] * 30
 

@@ -1,30 +1,23 @@
-"""What `issuary up --until-idle` tells its stages and its caller about a crawl that fell short."""
+"""What `issuary up --until-idle` tells its caller about a crawl that fell short."""
 
-import json
 import os
 from pathlib import Path
 from unittest.mock import patch
 
-import pytest
 from cloud_support import serving
-from support import Declared, issuary, put, run, urls, written
+from support import Declared, issuary, output, put, run, urls, written
 from test_pipelines import folders, pipeline, plain_script, scrapy_project
 
 from shub_workflow._cli import up
 from shub_workflow._cli.main import main
 from shub_workflow._pipeline import mistakes, plan
 
-KEEPS_MARK = "on_close = lambda self: __import__('shutil').copy(self.args.end_mark, self.output_folder + '.mark')"
 SPIDERS = "import scrapy\n" + "".join(
     f"class {name}(scrapy.Spider):\n    name = {name!r}\n" for name in ("patchy", "empty", "broken", "slow")
 )
 
 
-def reasons_given_to(output):
-    return json.loads(Path(f"{output}.mark").read_text())
-
-
-def test_a_crawl_that_fell_short_fails_and_each_later_stage_is_told_why():
+def test_a_crawl_that_fell_short_fails_and_says_why():
     scrapy_project()
     Path("settings.py").write_text("SPIDER_MODULES = ['spiders']")
     Path("spiders.py").write_text(SPIDERS)
@@ -40,46 +33,23 @@ def test_a_crawl_that_fell_short_fails_and_each_later_stage_is_told_why():
         "[self.schedule_spider(name, meta=dict(state='finished', close_reason=outcome, items=items))"
         f" for name, outcome, items in {jobs}]"
     )
-    pipeline(crawl=plain_script(schedule, True), a=folders("in", "mid"), b=folders("mid", "out", KEEPS_MARK))
+    pipeline(crawl=plain_script(schedule, True), a=folders("in", "mid"), b=folders("mid", "out"))
     put("in/a.jl", urls(1))
     Path("in/damaged.jl.gz").write_bytes(b"\x1f\x8b not gzip at all")
     done = issuary("up", "--until-idle")
     assert done.returncode == 3
-    assert "the spider empty gave no item" in done.stdout
-    assert reasons_given_to("out") == [
-        "The spider broken ended with 'start_error', as job 1/3/1.",
-        "The spider empty gave no item (see the log of job 1/2/1).",
-        "The spider slow ended with 'closespider_timeout', as job 1/4/1.",
-        "The stage a has 1 unusable input.",
-    ]
+    for reason in ("the spider empty gave no item", "the spider broken ended with 'start_error'", "1 unusable input"):
+        assert reason in done.stdout
 
 
-def test_rejects_are_retried_on_request_and_a_complete_crawl_has_no_reasons():
+def test_rejects_are_retried_on_request():
     picky = "adapt_input_item = lambda self, item: item if item['url'] != '2' or os.path.exists('fixed') else 1 / 0"
-    pipeline(a=folders("in", "out", f"{picky}; {KEEPS_MARK}"))
+    pipeline(a=folders("in", "out", picky))
     put("in/a.jl", urls(1, 2, 3))
     assert "The stages rejected 1 record." in issuary("up", "--until-idle").stdout
-    assert reasons_given_to("out") == []
     Path("fixed").touch()
     assert issuary("up", "--until-idle", "--retry-rejects").returncode == 0
     assert written() == ["1", "3", "2"]
-
-
-@pytest.mark.parametrize(
-    ("setting", "reasons"),
-    [("", ["Job 1/1/1 lost 2 of 2 pages (2 with status 403), and max_lost_pages is 0."]), ("max_lost_pages = 2", [])],
-)
-def test_later_stages_are_told_of_a_job_that_lost_pages(setting, reasons):
-    scrapy_project()
-    Path("settings.py").write_text("SPIDER_MODULES = ['spiders']")
-    Path("spiders.py").write_text(SPIDERS)
-    stats = {"httperror/response_ignored_status_count/403": 2}
-    job = {"state": "finished", "close_reason": "finished", "items": 3, "scrapystats": stats}
-    crawl = plain_script(f"self.schedule_spider('patchy', meta={job})", True)
-    pipeline(crawl=crawl, a=folders("in", "out", f"{KEEPS_MARK}; {setting}"))
-    put("in/a.jl", urls(1))
-    assert issuary("up", "--until-idle").returncode == 0
-    assert reasons_given_to("out") == reasons
 
 
 CONSUMER = """import sys
@@ -94,13 +64,13 @@ def test_a_tracker_is_told_of_a_flawed_job_that_somebody_else_scheduled():
     scrapy_project()
     Path("settings.py").write_text("SPIDER_MODULES = ['spiders']")
     Path("spiders.py").write_text(SPIDERS)
-    pipeline(a=CONSUMER, b=folders("mid", "out", f"track_changes = True; {KEEPS_MARK}"))
+    pipeline(a=CONSUMER, b=folders("mid", "out", "track_changes = True"))
     with serving(Path.cwd()) as cloud:
-        cloud.client().get_project(1).jobs.run("patchy", meta={"state": "finished", "close_reason": "failed"})
-        issuary("up", "--until-idle")
-        assert reasons_given_to("out") == ["The spider patchy failed, as job 1/1/1."]
-        issuary("up", "--until-idle")
-        assert reasons_given_to("out") == []
+        cloud.project = cloud.client().get_project(1)
+        for count, outcome, status in ((5, "finished", 0), (3, "failed", 3), (4, "finished", 0)):
+            cloud.finished_job(urls(*range(count)), "patchy", outcome)
+            assert issuary("up", "--until-idle").returncode == status
+    assert [(record["url"], record["_change"]) for record in output()[5:]] == [("4", "gone")]
 
 
 def test_a_stage_that_tracks_changes_keeps_its_slots(capsys):

@@ -71,6 +71,7 @@ def test_a_held_round_is_released():
     assert main(["status", "out"]) == 3
     assert main(["release", "out"]) == 0
     assert delivered("changed") == list(range(29))
+    assert changes(products(range(29), price=None)) == 0
     assert delivered("gone") == [29]
 
 

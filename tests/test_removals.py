@@ -294,6 +294,38 @@ def test_an_empty_crawl_is_a_round_that_shows_until_the_next():
     assert command("status", "out")[0] == 0
 
 
+def test_accepting_an_empty_crawl_lets_all_ids_go():
+    crawl(ALL)
+    crawl([])
+    assert release("--accept").gone == list(range(100))
+
+
+def test_a_small_source_may_have_no_records_unless_some_are_required():
+    crawl(products(1))
+    assert [changes(put(f"{n}.json", [b"[]"]), "--min-records", str(n)).status for n in (0, 1)] == [0, 3]
+
+
+def test_running_again_does_not_make_a_broken_crawl_pass():
+    crawl(ALL)
+    crawl(ALL[:30])
+    assert [changes("crawls", *options).status for options in ([], ["--accept"])] == [3, 0]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "head", "line"), [("jl", "", '{{"sku": "P{}", "a": 1, "b": 2}}\n'), ("csv", "sku,a,b\n", "P{},1,2\n")]
+)
+def test_nothing_goes_after_a_file_that_ends_in_half_a_record(suffix, head, line):
+    Path(f"1.{suffix}").write_text(head + "".join(map(line.format, range(100))))
+    Path(f"2.{suffix}").write_text((head + "".join(map(line.format, range(98))))[:-3])
+    changes(f"1.{suffix}")
+    assert (changes(f"2.{suffix}").records, verdicts()) == ([], {"": "incomplete"})
+
+
+def test_a_whole_last_record_without_a_newline_is_no_sign_of_a_cut():
+    crawl(products(3))
+    assert crawl([*products(1), b'{"sku": "P1"}'], "--require", "price").gone == [2]
+
+
 def test_a_removal_is_delivered_although_its_record_does_not_fit_a_later_type():
     crawl([*products(3), {"sku": "P3", "price": "on request"}])
     day = crawl(products(3), "--type", "price=float")

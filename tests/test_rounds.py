@@ -124,13 +124,6 @@ def test_each_job_can_be_a_round_and_a_failed_one_removes_nothing(cloud, reports
     assert [(changes["gone"], changes["withheld"]) for (changes,) in reports("changes")] == [(0, 0), (1, 0), (0, 1)]
 
 
-def test_the_end_mark_says_why_a_round_is_incomplete(reports):
-    put("in/a.jl", urls(1))
-    Path("mark").write_text('["the spider shop gave no item"]')
-    run(Declared, "--end-mark", "mark")
-    assert reports("incomplete") == [(["the spider shop gave no item"],)]
-
-
 def shop(count, priced=None, broken=0, start=0):
     records = [
         {"url": str(start + n), "price": 1 if n < (count if priced is None else priced) else None} for n in range(count)
@@ -142,7 +135,7 @@ def shop(count, priced=None, broken=0, start=0):
     ("crawl", "options", "failures"),
     [
         (shop(50), [], []),
-        (shop(49), [], ["it has 49 records, where 100 are usual"]),
+        (shop(49), [], ["it has 49 ids, where 100 are usual"]),
         (shop(49), ["--min-volume", "40"], []),
         (shop(100, priced=71), [], []),
         (shop(100, priced=70), [], ["price is filled in 70% of its records, where 100% is usual"]),

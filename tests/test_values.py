@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from crawl_support import changes, command, crawl, dearer, products, release, reports, snapshot, take_changes, verdicts
-from support import Declared, each_front_end, put, run
+from support import each_front_end, put, run
 
 ALL = products(100)
 
@@ -209,6 +209,12 @@ def test_nobody_is_advised_to_ignore_the_price(later, options):
     assert "--ignore" not in crawl(later, *options).summary
 
 
+def test_nobody_is_advised_to_ignore_a_field_that_was_garbled_before():
+    crawl(ALL)
+    crawl(products(100, price=0))
+    assert "--ignore" not in crawl(dearer(100)).summary
+
+
 # Repeats that disagree
 
 
@@ -225,6 +231,11 @@ def test_two_rows_of_one_id_that_swap_places_are_no_change(options, is_split):
         day = changes(str(number), *options)
         assert day.counts == {"read": 101, "unchanged" if number else "new": 100, "duplicates": 1}
         assert '1 id came more than once with different values, such as "P0"' in day.summary
+
+
+def test_more_repeats_than_usual_are_no_second_crawl():
+    days = [crawl(ALL + dearer(count, by=5)) for count in (5, 20, 5)]
+    assert [day.records for day in days[1:]] == [[], []]
 
 
 def test_an_id_none_of_whose_rows_is_as_known_has_changed():
@@ -244,7 +255,8 @@ TWO_SHOPS = products(30, source="a") + dearer(30, source="b")
 
 def test_two_shops_with_the_same_skus_are_held_with_both_remedies(log):
     assert crawl(TWO_SHOPS)[::2] == (3, [])
-    assert "--id source" in log.text and "--keep first" in log.text
+    assert "--id source" in log.text
+    assert "--keep first" in log.text
 
 
 @pytest.mark.parametrize(("remedy", "count"), [(["--id", "source", "--id", "sku"], 60), (["--keep", "first"], 30)])

@@ -42,7 +42,9 @@ class Files:
     def _write(self, parts, prefix, then):
         for part in parts:
             lost = {None: [], "died": [b'{"source": "'], "lost a page": [b"oops\n"], "lost pages": [b"oops\n"] * 9}
-            with (path := Path(f"in/{prefix}{part.source}.jl")).open("ab" if self._layout == "appended" else "wb") as file:
+            with (path := Path(f"in/{prefix}{part.source}.jl")).open(
+                "ab" if self._layout == "appended" else "wb"
+            ) as file:
                 file.write(as_lines(part.records + lost[part.sign]))
             os.utime(path, (then, then))
 
@@ -156,7 +158,12 @@ class Way(ExitStack):
         tracking = {"id_field": "sku", "output_folder": "out", "track_changes": True}
         stages = [(variant(inputs.base, **first | tracking), inputs.arguments)]
         if has_slots:
-            splitting = first | {"output_folder": "split", "parallel_outputs": 2, "dedupe": False, "default_filesize": 50}
+            splitting = first | {
+                "output_folder": "split",
+                "parallel_outputs": 2,
+                "dedupe": False,
+                "default_filesize": 50,
+            }
             tracker = variant(Declared, input_folder="split", **tracking)
             stages = [(variant(inputs.base, **splitting), inputs.arguments)]
             stages += [(tracker, ("--input-slot", slot)) for slot in "01"]

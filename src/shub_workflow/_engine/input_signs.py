@@ -79,13 +79,8 @@ class InputSigns(InputWatcher):
         self._rounds.stale_sources = set()
         if not (count := ledger.stats["records/stale"] - self._stale_before):
             return False
-        remedy = (
-            "" if self._run.reader.has_jobs else " If it is the newest crawl, give it again with --replay --at now."
-        )
-        logger.warning(
-            "%s is older than a crawl that has been delivered, so %d of its records are passed over.%s",
-            *(shown_as, count, remedy),
-        )
+        news = f"{shown_as} is older than a crawl that has been delivered, so {count:,} of its records are passed over."
+        logger.warning("%s", f"{news} {self._run.reader.keep_late(attempt.name)}".rstrip())
         self.late_inputs.append(shown_as)
         self._rounds.note(Signs(small_losses=[f"{shown_as} was passed over"]))
         self._rounds.note_mended(self._stage.inputs.stored_name(attempt.name))

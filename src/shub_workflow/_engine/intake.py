@@ -272,6 +272,8 @@ class Intake:
         stage.ledger.processed_by_source.update(
             {s: count for s, count in zip(keys.sources, counts, strict=True) if count}
         )
+        if keys.are_changes is not None and keys.are_changes.any():
+            stage.rounds.state.passes_changes = True
         if self.gathering:
             self._gather(block, keys, np.arange(len(keys.sizes)) if positions is None else positions, self.gathering)
         else:

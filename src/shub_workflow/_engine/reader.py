@@ -114,6 +114,10 @@ class Reader:
         """Whether an input that an earlier round had under this name is known to be a part of the present crawl."""
         return False
 
+    def keep_late(self, name: str) -> str:
+        """See that an input whose records were passed over is not lost. Return how to feed it in after all."""
+        return ""
+
     def temporary_files(self) -> list[Entry]:
         """The files that the last listing passed over, as their names say that they are not complete."""
         return []

@@ -79,7 +79,8 @@ class Repeats:
         disputed = self._stage.pool.ahead(map(self._start_viewing, self._gathered.selections(self._is_disputed)))
         for rivals, firsts in self._by_id(starmap(self._viewed, disputed), self._is_disputed):
             by_source = np.array([source in doubled_sources for source in self._stage.known.sources])
-            self._count_disagreements(rivals, firsts, is_doubled := by_source[rivals["source"][firsts]])
+            is_doubled = by_source[rivals["source"][firsts]]
+            self._count_disagreements(rivals, firsts)
             if self._gathering.keep in (None, "first"):
                 self.wins[rivals["number"]] = False
                 self.wins[rivals["number"][self._winners(rivals, firsts, is_doubled)]] = True
@@ -95,12 +96,11 @@ class Repeats:
         lasts = np.append(firsts[1:], len(rivals)) - 1
         return np.where(is_doubled, lasts, steady).compress(is_doubled | ~follows_same)
 
-    def _count_disagreements(self, rivals: Rows, firsts: Positions, is_doubled: Mask) -> None:
+    def _count_disagreements(self, rivals: Rows, firsts: Positions) -> None:
         groups, follows_same = _group_numbers(rivals, firsts), rivals["after"][firsts] != b""
         disagrees = _varies(rivals["digest"], firsts) | (follows_same & _any(~rivals["has_known_values"], firsts))
         has_sources = _varies(rivals["source"], firsts) | _any(rivals["after"] == AFTER_SAME_ELSEWHERE, firsts)
-        # Two crawls of one source are expected to differ.
-        named = firsts[disagrees & (has_sources | ~is_doubled)]
+        named = firsts[disagrees]
         self.disagreeing.update(self._by_source(rivals["source"][named]))
         sources, positions = np.unique(rivals["source"][named], return_index=True)
         names = self._stage.known.sources

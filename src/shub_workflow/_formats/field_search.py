@@ -36,7 +36,21 @@ def sightings_in(lines: bytes, sought: Iterable[Sought]) -> Sightings:
         if path not in sightings[path] and len(lines) > _SAMPLED_BYTES and (is_thorough or _may_have(lines, path)):
             records = records or records_in(lines)
             sightings[path] = set(_paths_like(path, records))
+        if path not in sightings[path] and _may_have(lines, path):
+            sightings[path] |= _deeper_paths(path, records or sample)
     return sightings
+
+
+def _deeper_paths(path: str, records: list[Any]) -> set[str]:
+    """Such as `seller.email` for `email`."""
+    found, level = set[str](), [(key, decoded_value(value)) for record in records for key, value in record.items()]
+    while level:
+        found.update(name for name, _ in level if name.endswith(f".{path}"))
+        elements = [(name, element) for name, value in level if type(value) is list for element in value]
+        level = elements + [
+            (f"{name}.{key}", value[key]) for name, value in level if type(value) is dict for key in value
+        ]
+    return found
 
 
 def _may_have(lines: bytes, path: str) -> bool:

@@ -19,8 +19,11 @@ from shub_workflow._formats.options import ReadOptions
 from shub_workflow._inputs.files import FileReader
 from shub_workflow._inputs.retiring import hidden_name, put_back, take_away
 from shub_workflow._storage import Entry, Stores
-from shub_workflow._storage.paths import bucket_of
+from shub_workflow._storage.paths import bucket_of, shown
 from shub_workflow.errors import MissingFileError, NameTakenError, StorageError
+
+_LATE_FOLDER = ".late"
+"""Inside the input folder, where its dot keeps readers out."""
 
 
 class Draining(NamedTuple):
@@ -104,6 +107,16 @@ class FolderReader(FileReader):
     def is_repeat(self, receipt: Receipt | None) -> bool:
         is_known = bool(receipt and receipt.batch_id and receipt.batch_id in self._run.stage.history.batch_ids)
         return is_known and not self.draining.replays
+
+    def keep_late(self, name: str) -> str:
+        config = self._run.stage.config
+        folder = self.draining.processed_folder or os.path.join(self.folder or os.path.dirname(name), _LATE_FOLDER)
+        if not self.draining.processed_folder and config.layout is config.real_layout:
+            wanted = os.path.join(folder, os.path.basename(name))
+            places = (numbered(wanted, number) for number in itertools.count(1))
+            self._store.copy(name, next(place for place in places if not self._store.stat(place)))
+            self._store.sync()
+        return f"It is kept in {shown(folder)}. If it is the newest crawl, put it back and run with --replay --at now."
 
     def retire(self, names: list[str]) -> None:
         """Pass to `remove_inputs` the files that are unchanged since they were read, and that nobody is writing to."""

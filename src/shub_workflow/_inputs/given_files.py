@@ -205,6 +205,9 @@ class GivenFiles(FileReader):
         for path in dict.fromkeys([canonical(shown_as), *sorted(namesakes, key=lambda path: not path.endswith(way))]):
             yield from super().read_again(path)
 
+    def keep_late(self, name: str) -> str:
+        return "If it is the newest crawl, give it again with --replay --at now."
+
     def retire(self, names: list[str]) -> None:
         for name in names:
             del self._inputs.pending[name]

@@ -206,6 +206,8 @@ class Driver:
         if run.read_all and run.reader.is_one_delivery:
             script.flush_files()
             stage.report_rejects()
+        if run.read_all and not processed and self._delivers_when_idle(run):
+            script.flush_files()
         queued = list(stage.queues.open)
         stopped = sources_to_flush(script, {key[1] for key in queued}, run.read_all and is_complete)
         for key in queued:
@@ -229,6 +231,11 @@ class Driver:
         goes_on = not (run.is_full or self.options["dry_run"] or (self._is_idle and ends_when_idle))
         self._fail_if_nothing_was_usable(run, run_ends=not (goes_on and script.args.loop_mode))
         return goes_on
+
+    def _delivers_when_idle(self, run: Run) -> bool:
+        """The next changes come with the next crawl, so a batch of them would wait for a day or more."""
+        is_told_when = self._end_mark.is_expected or run.config.max_batch_age_secs is not None
+        return run.stage.rounds.state.passes_changes and bool(run.stage.queues.open) and not is_told_when
 
     def _after_input(self) -> None:
         if self.rounds:

@@ -55,7 +55,9 @@ class OneByOne:
             check_required(item, run.config.required)
         has_history = not stage.config.rounds.tracks_changes
         is_known = has_history and self._seen.is_repeat(stage, item_id)
-        is_repeat = is_known and not names_a_change(item.get(CHANGE))
+        if is_change := has_history and names_a_change(item.get(CHANGE)):
+            stage.rounds.state.passes_changes = True
+        is_repeat = is_known and not is_change
         if is_repeat and stage.queues.shape.has_checks and not overridden(script, "issue_item"):
             stage.queues.shape.check(encode_line(item))
         if is_repeat and run.intake.policy.absorbs(item_id, item.get(KEYWORDS)):

@@ -80,11 +80,11 @@ def judge(
     usual = {source: usual_of(earlier.get(source, ())) for source in crawl}
     judgements = {source: _judge_alone(figures, usual[source], checks) for source, figures in crawl.items()}
 
-    # A source whose trouble is known is left out of the totals, or the others would be blamed for it.
-    sound = [source for source, judgement in judgements.items() if judgement.verdict in ("ok", "shrunk")]
-    small = [source for source in sound if usual[source].ids < SMALL_SOURCE]
-    calm = [source for source in sound if usual[source].ids < SMALL_SOURCE or judgements[source].fresh_wait == 1]
-    for sources in [small] if len(calm) == len(small) else [small, calm]:
+    small = [source for source in crawl if usual[source].ids < SMALL_SOURCE]
+    calm = [source for source in crawl if usual[source].ids < SMALL_SOURCE or judgements[source].fresh_wait == 1]
+    for group in [small] if len(calm) == len(small) else [small, calm]:
+        # A source whose trouble is known is left out of the totals, or the others would be blamed for it.
+        sources = [source for source in group if judgements[source].verdict in ("ok", "shrunk")]
         if len(sources) > 1:
             total = total_of([crawl[source] for source in sources])
             of_total = _judge_records(total, usual_of_all([usual[source] for source in sources]), checks)

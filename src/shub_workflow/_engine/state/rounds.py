@@ -256,6 +256,8 @@ class Rounds(Struct, omit_defaults=True):
     """With which a command can write for the stage. None if only its own script can."""
     never_end: bool = False
     """Whether the stage loops, and nothing but the marks of earlier stages could end its rounds."""
+    passes_changes: bool = False
+    """Whether the stage has had the changes of an earlier one, which come a whole round at a time."""
     marks: FileRef | None = None
     marks_made: int = 0
     unsent_mark: CrawlMark | None = None
