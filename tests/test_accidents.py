@@ -9,6 +9,8 @@ from crawl_support import command
 from ways_to_a_tracker import DAY_SECS, Files, Jobs, Way
 
 from shub_workflow import _clock
+from shub_workflow._engine import input_signs
+from shub_workflow._engine.checks import judge
 
 WAYS = [
     ("new names", "directly", "command"),
@@ -44,3 +46,21 @@ def test_no_accident_gives_a_wrong_delivery_or_a_lasting_alarm(inputs, route, ma
         assert days.customer.copy == days.site.all_prices()
         assert not days.needs_a_person
         assert command("report", "out")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("module", "rule", "accident", "complaint"),
+    [
+        (input_signs, "is_older", "is_late", "older|is live"),
+        (judge, "_garbles", "has_a_broken_selector", "garbled"),
+        (judge, "_are_absences_unusual", "meets_a_captcha", "is live"),
+    ],
+)
+def test_the_customer_notices_a_rule_that_is_left_out(module, rule, accident, complaint, monkeypatch):
+    monkeypatch.setattr(_clock, "offset", -60 * DAY_SECS)
+    monkeypatch.setattr(module, rule, lambda *arguments: ())
+    with Way(Files("new names"), False, "command", rng := random.Random(0)) as way:
+        days = Days(rng, way)
+        days.play("good")
+        with pytest.raises(AssertionError, match=complaint):
+            [days.play(name) for name in (accident, "good", accident)]
