@@ -17,6 +17,7 @@ from shub_workflow._formats.records import DECODE_ERRORS
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,400})(\.[0-9]{1,400})?([eE][+-]?[0-9]{1,3})?")
 """Text with a zero in front is a code, and a comma means different things in different countries."""
 _DEEPEST_FORM = 50
+_CONTAINERS = (dict, list)
 
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 
@@ -42,8 +43,8 @@ class Equality:
 
     def holds(self, path: str, old: Any, new: Any) -> bool:
         """Without recursion, as a value may be nested as deeply as the decoder allows."""
-        if not self._on_the_way and type(old) is type(new) and type(old) in (int, Decimal):
-            return bool(old == new)
+        if not self._on_the_way and not isinstance(old, _CONTAINERS):
+            return _are_alike(old, new, None, False)
         # The ways are the spellings of a value's path that lead to a rule. An element of a list has two.
         first_ways = [path] if path in self._on_the_way else []
         pairs = [(old, new, first_ways, self._tolerance_above(path), self._is_loose_above(path))]
@@ -95,6 +96,8 @@ class Equality:
 
 def _are_alike(old: Any, new: Any, tolerance: Tolerance | None, is_loose: bool) -> bool:
     """For values that are not both objects, or both lists of one length."""
+    if type(old) is type(new) and type(old) in (int, Decimal) and not tolerance:
+        return bool(old == new)
     if isinstance(old, str) and isinstance(new, str):
         if old == new or _plain_text(old, is_loose) == _plain_text(new, is_loose):
             return True

@@ -1,8 +1,8 @@
 """Which fields are filled, in a sample of a block's records."""
 
-import math
 from collections import defaultdict
-from itertools import count
+from collections.abc import Iterable
+from itertools import count, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from shub_workflow._formats.spans import Positions
 from shub_workflow._limits import limits
 
 _EMPTY = (b"null", b'""', b"[]", b"{}")
+_CONTAINERS = (dict, list)
 _FEWEST_OF_A_SOURCE = 2
 _SAMPLED_BYTES = 64 << 10
 _DEEPEST, _MOST_ELEMENTS = 6, 20
@@ -37,9 +38,8 @@ def filled_fields(line: bytes, looks_inside: bool) -> tuple[str, ...]:
     """With `looks_inside`, the paths of nested values follow the names of the record's own fields."""
     if looks_inside:
         record = decode_record(line)
-        own = [name for name, value in record.items() if not _is_empty(value)]
-        nested = {name: record[name] for name in own if type(record[name]) in (dict, list)}
-        return tuple(dict.fromkeys([*own, *filled_values(nested)]))
+        nested = [name for name, value in record.items() if type(value) in _CONTAINERS and value]
+        return tuple(dict.fromkeys([*filled_values(record), *nested]))
     try:
         return tuple(
             [name for name, raw in decode_raw_values(line).items() if len(raw) > 4 or bytes(raw) not in _EMPTY]
@@ -51,40 +51,37 @@ def filled_fields(line: bytes, looks_inside: bool) -> tuple[str, ...]:
 def filled_values(record: Record) -> dict[str, Any]:
     """The plain values of a record by their paths, without the empty ones. Of a list's elements the first counts."""
     found: dict[str, Any] = {}
-
-    def add(path: str, value: Any, depth: int) -> None:
-        if type(value) is dict:
-            for key, inner in value.items() if depth < _DEEPEST else ():
-                add(f"{path}.{key}", inner, depth + 1)
-        elif type(value) is list:
-            for element in value[:_MOST_ELEMENTS] if depth < _DEEPEST else ():
-                add(path, element, depth + 1)
-        elif path not in found and not _is_empty(value):
-            found[path] = value
-
-    for name, value in record.items():
-        add(name, value, 0)
+    _add_filled(found, record.items(), 0)
     return found
 
 
-def _is_empty(value: Any) -> bool:
-    if isinstance(value, str):
-        return not value or value.isspace()
-    if isinstance(value, float):
-        return math.isnan(value)
-    return value is None or (type(value) in (dict, list) and not value)
+def _add_filled(found: dict[str, Any], fields: Iterable[tuple[str, Any]], depth: int) -> None:
+    """This runs for each value of each sampled record, so it makes no call for a plain one."""
+    for path, value in fields:
+        kind = type(value)
+        if kind not in _CONTAINERS:
+            is_filled = (
+                value.strip() if kind is str else value is not None and value == value
+            )  # NaN differs from itself.
+            if is_filled and path not in found:
+                found[path] = value
+        elif depth < _DEEPEST and kind is dict:
+            _add_filled(found, [(f"{path}.{key}", inner) for key, inner in value.items()], depth + 1)
+        elif depth < _DEEPEST:
+            _add_filled(found, zip(repeat(path), value[:_MOST_ELEMENTS]), depth + 1)
 
 
 def positions_to_sample(source_numbers: Positions, block_bytes: int, is_checked: bool) -> Positions:
     """They are scattered, since a fixed stride could fall in step with a pattern in the records."""
     counts = np.bincount(source_numbers)
     if is_checked:
-        wanted = limits.sampled_records
+        # A source with this many records in one block is likely to have more blocks, and each adds to its sample.
+        wanted = np.where(counts > 8 * limits.sampled_records, limits.sampled_records // 2, limits.sampled_records)
     else:
         affordable = min(limits.sampled_records, len(source_numbers) * _SAMPLED_BYTES // max(1, block_bytes))
         fewest = _FEWEST_OF_A_SOURCE * (len(counts) <= limits.sources_counted)
-        wanted = max(affordable // max(1, len(counts)), fewest)
-    if counts.max(initial=0) <= wanted:
+        wanted = np.full(len(counts), max(affordable // max(1, len(counts)), fewest))
+    if (counts <= wanted).all():
         return np.arange(len(source_numbers))
     draws = np.arange(len(source_numbers), dtype=np.uint32) * np.uint32(0x9E37_79B1)  # The golden ratio.
     chances = (np.minimum(1, wanted / np.maximum(1, counts)) * 0xFFFF_FFFF).astype(np.uint32)
