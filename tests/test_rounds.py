@@ -160,6 +160,15 @@ def test_failed_rounds_do_not_become_usual_until_one_is_accepted():
     assert dedupe(shop(30), "--check") == 0
 
 
+@each_front_end
+@pytest.mark.parametrize("size", [100, 2000])
+def test_repeats_are_no_volume_and_do_no_harm(front_end, size, reports):
+    for crawl in (shop(size), shop(size) + shop(1) * size, shop(size // 4) * 4):
+        put("in/a.jl", crawl)
+        run(front_end, check_rounds=True)
+    assert reports("verdict") == [("ok",), ("ok",), ("incomplete",)]
+
+
 def test_a_small_source_passes():
     assert [dedupe(shop(count), "--check") for count in (19, 1)] == [0, 0]
 

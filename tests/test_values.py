@@ -136,8 +136,10 @@ def test_a_path_into_a_list_is_spelt_the_same_way_in_each_option(path, option, a
     assert list(crawl(records, option, path + amount).prices) == changed
 
 
-def test_explode_takes_a_position_as_other_options_do():
-    assert crawl([{"pages": [{"items": products(2)}]}], "--explode", "pages.0.items").counts["new"] == 2
+@pytest.mark.parametrize(("path", "count"), [("pages.0.items", 2), ("pages.items", 3)])
+def test_explode_takes_a_path_as_other_options_do(path, count):
+    pages = [{"items": products(2)}, {"items": products([2])}]
+    assert crawl([{"pages": pages}], "--explode", path).counts["new"] == count
 
 
 def test_a_slow_drift_is_reported_from_the_last_delivered_value():

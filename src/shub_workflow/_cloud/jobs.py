@@ -45,8 +45,6 @@ BAD_OUTCOMES = FAILED_OUTCOMES + CANCELLED_OUTCOMES
 
 Managers have their own list, `failed_outcomes`, which is public and which a script may change.
 """
-LIMIT_PREFIX = "closespider_"
-"""Starts the close reason of a job that stopped at one of Scrapy's `CLOSESPIDER_*` limits."""
 
 
 def is_bad_outcome(outcome: str) -> bool:

@@ -75,7 +75,7 @@ class OneByOne:
         if not self.is_passing_on:
             ledger.processed += 1
             ledger.processed_by_source[source] += 1
-            if weight := stage.rounds.count_record(source):
+            if weight := stage.rounds.count_record(source, item_id):
                 with suppress(RecordError):  # A repeat need not be fit to be written.
                     stage.rounds.sample(source, stage.queues.shape.with_kept_fields(encode_line(item)), weight)
         if is_repeat:

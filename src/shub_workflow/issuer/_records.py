@@ -26,6 +26,7 @@ from shub_workflow._engine.rejects.judging import Blame, Rejection
 from shub_workflow._engine.run import Run
 from shub_workflow._engine.stage import Stage
 from shub_workflow._engine.state.counters import Balance
+from shub_workflow._formats.fields import value_at
 from shub_workflow._formats.lines import split_lines
 from shub_workflow._formats.records import decode_record, describe_type, encode_line
 from shub_workflow._formats.shape import Shape, check_required
@@ -349,6 +350,8 @@ def select_pieces(expression: str, record: Any) -> list[Any]:
         pieces = jmespath.compile(_POSITION.sub(r"[\1]", expression)).search(record, EXPLODE_OPTIONS)
     except jmespath.exceptions.ParseError as error:
         raise ConfigurationError(f"explode_input_items is no JMESPath expression. Correct it: {error}") from None
+    if pieces is None and isinstance(record, dict) and isinstance(lists := value_at(record, expression), list):
+        pieces = [piece for one in lists if isinstance(one, list) for piece in one]  # The path leads through a list.
     if pieces is not None and not isinstance(pieces, list):
         remedy = f". If its values are the records, give with_keys({expression})" if isinstance(pieces, dict) else ""
         raise RecordError(f"explode_input_items selects {describe_type(pieces)}, not a list{remedy}")

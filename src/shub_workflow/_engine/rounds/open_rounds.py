@@ -9,8 +9,10 @@ from msgspec.structs import replace
 
 from shub_workflow import _clock
 from shub_workflow._engine.blocks.block import Keys
+from shub_workflow._engine.blocks.ids import fingerprint
 from shub_workflow._engine.blocks.pool import BlockRef
 from shub_workflow._engine.blocks.ranks import Ranks
+from shub_workflow._engine.checks.distinct_ids import highest_wanted, with_ids
 from shub_workflow._engine.checks.filling import filled_fields
 from shub_workflow._engine.config import RoundConfig
 from shub_workflow._engine.rounds.archive import MOST_SOURCES, by_source, marks_in, packed, pruned, reports_in
@@ -43,6 +45,7 @@ class OpenRounds:
         """Whether a later stage tracks changes in what this one writes, and so needs to know where each crawl ends."""
         self.stale_sources: set[str] = set()
         """Those whose records in the input in hand are older than ones that were delivered."""
+        self._samples_ids = bool(config.checks) and not config.tracks_changes
         self._archive = StateFile(stored.reports) if stored.reports else None
         self._marks = StateFile(stored.marks) if stored.marks else None
         self._earlier: tuple[StateFile | None, dict[str, list[RoundReport]]] = None, {}
@@ -88,6 +91,8 @@ class OpenRounds:
         tallies = {number: self.tally(keys.sources[number]) for number, count in enumerate(counts) if count}
         for number, tally in tallies.items():
             tally.records += counts[number]
+        if self._samples_ids:
+            self._sample_ids(keys, tallies)
         kinds, sampled = keys.sample.kinds, (keys.sample.kind_numbers >= 0).nonzero()[0]
         sources = keys.source_numbers[sampled].astype(np.intp)
         sizes = np.bincount(sources).tolist()
@@ -96,12 +101,23 @@ class OpenRounds:
             source, kind = divmod(pair, len(kinds))
             _count_filled(tallies[source], kinds[kind], count * counts[source] / sizes[source])
 
-    def count_record(self, source: str) -> int:
+    def _sample_ids(self, keys: Keys, tallies: dict[int, Tally]) -> None:
+        hashes, highest = keys.fingerprints.high >> np.uint64(32), np.zeros(len(keys.sources), np.uint64)
+        highest[list(tallies)] = [highest_wanted(tally.id_sample) for tally in tallies.values()]
+        is_wanted, by_source_number = hashes <= highest[keys.source_numbers], dict[int, list[int]]()
+        for number, value in zip(keys.source_numbers[is_wanted].tolist(), hashes[is_wanted].tolist(), strict=True):
+            by_source_number.setdefault(number, []).append(value)
+        for number, own in by_source_number.items():
+            tallies[number].id_sample = with_ids(tallies[number].id_sample, own)
+
+    def count_record(self, source: str, item_id: str) -> int:
         """Return for how many records it stands, if it is to be in the sample."""
         if not self.is_counting:
             return 0
         tally = self.tally(source)
         records = tally.records = tally.records + 1
+        if self._samples_ids and (value := fingerprint(item_id)[0] >> 32) <= highest_wanted(tally.id_sample):
+            tally.id_sample = with_ids(tally.id_sample, [value])
         return 1 if records <= 2 * limits.sampled_records else _SAMPLING_STRIDE * (records % _SAMPLING_STRIDE == 0)
 
     def sample(self, source: str, line: bytes, weight: int) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from shub_workflow import _clock
+from shub_workflow._engine.checks.distinct_ids import distinct_ids
 from shub_workflow._engine.checks.judge import Judgement
 from shub_workflow._engine.checks.usual import total_of
 from shub_workflow._engine.config import StageConfig
@@ -24,7 +25,7 @@ def report_of(number: int, source: str, tally: Tally, config: StageConfig, last:
     comparison, signs = config.rounds.gathering and config.rounds.gathering.comparison, tally.signs
     figures = Figures(
         records=tally.records,
-        ids=tally.records,
+        ids=distinct_ids(tally.id_sample, tally.records),
         rejected=tally.rejected,
         filled={name: share for name, share in filled.items() if not comparison or comparison.is_checked(name)},
         losses=list(dict.fromkeys(signs.losses.values())),

@@ -125,6 +125,8 @@ class Tally(Struct, omit_defaults=True):
     sampled: float = 0
     """How many records the sample stands for."""
     filled: dict[str, float] = {}
+    id_sample: dict[int, int] = {}
+    """An `IdSample`, where rounds are checked and changes are not tracked."""
     signs: Signs = Signs()
     unidentified: tuple[int, int] = (0, 0)
     """How many lines that may be this source's had no id to be told, and among how many."""
