@@ -31,7 +31,8 @@ from scripts.{module} import {name}
 from shub_workflow import _clock
 
 class Soaked({name}):
-    loop_mode = max_batch_age_secs = 0.1
+    loop_mode = 0.1
+    {more}
 
     def workflow_loop(self):
         _clock.offset = float(os.readlink("clock"))
@@ -40,6 +41,13 @@ class Soaked({name}):
 logging.basicConfig(level=logging.INFO)
 _clock.offset = float(os.readlink("clock"))
 Soaked().run()
+"""
+# An issuer remembers the ids that it writes. One that never closes needs a window, or they pile up.
+WINDOW = """LOAD_DELIVERED_IDS_DAYS = 7
+
+    def __init__(self):
+        super().__init__()
+        self.load_last_outputs(())
 """
 STAGES = {"consumer": 'args = ["class:ShopSpider"]', "tracker": "slots = 2", "delivery": ""}
 FAULTS = {
@@ -139,7 +147,8 @@ def set_clock(offset):
 def running_monitor():
     make_project(".")
     for module in STAGES:
-        Path(f"soaked_{module}.py").write_text(STAGE.format(module=module, name=module.title()))
+        more = WINDOW if module == "delivery" else ""
+        Path(f"soaked_{module}.py").write_text(STAGE.format(module=module, name=module.title(), more=more))
     entries = [f'[[stage]]\nscript = "soaked_{module}.py"\n{more}\n' for module, more in STAGES.items()]
     Path("pipeline.toml").write_text("".join(entries))
     with (

@@ -156,6 +156,31 @@ def test_after_a_missed_run_the_newer_prices_win(size, tuesdays_rise):
     assert day.counts == {"read": 2 * size, "changed": size, "duplicates": size}
 
 
+@pytest.mark.parametrize("sizes", [(100, 3), (3, 100), (100, 100)])
+@pytest.mark.parametrize("is_dated_by_name", [True, False])
+def test_the_newer_of_two_days_wins_however_short_either_is_and_however_often(sizes, is_dated_by_name):
+    def write(day, size):
+        path = put(f"crawls/{f'2026-05-{day:02}' if is_dated_by_name else 'x' * day}.jl", dearer(size, by=day // 2))
+        aged(path, 0 if is_dated_by_name else 20 - day)
+
+    write(1, 100)
+    changes("crawls")
+    for day in (3, 5, 7):
+        write(day, sizes[0])
+        write(day + 1, sizes[1])
+        changes("crawls")
+        assert prices_of(snapshot())["P0"] == 10 + (day + 1) // 2
+
+
+@pytest.mark.parametrize("archived_as", ["2026-05-0{}.jl", "shop-old.jl"])
+def test_a_crawl_that_is_renamed_to_make_way_for_the_next_is_not_read_again(archived_as):
+    changes(aged(put("crawls/shop.jl", ALL), 9).parent)
+    for day in (1, 2, 3):
+        os.replace("crawls/shop.jl", f"crawls/{archived_as.format(day)}")
+        aged(put("crawls/shop.jl", dearer(100 - day, by=day)), 9 - day)
+        assert changes("crawls")[:2] == (0, {"read": 100 - day, "changed": 100 - day, "gone": 1})
+
+
 def test_a_price_that_is_back_by_the_newer_crawl_is_no_change():
     crawl(ALL)
     put("more/1.jl", dearer(100))
@@ -224,6 +249,27 @@ def test_an_old_file_that_is_given_late_changes_nothing(names, age_of_late):
     day = changes(late if age_of_late is None else aged(late, age_of_late))
     assert (day.status, day.records, len(reports())) == (3, [], 2)
     assert changes(last).status == 0
+
+
+@pytest.mark.parametrize("late", ["a-2026-05-02.jl", "20260502/a.jl", "shop_2026-05-02_fixed.jl"])
+def test_an_earlier_date_makes_a_file_late_whatever_the_rest_of_its_name(late):
+    changes(put("a-2026-05-04.jl", dearer(95)), put("b-2026-05-04.jl", dearer(range(95, 100))))
+    assert changes(put(late, ALL[:92]))[::2] == (3, [])
+
+
+def test_a_suppliers_file_may_lag_behind_the_crawl():
+    for day in (4, 5, 6):
+        files = (
+            put(f"crawl-2026-05-0{day}.jl", ALL[:50]),
+            put(f"supplier-2026-05-0{day - 2}.jl", dearer(range(50, 99), day)),
+        )
+        assert changes(*files).status == 0
+
+
+def test_an_old_file_is_late_each_time_that_it_is_replayed():
+    changes(aged(put("mon.jl", ALL), 3))
+    changes(aged(put("tue.jl", dearer(103)), 2))
+    assert [changes("mon.jl", "--replay")[::2] for _ in range(2)] == [(3, [])] * 2
 
 
 @pytest.mark.parametrize(("processed_folder", "kept"), [(None, "in/.late/supplier.jl"), ("done", "done/supplier.jl")])

@@ -216,6 +216,14 @@ def test_the_newer_wins_also_if_each_days_job_has_its_date_as_an_argument(cloud,
     assert prices_of(track()) == prices_of(dearer(100, by=2))
 
 
+def test_each_run_of_a_pipelines_manager_is_a_crawl_whatever_its_arguments(cloud, first_day):
+    for run_id, outcome, records in (("a", "failed", ALL[:5]), ("b", "finished", ALL[:99])):
+        tags = ["FLOW_ID=shop", f"FLOW_RUN={run_id}"]
+        cloud.finished_job(records, "catalogue", outcome, job_args={"site": run_id}, add_tag=tags)
+    assert gone() == [99]
+    assert [report["verdict"] for report in reports()] == ["ok", "incomplete", "ok"]
+
+
 def test_an_old_job_that_is_read_late_changes_nothing(cloud, first_day):
     old = cloud.finished_job(dearer(100), "catalogue", add_tag=["CONSUMED=True"])
     cloud.finished_job(dearer(99, by=2), "catalogue")

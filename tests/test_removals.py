@@ -151,6 +151,14 @@ def test_a_crawl_is_incomplete_if_one_of_its_files_is_empty_or_unfinished(name, 
     assert verdicts() == {"": "incomplete"}
 
 
+@pytest.mark.parametrize(("beside", "gone"), [("b.jl.part", []), ("download.jl.part", [95, 96, 97, 98, 99])])
+def test_an_unfinished_file_of_the_crawl_counts_although_the_pattern_does_not_match_it(beside, gone):
+    changes(put("mon/a.jl", ALL[:95]), put("mon/b.jl", ALL[95:]))
+    put("tue/a.jl", ALL[:95])
+    put(f"tue/{beside}", ALL[95:97])
+    assert changes("tue/*.jl").gone == gone
+
+
 def test_a_drained_folders_unfinished_file_counts_against_one_crawl_only():
     def track():
         return run(Declared, id_field="sku", track_changes=True)._ended_with_faults()

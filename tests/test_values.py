@@ -27,6 +27,43 @@ def test_broken_prices_are_held_until_a_good_crawl_supersedes_them(price):
     assert [report["outcome"] for report in reports()] == ["published", "superseded", "published"]
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "is_garbled"),
+    [
+        ("{},99", "{}99", True),
+        ("1.{:03},50 €", "1,{:03}.50 €", False),
+        ("1 {:03}", "1{:03}00", True),
+        ("{}", "<b>{}</b>", True),
+        ("{}", "USD {}", False),
+        ("1.5.20{}", "1.5.2027", False),
+    ],
+)
+def test_numbers_in_text_are_checked_however_a_shop_prints_them(before, after, is_garbled):
+    crawl(products(30, price=lambda n: before.format(10 + n)))
+    assert crawl(products(30, price=lambda n: after.format(10 + n))).status == 3 * is_garbled
+
+
+@pytest.mark.parametrize("price", [False, "2027-01-01", lambda n: ("N/A", "Call", "Sold out")[n % 3]])
+def test_numbers_that_all_give_way_to_something_else_are_held(price):
+    crawl(ALL)
+    assert crawl(products(100, price=price))[::2] == (3, [])
+
+
+@pytest.mark.parametrize(
+    "options", [["--drop", "email"], ["--ignore", "email"], ["--field", "sku", "--field", "price"]]
+)
+def test_a_field_that_is_left_out_from_now_on_is_not_missed(options):
+    crawl(products(30, email=str))
+    assert crawl(products(30, email=str), *options)[::2] == (0, [])
+
+
+@pytest.mark.parametrize("field", ["offer", "offer=Offer", "offer.price", "offer.price=Price"])
+def test_a_chosen_field_is_checked_under_any_name(field):
+    options = "--field", "sku", "--field", field
+    crawl(products(30, offer=lambda n: {"price": n + 1}), *options)
+    assert crawl(products(range(30, 60), offer={"price": None}), *options)[::2] == (3, [])
+
+
 @pytest.mark.parametrize("offer", [lambda price: {"price": price}, lambda price: [{"price": price}]])
 @pytest.mark.parametrize("price", [None, 0])
 def test_nested_fields_are_checked(offer, price):
@@ -267,6 +304,12 @@ def test_each_remedy_for_two_shops_works(remedy, count):
     day = changes("crawls", "--restart", *remedy)
     assert (day.status, len(day.records)) == (0, count)
     assert crawl(TWO_SHOPS, *remedy)[::2] == (0, [])
+
+
+def test_two_shops_that_are_released_pass_with_keep_first():
+    crawl(TWO_SHOPS)
+    assert len(release().records) == 30
+    assert crawl(TWO_SHOPS, "--keep", "first")[::2] == (0, [])
 
 
 def test_two_shops_that_are_crawled_in_turn_are_held_too():

@@ -165,6 +165,12 @@ class StageConfig:
     rounds: RoundConfig
     named_fields: tuple[NamedField, ...]
 
+    def is_checked(self, path: str) -> bool:
+        """Whether the checks of values cover this path: it is delivered or compared, and not ignored."""
+        gathering = self.rounds.gathering
+        is_kept = bool((gathering.shape if gathering else self.output.shape).places_of(path))
+        return is_kept and (not (gathering and gathering.comparison) or gathering.comparison.is_checked(path))
+
 
 @dataclass(frozen=True)
 class RunConfig:

@@ -6,10 +6,10 @@ import os
 from shub_workflow._engine.attempt import Attempt, InputWatcher
 from shub_workflow._engine.checks.usual import counts_as_usual
 from shub_workflow._engine.rounds.expected import Earlier
-from shub_workflow._engine.rounds.lateness import is_older, latest_delivered
+from shub_workflow._engine.rounds.lateness import date_in, is_of_next_crawl, is_older, latest_delivered
 from shub_workflow._engine.run import Run
 from shub_workflow._engine.state.figures import Signs
-from shub_workflow._engine.state.rounds import RoundReport, evidence_of
+from shub_workflow._engine.state.rounds import Evidence, RoundReport, evidence_of
 
 logger = logging.getLogger("shub_workflow.issuer")
 
@@ -23,6 +23,7 @@ class InputSigns(InputWatcher):
         self.needs_line_breaks = False
         self._run, self._stage, self._rounds = run, run.stage, run.stage.rounds
         self._delivered: tuple[Earlier, dict[str, RoundReport], dict[tuple[float, str], list[str]]] = {}, {}, {}
+        self._latest: tuple[Earlier, Evidence | None] = {}, None
         self._stale_before = self._processed_before = 0
 
     def are_line_breaks_usual(self) -> bool:
@@ -68,10 +69,23 @@ class InputSigns(InputWatcher):
         rounds.make_up_for(stored_name)
         signs = Signs(inputs=1, mended_inputs=int(rounds.note_mended(stored_name)))
         if rounds.decides_changes:
-            dating = reader.dating(attempt.name)
-            signs += Signs(crawled_at=dating.time if dating else 0, last_input=stored_name if dating else "")
-            signs += self._signs_at_end(attempt, stored_name)
+            signs += self._signs_of_age(attempt.name, stored_name) + self._signs_at_end(attempt, stored_name)
         rounds.note(signs)
+
+    def _signs_of_age(self, name: str, stored_name: str) -> Signs:
+        if not (dating := self._run.reader.dating(name)):
+            return Signs()
+        dated_name = stored_name if dating.margin else ""  # A time that a person gave outranks the name.
+        is_doubled = is_of_next_crawl(dated_name, dating.time, self._rounds.state.signs, self._last_round())
+        return Signs(
+            crawled_at=dating.time, last_input=stored_name, first_date=date_in(dated_name), is_doubled=is_doubled
+        )
+
+    def _last_round(self) -> Evidence | None:
+        if (earlier := self._rounds.earlier()) is not self._latest[0]:
+            latest = (evidence_of(own[-1]) for own in earlier.values())
+            self._latest = earlier, max(latest, key=lambda evidence: evidence.crawled_at, default=None)
+        return self._latest[1]
 
     def _was_passed_over(self, attempt: Attempt) -> bool:
         """Whether the input had nothing but records that are out of date."""
@@ -82,6 +96,8 @@ class InputSigns(InputWatcher):
         news = f"{shown_as} is older than a crawl that has been delivered, so {count:,} of its records are passed over."
         logger.warning("%s", f"{news} {self._run.reader.keep_late(attempt.name)}".rstrip())
         self.late_inputs.append(shown_as)
+        state = self._rounds.state
+        state.files = {path: file for path, file in state.files.items() if path != attempt.name}
         self._rounds.note(Signs(small_losses=[f"{shown_as} was passed over"]))
         self._rounds.note_mended(self._stage.inputs.stored_name(attempt.name))
         return ledger.processed == self._processed_before
@@ -123,7 +139,7 @@ class InputSigns(InputWatcher):
         rounds, inputs = self._rounds, self._stage.inputs
         if not (rounds.decides_changes and (files := self._run.reader.temporary_files())):
             return
-        last_crawl = max((evidence_of(own[-1]).crawled_at for own in rounds.earlier().values()), default=0)
+        last_crawl = last.crawled_at if (last := self._last_round()) else 0
         for entry in (entry for entry in files if entry.modified > last_crawl):
             final_name = inputs.stored_name(os.path.splitext(entry.path)[0])
             reason = f"{os.path.basename(entry.path)} still has its temporary name"

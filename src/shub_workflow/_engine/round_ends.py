@@ -135,7 +135,7 @@ class RoundEnds:
             return
         earlier = self._rounds.earlier()
         whole = whole_of(reports, earlier, others)
-        judgements = judge(whole.figures, whole.earlier, checks)
+        judgements = judge(whole.figures, whole.earlier, checks._replace(covers=self._stage.config.is_checked))
         for report in reports:
             note_judgement(report, judgements[report.source])
             _follow_other_slot(report, whole)

@@ -56,7 +56,8 @@ class Survey:
         # Far more repeats than usual come of two crawls, as when a run was missed.
         usual = usual_of(earlier)
         surplus = figures.records - figures.ids * (usual.records / usual.ids if usual.ids else 1)
-        least_share = 0.1 if figures.losses else 0.5  # A crawl that died leaves fewer for its rerun to repeat.
+        # A crawl that died leaves fewer for its rerun to repeat. It has an input of its own, or shows as a loss.
+        least_share = 0.1 if figures.losses or evidence.inputs > 1 else 0.5
         if surplus >= least_share * figures.ids > 0 and (surplus >= FEWEST_IDS or evidence.inputs > 1):
             evidence.is_doubled = True
 

@@ -7,17 +7,19 @@ half of its ids come again in what is new.
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shub_workflow._engine.files.names import is_temporary
 from shub_workflow._engine.files.reading import Lines, Start, read_file
 from shub_workflow._engine.rounds.lateness import pattern_of
 from shub_workflow._engine.state.figures import Signs, loss
 from shub_workflow._engine.state.head import Receipt
+from shub_workflow._engine.state.receipts import follow_rotations
 from shub_workflow._engine.state.rounds import CrawlFile, Rounds
 from shub_workflow._inputs.given_files import GivenFiles
 from shub_workflow._storage import Entry
@@ -67,6 +69,26 @@ class CrawlFiles(GivenFiles):
 
     def is_in_crawl(self, name: str) -> bool:
         return name in self._in_last_crawl
+
+    def _follow_moves(self, listed: Container[str]) -> None:
+        super()._follow_moves(listed)
+        last_crawl = max((file.modified for file in self._state.last_files.values()), default=0)
+        follow_rotations(self._store, self._inputs.receipts, self._files.values(), written_by=last_crawl)
+
+    def temporary_files(self) -> list[Entry]:
+        """Also those beside files that were named one by one, if the last crawl had a file that this one lacks."""
+        last, present = ({os.path.basename(path) for path in paths} for paths in (self._state.last_files, self._files))
+        last_patterns, patterns = set(map(pattern_of, last)), set(map(pattern_of, present))
+        if last_patterns.isdisjoint(patterns) or (len(last) <= len(present) and last_patterns <= patterns):
+            return super().temporary_files()
+
+        def is_lacking(entry: Entry) -> bool:
+            final = os.path.splitext(os.path.basename(entry.path))[0]
+            return final in last - present or pattern_of(final) in last_patterns - patterns
+
+        folders = {os.path.dirname(path) for path in self._files}
+        beside = (entry for folder in folders for entry in self._store.list_folder(folder).files)
+        return [*super().temporary_files(), *(one for one in beside if is_temporary(one.path) and is_lacking(one))]
 
     # An open round
 

@@ -1,7 +1,7 @@
 """The files that are named to a command. They are remembered instead of being retired."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from itertools import filterfalse
 from stat import S_ISREG
@@ -105,7 +105,7 @@ class GivenFiles(FileReader):
             raise self.nothing_to_read()
         files = [entry for path, entry in entries.items() if path not in self._pipes]
         self._files = {entry.path: entry for entry in files}
-        follow_moves(self._store, self._inputs.receipts, files, entries)
+        self._follow_moves(entries)
         new = self.new_among(files)
         self.known = len(files) - len(new) - len(self.unfinished)
         self._run.refusals.some_input_was_usable = self.known > 0
@@ -115,6 +115,9 @@ class GivenFiles(FileReader):
             for path, entry in entries.items()
             if path in self._pipes or path in self._listed
         ]
+
+    def _follow_moves(self, listed: Container[str]) -> None:
+        follow_moves(self._store, self._inputs.receipts, self._files.values(), listed)
 
     def _is_own_batch(self, path: str) -> bool:
         """Whether this stage wrote the file, into its output folder or under the same name into a `copy_to` folder."""

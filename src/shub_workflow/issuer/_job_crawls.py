@@ -68,6 +68,9 @@ class JobCrawls(InputWatcher):
 
     def before_input(self, name: str) -> None:
         self._job, self._gap = self._reader.job_and_gap(name)
+        if self._tells_crawls_apart and (of_last_run := self._job_of_earlier_run()):
+            group = self._group_of(of_last_run.source)
+            self._end(None if group is None else [group])
         earlier = self._rounds.state.jobs.get(kind_of(self._job))
         if not (earlier and earlier.key != name and self._tells_crawls_apart) or earlier.key in made_up_for(self._job):
             return
@@ -81,6 +84,16 @@ class JobCrawls(InputWatcher):
                 if job.kind not in had and job.scheduled_at < _scheduled_at(self._job):
                     self._rounds.note(loss(f"job {job.key} had not been read when the next crawl came"), group)
             self._end(None if group is None else [group])
+
+    def _job_of_earlier_run(self) -> ReadJob | None:
+        """Each run of a pipeline's manager is a crawl, even if its jobs get other arguments every time."""
+        tags = set(_flow_tags(self._job))
+        for job in self._rounds.state.jobs.values():
+            differing = tags.symmetric_difference(job.tags)
+            is_other_run = len(differing) == 2 and all(tag.startswith(RUN_TAG) for tag in differing)
+            if is_other_run and job.spider == self._job.get("spider") and job.key not in made_up_for(self._job):
+                return job
+        return None
 
     def begin(self, attempt: Attempt) -> None:
         if self._gap or self._rounds.is_judged:
@@ -119,10 +132,9 @@ class JobCrawls(InputWatcher):
             return
         if source is not None:
             rounds.tally(source).is_announced = True
-        tags = [tag for tag in job.get("tags") or () if tag.startswith((FLOW_TAG, PARENT_NAME_TAG, RUN_TAG))]
         finished_at = dating.time if (dating := self._reader.dating(key)) else _clock.now()
         has_gap = bool(gap and not gap.is_small)
-        read = ReadJob(key, job.get("spider") or "", source, _scheduled_at(job), finished_at, has_gap, tags)
+        read = ReadJob(key, job.get("spider") or "", source, _scheduled_at(job), finished_at, has_gap, _flow_tags(job))
         state.jobs = {other: one for other, one in state.jobs.items() if other not in replaced} | {kind: read}
 
     # Ending
@@ -233,6 +245,10 @@ class JobCrawls(InputWatcher):
             sets_source = self._reader.consuming.sets_source
             return {name: source if sets_source else None for name, (source, _) in self._reader.spiders.items()}
         return {}
+
+
+def _flow_tags(job: Mapping[str, Any]) -> list[str]:
+    return [tag for tag in job.get("tags") or () if tag.startswith((FLOW_TAG, PARENT_NAME_TAG, RUN_TAG))]
 
 
 def _scheduled_at(job: Mapping[str, Any]) -> float:

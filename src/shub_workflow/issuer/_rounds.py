@@ -9,7 +9,7 @@ from shub_workflow._engine.end_mark import EndMark
 from shub_workflow._engine.input_signs import InputSigns
 from shub_workflow._engine.round_ends import RoundEnds
 from shub_workflow._engine.rounds.crawl_marks import are_marks_wanted, send_mark
-from shub_workflow._engine.rounds.lateness import date_in
+from shub_workflow._engine.rounds.lateness import date_in, date_of
 from shub_workflow._engine.rounds.slots import lagging_among
 from shub_workflow._engine.run import Run
 from shub_workflow._engine.state.figures import Signs, loss
@@ -137,7 +137,8 @@ class RoundKeeper:
     def _in_order(self, files: list[Entry]) -> list[Entry]:
         """If the files should be of several crawls, the newest must come last."""
         if (gathering := self._config.gathering) and gathering.keep is None:
-            files = sorted(files, key=lambda entry: (date_in(entry.path), entry.modified))
+            # A file without a date in its name, such as latest.jl, has that of its time.
+            files = sorted(files, key=lambda entry: (date_in(entry.path) or date_of(entry.modified), entry.modified))
         if not self._upstream:
             return files
         files = self._upstream.in_order(files)

@@ -3,7 +3,7 @@
 Missing data delays removals, and garbled data delays everything.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -35,6 +35,8 @@ class Checks(NamedTuple):
     """With None, it is learnt from how often missing ids come back."""
     has_next_crawl: bool = True
     """Without one, nothing could confirm an unusual absence."""
+    covers: Callable[[str], bool] = bool
+    """Whether the checks of values cover a field. Earlier rounds may have had one that is now dropped or ignored."""
 
 
 class Garble(NamedTuple):
@@ -198,11 +200,11 @@ def _garbles(figures: Figures, usual: Usual, checks: Checks) -> Iterator[Garble]
         yield Garble(_REJECTED, None, f"{figures.rejected:,} of its {total:,} records were rejected")
     if figures.clashes:
         remedies = (
-            "To track each source's records, start afresh with --id source before your --id. "
-            "To take the first record of an id, add --keep first"
+            "To track each source's records, run with --restart and --id source before your --id. "
+            "To take the first record of an id, release this round, and add --keep first from now on"
         )
         yield Garble(_CLASH, None, f"another source has other values for {figures.clashes:,} of its ids. {remedies}")
-    for name in dict.fromkeys([*usual.filled, *figures.shifts]) if figures.records else ():
+    for name in filter(checks.covers, dict.fromkeys([*usual.filled, *figures.shifts]) if figures.records else ()):
         shift = figures.shifts.get(name, Shift())
         if reason := _why_emptied(name, shift, figures, usual.filled.get(name, 0), checks.most_filling_drop):
             yield Garble(f"empty {name}", name, reason)
@@ -210,6 +212,10 @@ def _garbles(figures: Figures, usual: Usual, checks: Checks) -> Iterator[Garble]
             yield Garble(f"alike {name}", name, f"{name} became {shift.value} {_in_known(shift.alike, figures)}")
         elif _is_half_of_known(shift.scaled, figures):
             yield Garble(f"scaled {name}", name, f"{name} grew or shrank fivefold {_in_known(shift.scaled, figures)}")
+        elif _is_half_of_known(shift.unnumbered, figures):
+            yield Garble(
+                f"unnumbered {name}", name, f"{name} is no number any more {_in_known(shift.unnumbered, figures)}"
+            )
 
 
 def _why_emptied(name: str, shift: Shift, figures: Figures, usual_share: float, most_drop: float) -> str | None:

@@ -12,8 +12,14 @@ from shub_workflow._formats.records import decode_record, encode_line
 
 _LONGEST_VALUE = 60
 _FIVEFOLD = 5
-_NUMBER = re.compile(r"[^\d\s-]{0,3}\s?(-?\d{1,300}(?:\.\d+)?)\s?[^\d\s]{0,3}", re.ASCII)
-"""With a currency or a unit at most."""
+_NUMBER = re.compile(
+    r"""[^\d\s-]{0,3}\s?  # A currency
+    (?: (?P<plain> -?\d{1,300}(?:\.\d+)? )
+      | (?P<whole> -?\d{1,3}(?:[.,'\s]\d{3}){1,9} | -?\d{1,300} ) (?:[.,](?P<fraction>\d\d?))? )
+    \s?[^\d\s]{0,3}  # Or a unit""",
+    re.VERBOSE,
+)
+_GROUPING = re.compile(r"[.,'\s]")
 _DATE = re.compile(
     r"\d{1,4}[-/.]\d\d?[-/.]\d\d|\d\d?:\d\d|(19|20)\d\d[01]\d[0-3]\d|^\"?[12]\d{9}(\d{3}|\.\d+)?\"?$"
     r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*\.? \d|(19|20)\d\d-(W\d\d|[01]\d)\b",
@@ -27,18 +33,20 @@ class Move(NamedTuple):
     field: str
     old: str
     new: str | None
-    is_scaled: bool
+    is_scaled: bool = False
+    is_unnumbered: bool = False
 
 
 def moves_between(old_line: bytes, new_line: bytes) -> Iterator[Move]:
     new_values = filled_values(decode_record(new_line))
     for name, old in filled_values(decode_record(old_line)).items():
         if name not in new_values:
-            yield Move(name, _shown(old), None, False)
+            yield Move(name, _shown(old), None)
         elif (new := new_values[name]) != old:
             old_number, new_number = _number_in(old), _number_in(new)
             if old_number is None or old_number != new_number:
-                yield Move(name, _shown(old), _shown(new), _is_scaled(old_number, new_number))
+                is_unnumbered = old_number is not None and new_number is None and old_number not in (0, 1)
+                yield Move(name, _shown(old), _shown(new), _is_scaled(old_number, new_number), is_unnumbered)
 
 
 def shifts_among(moves: list[Move], weight: float) -> dict[str, Shift]:
@@ -49,9 +57,11 @@ def shifts_among(moves: list[Move], weight: float) -> dict[str, Shift]:
     shifts = {}
     for name, own in by_field.items():
         value, alike = _commonest_new_value(own)
-        lost, scaled = sum(move.new is None for move in own), sum(move.is_scaled for move in own)
-        if lost or scaled or alike:
-            shifts[name] = Shift(round(lost * weight), round(scaled * weight), round(alike * weight), value)
+        lost = sum(move.new is None for move in own)
+        scaled, unnumbered = sum(move.is_scaled for move in own), sum(move.is_unnumbered for move in own)
+        if any(counts := (lost, scaled, unnumbered, alike)):
+            lost, scaled, unnumbered, alike = (round(count * weight) for count in counts)
+            shifts[name] = Shift(lost, scaled, unnumbered, alike, value)
     return shifts
 
 
@@ -74,10 +84,17 @@ def _shown(value: Any) -> str:
 
 def _number_in(value: Any) -> float | None:
     if isinstance(value, str):
-        return float(match[1]) if (match := _NUMBER.fullmatch(value.strip())) else None
+        return _number_spelt(value)
     if isinstance(value, bool) or not isinstance(value, int | float) or abs(value) > 1e300:
         return None
     return float(value) if math.isfinite(value) else None
+
+
+def _number_spelt(text: str) -> float | None:
+    """As a shop of any country prints it."""
+    if not (match := _NUMBER.fullmatch(text.strip())):
+        return None
+    return float(match["plain"] or f"{_GROUPING.sub('', match['whole'])}.{match['fraction'] or 0}")
 
 
 def _is_scaled(old: float | None, new: float | None) -> bool:

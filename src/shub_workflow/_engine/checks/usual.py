@@ -143,5 +143,6 @@ def _total_shifts(parts: Sequence[Figures]) -> dict[str, Shift]:
         for shift in own:
             values[shift.value] += shift.alike
         ((value, alike),) = values.most_common(1)
-        shifts[name] = Shift(sum(shift.lost for shift in own), sum(shift.scaled for shift in own), alike, value)
+        lost, scaled = sum(shift.lost for shift in own), sum(shift.scaled for shift in own)
+        shifts[name] = Shift(lost, scaled, sum(shift.unnumbered for shift in own), alike, value)
     return shifts

@@ -22,12 +22,12 @@ def report_of(number: int, source: str, tally: Tally, config: StageConfig, last:
     """The report of a round that has ended, and is yet to be judged. `last` is that of the round before."""
     stamps = ("input_source", "id") if config.output.shape.has_stamps else ("input_source",)
     filled = {name: round(count / tally.sampled, 3) for name, count in tally.filled.items() if name not in stamps}
-    comparison, signs = config.rounds.gathering and config.rounds.gathering.comparison, tally.signs
+    signs = tally.signs
     figures = Figures(
         records=tally.records,
         ids=distinct_ids(tally.id_sample, tally.records),
         rejected=tally.rejected,
-        filled={name: share for name, share in filled.items() if not comparison or comparison.is_checked(name)},
+        filled={name: share for name, share in filled.items() if config.is_checked(name)},
         losses=list(dict.fromkeys(signs.losses.values())),
         small_losses=signs.small_losses,
         blank_inputs=signs.blank_inputs,
@@ -38,7 +38,14 @@ def report_of(number: int, source: str, tally: Tally, config: StageConfig, last:
     figures.filled.pop(KEYWORDS, None)
     has_line_breaks = not signs.open_ended_tables if signs.tables else None
     evidence = Evidence(
-        figures, signs.crawled_at, signs.inputs, signs.last_input, has_line_breaks, signs.is_doubled, tally.marks
+        figures=figures,
+        crawled_at=signs.crawled_at,
+        inputs=signs.inputs,
+        last_input=signs.last_input,
+        first_date=signs.first_date,
+        has_line_breaks=has_line_breaks,
+        is_doubled=signs.is_doubled,
+        marks=tally.marks,
     )
     if tally.completes_last and last:
         _add_last_round(evidence, evidence_of(last))

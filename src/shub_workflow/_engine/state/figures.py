@@ -26,6 +26,8 @@ class Signs(Struct, omit_defaults=True, frozen=True):
     records_without_id: int = 0
     crawled_at: float = 0
     last_input: str = ""
+    first_date: str = ""
+    """The earliest that the names of its inputs spell, as `YYYYMMDD`."""
     is_doubled: bool = False
     """Whether the round is known to hold more than one crawl of the same pages."""
 
@@ -43,6 +45,7 @@ class Signs(Struct, omit_defaults=True, frozen=True):
             self.records_without_id + later.records_without_id,
             max(self.crawled_at, later.crawled_at),
             later.last_input or self.last_input,
+            min(filter(None, [self.first_date, later.first_date]), default=""),
             self.is_doubled or later.is_doubled,
         )
 
@@ -62,6 +65,8 @@ class Shift(Struct, omit_defaults=True):
     lost: int = 0
     scaled: int = 0
     """Their number grew or shrank fivefold."""
+    unnumbered: int = 0
+    """Their number gave way to a value that is none."""
     alike: int = 0
     """They went from various values to `value`."""
     value: str = ""

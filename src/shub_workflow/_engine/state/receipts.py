@@ -67,5 +67,20 @@ def follow_moves(store: Stores, receipts: dict[str, Receipt], entries: Iterable[
             del receipts[path]
 
 
+def follow_rotations(store: Stores, receipts: dict[str, Receipt], entries: Iterable[Entry], written_by: float) -> None:
+    """Know an old file that was renamed to make way for a new one, as `latest.jl` is to `monday.jl`."""
+    changed = [
+        entry for entry in entries if entry.path not in receipts or receipts[entry.path].version != entry.version
+    ]
+    replaced = {entry.path: receipts[entry.path] for entry in changed if entry.path in receipts}
+    by_content = {(receipt.size, receipt.digest): path for path, receipt in replaced.items() if receipt.digest}
+    sizes = {size for size, _ in by_content}
+    for entry in changed:
+        if entry.modified <= written_by and entry.size in sizes:
+            origin = by_content.get((entry.size, content_digest(store, entry.path)), entry.path)
+            if origin != entry.path:
+                receipts[entry.path] = replace(replaced[origin], version=entry.version)
+
+
 def _ending(path: str) -> tuple[str, ...]:
     return tuple(path.split("/")[-2:])

@@ -49,6 +49,7 @@ class Evidence(Struct, omit_defaults=True):
     crawled_at: float = 0
     inputs: int = 0
     last_input: str = ""
+    first_date: str = ""
     has_line_breaks: bool | None = None
     """Whether each of its tables ended in a line break. None if it had no table."""
     is_doubled: bool = False
