@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from crawl_support import aged, changes, command, crawl, products, release, snapshot, verdicts
+from crawl_support import aged, changes, command, crawl, products, release, skus, snapshot, take_changes, verdicts
 from support import Declared, issuary, put, run
 
 ALL = products(100)
@@ -22,6 +22,31 @@ def test_a_page_that_is_a_captcha_waits_for_the_next_crawl():
     assert (captcha.status, captcha.gone, captcha.counts["withheld"]) == (0, [], 24)
     assert "24 ids went missing" in captcha.summary
     assert crawl(site).gone == [8, 9, 10, 11]
+
+
+@pytest.mark.parametrize("again", [["crawls/2.jl"], ["crawls/2.jl", "--ignore", "price"]])
+def test_a_crawl_that_is_replayed_does_not_confirm_its_own_absences(again):
+    crawl(ALL)
+    assert crawl(ALL[30:]).counts["withheld"] == 30
+    for _ in range(3):
+        replay = changes(*again, "--replay")
+        assert (replay.gone, replay.counts["withheld"]) == ([], 30)
+    assert [crawl(ALL[30:]).gone for _ in range(2)] == [[], list(range(30))]
+
+
+def test_an_issuer_that_reads_a_crawl_again_does_not_confirm_its_absences():
+    def track(*options):
+        run(Declared, *options, id_field="sku", track_changes=True, processed_folder="done")
+        return skus(take_changes(), "gone")
+
+    put("in/1.jl", ALL)
+    track()
+    put("in/2.jl", products(range(40, 140)))
+    assert track() == []
+    Path("done/2.jl").rename("in/2.jl")
+    assert track("--replay") == []
+    put("in/3.jl", products(range(40, 140)))
+    assert track() == list(range(40))
 
 
 def test_a_real_turnover_goes_after_the_next_crawl_and_raises_no_alarm():

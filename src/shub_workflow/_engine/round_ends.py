@@ -89,7 +89,8 @@ class RoundEnds:
             self._pass_on(ended, None).tidy()
 
     def _sealed(self, source: str, tally: Tally) -> HeldRound:
-        state, earlier = self._rounds.state, self._rounds.earlier().get(source) if tally.completes_last else None
+        state = self._rounds.state
+        earlier = self._rounds.earlier().get(source) if tally.completes_last or self._config.tracks_changes else None
         report = report_of(state.count, source, tally, self._stage.config, earlier[-1] if earlier else None)
         return HeldRound(report, tally.first_parcel, state.next_parcel, tally.gathered)
 
@@ -279,4 +280,7 @@ def _released(report: RoundReport, action: Action) -> RoundReport:
 
 
 def _counts_absences(report: RoundReport) -> bool:
+    evidence = evidence_of(report)
+    if evidence.is_dated_like_last and not evidence.figures.absent:
+        return False  # It is the last crawl read again, which cannot confirm its own absences.
     return report.verdict in ("ok", "shrunk") or (report.outcome == "released" and not report.incomplete)

@@ -49,6 +49,9 @@ def report_of(number: int, source: str, tally: Tally, config: StageConfig, last:
     )
     if tally.completes_last and last:
         _add_last_round(evidence, evidence_of(last))
+    elif last and evidence.crawled_at:
+        before = evidence_of(last)
+        evidence.is_dated_like_last = (before.crawled_at, before.last_input) == (signs.crawled_at, signs.last_input)
     return RoundReport(
         round=number,
         source=source,

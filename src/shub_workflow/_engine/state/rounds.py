@@ -53,6 +53,8 @@ class Evidence(Struct, omit_defaults=True):
     has_line_breaks: bool | None = None
     """Whether each of its tables ended in a line break. None if it had no table."""
     is_doubled: bool = False
+    is_dated_like_last: bool = False
+    """Whether it has the crawl time and the last input of the source's round before."""
     marks: dict[str, int] = {}
     """The marks that ended it, by the state of the stage that made each. All slots of a stage have the same."""
     fresh_wait: int = 1
