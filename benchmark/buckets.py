@@ -10,7 +10,7 @@ from pathlib import Path
 
 import measure
 
-from shub_workflow._storage import Stores
+from issuary._storage import Stores
 
 SERVER = Path(__file__).resolve().parent.parent / "tests" / "bucket_server.py"
 FOLDERS = ["--input-folder", "s3://bench/in", "--output-folder", "s3://bench/out"]

@@ -220,8 +220,8 @@ def costs(work: Path, corpora: Corpora, rounds: int) -> None:
 WITHOUT_SAMPLES = """
 import os, sys
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
-from shub_workflow._cli.main import main
-from shub_workflow._engine.blocks.block import Block
+from issuary._cli.main import main
+from issuary._engine.blocks.block import Block
 assert Block._sample
 Block._sample = lambda *arguments: None
 sys.exit(main())

@@ -19,7 +19,7 @@ from corpora import Corpora
 from history_stage import DAYS
 from job import Job
 
-from shub_workflow._formats.compression import encoded
+from issuary._formats.compression import encoded
 
 STAGE = [sys.executable, Path(__file__).resolve().parent / "history_stage.py"]
 SIZES = (2_000_000, 20_000_000, 200_000_000)

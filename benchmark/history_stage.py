@@ -4,8 +4,8 @@ import time
 
 import numpy as np
 
-from shub_workflow import _clock
-from shub_workflow._engine.blocks.ids import Fingerprints
+from issuary import _clock
+from issuary._engine.blocks.ids import Fingerprints
 from shub_workflow.issuer import IssuerScriptWithFileSystemInput
 
 DAYS = 30

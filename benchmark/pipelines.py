@@ -20,7 +20,7 @@ class Stage(IssuerScriptWithFileSystemInput):
 Stage().run()
 """
 ENTRY = '[[stage]]\nscript = "stage.py"\nname = "to-{1}"\nargs = ["--input-folder", "{0}", "--output-folder", "{1}"]\n'
-STARTER = HERE.parent / "src" / "shub_workflow" / "_pipeline" / "starter"
+STARTER = HERE.parent / "src" / "issuary" / "_pipeline" / "starter"
 EXAMPLE_STAGES = {"filter": "", "deduplicator": "slots = 4", "balancer": "", "delivery": ""}
 HUGE_BYTES = 5 * 10**9
 

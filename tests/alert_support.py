@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
-from shub_workflow import _alerts
+from issuary import _alerts
 
 
 class Request(NamedTuple):

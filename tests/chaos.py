@@ -28,11 +28,11 @@ from bucket_server import BucketServer, error
 from bucket_support import KEYS
 from support import as_lines
 
-from shub_workflow._engine.output.publishing import recover
-from shub_workflow._engine.state.states import states_named_by
-from shub_workflow._limits import limits
-from shub_workflow._storage import Stores, bucket
-from shub_workflow.errors import ConfigurationError, IssuaryError
+from issuary._engine.output.publishing import recover
+from issuary._engine.state.states import states_named_by
+from issuary._limits import limits
+from issuary._storage import Stores, bucket
+from issuary.errors import ConfigurationError, IssuaryError
 from shub_workflow.issuer import IssuerScriptWithFileSystemInput
 
 SMALL_LIMITS = [

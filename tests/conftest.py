@@ -17,10 +17,10 @@ from cloud_support import Wrapper, make_project, serving
 from hypothesis import HealthCheck, settings
 from support import ROOT, TINY_LIMITS
 
-from shub_workflow._formats import arrays
-from shub_workflow._inputs import retiring
-from shub_workflow._limits import limits
-from shub_workflow._storage import bucket
+from issuary._formats import arrays
+from issuary._limits import limits
+from issuary._sources import retiring
+from issuary._storage import bucket
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from support import names, put
 
-from shub_workflow._cli.main import main
+from issuary._cli.main import main
 
 
 def products(numbers, **fields):

@@ -7,7 +7,7 @@ from pathlib import Path
 from cloud_support import make_project
 from support import ROOT
 
-from shub_workflow._storage import Stores
+from issuary._storage import Stores
 
 SOURCES = {"catalogue": "shop", "offers": "shop", "outlet": "outlet"}
 

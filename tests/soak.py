@@ -21,14 +21,14 @@ from cloud_support import make_project, serving
 from example_support import SOURCES, changes_between, products_in, shop_on, take_delivery
 from support import ISSUARY, issuary, wait_for
 
-from shub_workflow._engine.state.head import Head
-from shub_workflow._engine.state.states import states_in
-from shub_workflow._storage import Stores
+from issuary._engine.state.head import Head
+from issuary._engine.state.states import states_in
+from issuary._storage import Stores
 
 STAGE = """
 import logging, os, time
 from scripts.{module} import {name}
-from shub_workflow import _clock
+from issuary import _clock
 
 class Soaked({name}):
     loop_mode = 0.1

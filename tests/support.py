@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import time
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from shub_workflow.issuer import IssuerScriptWithFileSystemInput
 
 ROOT = Path(__file__).resolve().parent.parent
 ISSUARY = str(Path(sys.executable).with_name("issuary"))
+OUR_CODE = [tracemalloc.Filter(True, f"*/src/{package}/*") for package in ("issuary", "shub_workflow")]
 TINY_LIMITS = {
     "block_bytes": 300,
     "whole_file_bytes": 600,

@@ -8,9 +8,9 @@ from changing_site import Days, draw_accidents
 from crawl_support import command
 from ways_to_a_tracker import DAY_SECS, Files, Jobs, Way
 
-from shub_workflow import _clock
-from shub_workflow._engine import input_signs
-from shub_workflow._engine.checks import judge
+from issuary import _clock
+from issuary._engine import input_signs
+from issuary._engine.checks import judge
 
 WAYS = [
     ("new names", "directly", "command"),

@@ -16,10 +16,10 @@ import pytest
 from alert_support import as_slack, receiver, set_settings  # noqa: F401
 from support import script
 
-from shub_workflow._alerts import Alert, deliver, url_destinations
+from issuary._alerts import Alert, deliver, url_destinations
+from issuary.errors import ConfigurationError
 from shub_workflow.contrib.sentry import SentryMixin
 from shub_workflow.contrib.slack import SlackMixin
-from shub_workflow.errors import ConfigurationError
 from shub_workflow.script import BaseScript
 from shub_workflow.utils.alert_sender import AlertError, AlertSenderMixin
 from shub_workflow.utils.sesemail import SESHelper, SESMailSenderMixin
@@ -120,7 +120,7 @@ def test_a_url_is_in_no_log_and_no_error(receiver, monkeypatch, url, status, exi
     monkeypatch.setenv("ISSUARY_ALERT_URLS", url.format(receiver.address))
     source = """
         import logging
-        from shub_workflow import _alerts
+        from issuary import _alerts
 
         logging.basicConfig(level=1)
         _alerts.PAUSES_SECS = [0]

@@ -20,7 +20,7 @@ from support import (
     written,
 )
 
-from shub_workflow.errors import NoUsableInputError
+from issuary.errors import NoUsableInputError
 
 BOM = b"\xef\xbb\xbf"
 CLEAN = as_lines(urls(1, 2, 3))

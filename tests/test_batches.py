@@ -23,8 +23,8 @@ from support import (
     written,
 )
 
-from shub_workflow._engine.output import queues
-from shub_workflow.errors import ConfigurationError
+from issuary._engine.output import queues
+from issuary.errors import ConfigurationError
 from shub_workflow.issuer import hash_mod
 
 TIME = r"\d{8}T\d{6}\.\d{6}"

@@ -22,9 +22,9 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from support import Declared, as_lines, put, run, urls
 
-from shub_workflow._storage import Access, Stores, bucket, bucket_listing, s3
-from shub_workflow._storage.bucket_client import Patience
-from shub_workflow.errors import ConfigurationError, StorageError
+from issuary._storage import Access, Stores, bucket, bucket_listing, s3
+from issuary._storage.bucket_client import Patience
+from issuary.errors import ConfigurationError, StorageError
 from shub_workflow.utils.futils import FSHelper
 
 FOLDERS = {"input_folder": "s3://ours/in", "output_folder": "s3://ours/out"}

@@ -17,9 +17,9 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from support import Declared, InWorkers, each_front_end, issuary, put, remembering, run, script, urls, wait_for
 
-from shub_workflow._cli.main import main
-from shub_workflow._storage import Stores, bucket
-from shub_workflow.errors import ConfigurationError, StorageError
+from issuary._cli.main import main
+from issuary._storage import Stores, bucket
+from issuary.errors import ConfigurationError, StorageError
 from shub_workflow.utils.futils import FSHelper
 
 FOLDERS = {"input_folder": "s3://ours/in", "output_folder": "s3://ours/out"}
@@ -127,7 +127,7 @@ def test_a_hook_in_a_worker_can_use_the_bucket(buckets, root):
 def test_a_vendors_library_is_imported_only_for_its_own_buckets(buckets, output, imported):
     source = f"""
         import sys
-        from shub_workflow._cli.main import main
+        from issuary._cli.main import main
 
         assert main(["dedupe", "a.jl", "--to", "{output}", "--id", "url"]) == 0
         print([name for name in ("botocore", "google.auth", "google.cloud.storage") if name in sys.modules])

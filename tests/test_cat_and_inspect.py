@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from support import as_lines, put, urls, written
 
-from shub_workflow._cli.main import main
-from shub_workflow._formats import profile
+from issuary._cli.main import main
+from issuary._formats import profile
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ import pytest
 from bucket_support import records_in
 from support import Declared, Hooks, each_front_end, names, output, put, run, urls
 
-from shub_workflow._cli.main import main
-from shub_workflow.errors import ConfigurationError
+from issuary._cli.main import main
+from issuary.errors import ConfigurationError
 
 
 def prices(*pairs, **fields):

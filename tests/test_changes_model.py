@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from support import FRONT_ENDS, TINY_LIMITS, Killed, batches, head, names, put, variant
 
-from shub_workflow import _limits
-from shub_workflow._cli.main import main
-from shub_workflow.errors import NoUsableInputError
+from issuary import _limits
+from issuary._cli.main import main
+from issuary.errors import NoUsableInputError
 from shub_workflow.issuer import hash_mod
 
 FIELDS = ["price", "stock", "name"]

@@ -3,8 +3,8 @@ from collections import Counter
 import chaos
 import pytest
 
-from shub_workflow._engine.state.claim import HeadFile
-from shub_workflow._inputs.folder import FolderReader
+from issuary._engine.state.claim import HeadFile
+from issuary._sources.folder import FolderReader
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import pytest
 from spidermon.contrib.validation.utils import is_valid_url
 from support import Declared, counts, each_front_end, output, put, rejected, run, urls, written
 
-from shub_workflow._cli.main import main
-from shub_workflow.errors import ConfigurationError
+from issuary._cli.main import main
+from issuary.errors import ConfigurationError
 
 
 def dedupe(records, *options):

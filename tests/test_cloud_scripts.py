@@ -13,8 +13,8 @@ from scrapinghub import ScrapinghubClient
 from scrapinghub.client.exceptions import BadRequest
 from support import script, wait_for
 
-from shub_workflow._cloud import jobs
-from shub_workflow.errors import ConfigurationError
+from issuary._cloud import jobs
+from issuary.errors import ConfigurationError
 from shub_workflow.script import (
     BaseLoopScript,
     BaseLoopScriptAsyncMixin,

@@ -82,7 +82,7 @@ def test_restart_reads_everything_again():
 
 
 def test_days(monkeypatch):
-    from shub_workflow._cli.main import main
+    from issuary._cli.main import main
 
     monkeypatch.setattr("gc.freeze", lambda: None)
     for day in (0, 7, 8):

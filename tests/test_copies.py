@@ -11,10 +11,10 @@ from support import Declared, batches, each_front_end, head, killed_after, names
 from test_pipelines import folders, pipeline
 from test_redo import dying_at
 
-from shub_workflow._cli.main import main
-from shub_workflow._storage import Stores
-from shub_workflow._storage.local import LocalStore
-from shub_workflow.errors import ConfigurationError, StateError, StorageError
+from issuary._cli.main import main
+from issuary._storage import Stores
+from issuary._storage.local import LocalStore
+from issuary.errors import ConfigurationError, StateError, StorageError
 
 
 def dedupe(*options):

@@ -8,6 +8,7 @@ from unittest.mock import Mock, call, patch
 import pytest
 from manager_support import HELD, Held, closed, cycle, end, listed, mocked, started
 
+from issuary.errors import ConfigurationError
 from shub_workflow.crawl import (
     AsyncSchedulerCrawlManagerMixin,
     CrawlManager,
@@ -16,7 +17,6 @@ from shub_workflow.crawl import (
     StopRetry,
     get_jobseq,
 )
-from shub_workflow.errors import ConfigurationError
 from shub_workflow.script import BaseScript
 from shub_workflow.utils import hashstr
 from shub_workflow.utils.clone_job import CloneJobScript

@@ -16,9 +16,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import Declared, Hooks, counts, each_front_end, issuary, names, output, put, run, urls
 
-from shub_workflow._formats import csv_writing, schema, writing
-from shub_workflow._formats.compression import zstd
-from shub_workflow.errors import ConfigurationError, RecordError
+from issuary._formats import csv_writing, schema, writing
+from issuary._formats.compression import zstd
+from issuary.errors import ConfigurationError, RecordError
 from shub_workflow.issuer import IssuerScriptWithSCJobInput
 from shub_workflow.testing import CRASH_POINTS, Rig, run_stage
 

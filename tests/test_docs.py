@@ -16,10 +16,10 @@ from cloud_support import make_project
 from manual import PAGES, blocks, broken_links, follow, spans, undocumented
 from support import ISSUARY, ROOT, Declared, copy_tracked, issuary, names, put, rejected, urls, variant, written
 
-from shub_workflow._cli.main import build_parser
-from shub_workflow._pipeline.plan import PipelineFile, StageEntry
-from shub_workflow._pipeline.status import Status
-from shub_workflow._web.metrics import metric_lines
+from issuary._cli.main import build_parser
+from issuary._pipeline.plan import PipelineFile, StageEntry
+from issuary._pipeline.status import Status
+from issuary._web.metrics import metric_lines
 from shub_workflow.base import CachedFinishedJobsMixin
 from shub_workflow.crawl import GeneratorCrawlManager
 from shub_workflow.graph import GraphManager
@@ -372,7 +372,7 @@ def test_the_page_on_comparing(page):
 
 @follows("docs/architecture.md")
 def test_the_files_that_the_architecture_names_exist(page):
-    package = ROOT / "src" / "shub_workflow"
+    package = ROOT / "src"
     named = {span.content for span in spans(page, "code_inline") if span.content.endswith(".py")}
     assert named
     assert [name for name in named if not any(package.rglob(name))] == []

@@ -9,8 +9,8 @@ import pytest
 from bucket_support import urls_in
 from support import Declared, issuary, names, output, put, run, script, urls
 
-from shub_workflow._cli.main import main
-from shub_workflow.errors import ConfigurationError
+from issuary._cli.main import main
+from issuary.errors import ConfigurationError
 from shub_workflow.issuer._dedupe import DedupeStage
 
 

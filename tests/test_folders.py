@@ -23,8 +23,8 @@ from support import (
     written,
 )
 
-from shub_workflow._storage import open_files
-from shub_workflow.errors import ConfigurationError, StageBusyError
+from issuary._storage import open_files
+from issuary.errors import ConfigurationError, StageBusyError
 
 
 def test_a_slot_takes_only_its_own_files():

@@ -29,8 +29,8 @@ from support import (
     written,
 )
 
-from shub_workflow._engine.blocks.ids import id_text
-from shub_workflow.errors import ConfigurationError
+from issuary._engine.blocks.ids import id_text
+from issuary.errors import ConfigurationError
 
 texts = st.text(st.sampled_from('ab"\\\n\r}{é\u2028\ud800한😀'), max_size=3)
 values = st.recursive(

@@ -12,7 +12,7 @@ import pytest
 from bucket_support import upload
 from support import ISSUARY, Declared, as_lines, issuary, names, put, rejected, run, urls, wait_for, written
 
-from shub_workflow._cli.main import main
+from issuary._cli.main import main
 
 
 @pytest.fixture(autouse=True)

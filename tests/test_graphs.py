@@ -6,7 +6,7 @@ from unittest.mock import Mock, call, patch
 import pytest
 from manager_support import Held, closed, cycle, end, listed, mocked, started
 
-from shub_workflow.errors import ConfigurationError
+from issuary.errors import ConfigurationError
 from shub_workflow.graph import GraphManager
 from shub_workflow.graph.task import BaseTask, SpiderTask, Task
 from shub_workflow.graph.utils import get_scheduled_jobs_specs

@@ -15,11 +15,11 @@ import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import Declared, as_lines, head, head_path, in_cycles, put, run, script, urls, wait_for
+from support import OUR_CODE, Declared, as_lines, head, head_path, in_cycles, put, run, script, urls, wait_for
 
-from shub_workflow._engine.blocks import cores
-from shub_workflow._engine.state.user_state import UserState
-from shub_workflow._limits import limits
+from issuary._engine.blocks import cores
+from issuary._engine.state.user_state import UserState
+from issuary._limits import limits
 
 
 def test_a_damaged_input_is_not_held_in_memory():
@@ -30,7 +30,7 @@ def test_a_damaged_input_is_not_held_in_memory():
     try:
         issuer = run(Declared, parallel_workers=1)
         gc.collect()
-        held = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/shub_workflow/*")])
+        held = tracemalloc.take_snapshot().filter_traces(OUR_CODE)
     finally:
         tracemalloc.stop()
     assert issuer.stats.get_value("inputs/refused") == 20

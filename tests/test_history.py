@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from support import (
+    OUR_CODE,
     Declared,
     Hooks,
     as_lines,
@@ -26,7 +27,7 @@ from support import (
     written,
 )
 
-from shub_workflow.errors import ConfigurationError, StateError
+from issuary.errors import ConfigurationError, StateError
 
 DAY = 86_400
 
@@ -95,7 +96,7 @@ def test_after_90_days_with_a_window_of_30_the_state_has_levelled_off(buckets, c
 
     def bytes_held():
         gc.collect()
-        memory = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/shub_workflow/*")])
+        memory = tracemalloc.take_snapshot().filter_traces(OUR_CODE)
         return sum(trace.size for trace in memory.traces)
 
     def next_day(issuer):

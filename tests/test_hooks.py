@@ -26,7 +26,7 @@ from support import (
     written,
 )
 
-from shub_workflow.errors import ConfigurationError, HookError, IssuaryError
+from issuary.errors import ConfigurationError, HookError, IssuaryError
 from shub_workflow.issuer import IssuerItem, IssuerScript, IssuerScriptWithFileSystemInput
 
 

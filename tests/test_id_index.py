@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shub_workflow._engine.blocks.ids import Fingerprints
-from shub_workflow._engine.history.index import IdIndex
-from shub_workflow._engine.history.segments import build_segment, days_in, runs_of
-from shub_workflow._engine.history.tiers import FEW_SEGMENTS
+from issuary._engine.blocks.ids import Fingerprints
+from issuary._engine.history.index import IdIndex
+from issuary._engine.history.segments import build_segment, days_in, runs_of
+from issuary._engine.history.tiers import FEW_SEGMENTS
 
 # Few values, so that fingerprints often share their high part, their bucket, or all but their lowest bits.
 pairs = st.tuples(

@@ -20,10 +20,10 @@ from support import (
     written,
 )
 
-from shub_workflow import _clock
-from shub_workflow._cli.main import main
-from shub_workflow._engine.state.head import Head, dump_head, read_head
-from shub_workflow._storage import Stores
+from issuary import _clock
+from issuary._cli.main import main
+from issuary._engine.state.head import Head, dump_head, read_head
+from issuary._storage import Stores
 
 
 def products(*ids):
@@ -149,7 +149,7 @@ def test_a_released_history_answers_and_forgets_in_the_present_spelling():
 
 def as_released(first_run):
     """Leave the state that this run left when every number kept its point."""
-    with patch("shub_workflow._engine.blocks.ids.whole_number", return_value=None):
+    with patch("issuary._engine.blocks.ids.whole_number", return_value=None):
         first_run()
     for path in Path().glob("*.state/*/head.json"):
         stored = read_head(Stores(), str(path))[0]

@@ -21,12 +21,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import Declared, Hooks, as_lines, counts, issuary, names, output, put, rejected, run, urls, written
 
-from shub_workflow._formats import arrays, csv_columns, csv_reading, unreadable
-from shub_workflow._formats.compression import zstd
-from shub_workflow._formats.options import ReadOptions
-from shub_workflow._formats.reading import read_blocks
-from shub_workflow._limits import limits
-from shub_workflow.errors import InputError, NoUsableInputError
+from issuary._formats import arrays, csv_columns, csv_reading, unreadable
+from issuary._formats.compression import zstd
+from issuary._formats.options import ReadOptions
+from issuary._formats.reading import read_blocks
+from issuary._limits import limits
+from issuary.errors import InputError, NoUsableInputError
 from shub_workflow.testing import run_stage
 
 RECORDS = [{"url": "a", "name": 'größe, "XL"'}, {"url": "b", "name": "two\nlines; [here]"}, {"url": "a", "name": "x"}]

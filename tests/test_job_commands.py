@@ -8,8 +8,8 @@ import pytest
 from cloud_support import make_project
 from support import ISSUARY, urls
 
-from shub_workflow._cli.main import main
-from shub_workflow._local.db import Database
+from issuary._cli.main import main
+from issuary._local.db import Database
 
 
 @pytest.fixture(params=["database", "client"])

@@ -6,7 +6,7 @@ import pytest
 from crawl_support import command, dearer, products, release, reports, skus, take_changes, verdicts
 from support import run
 
-from shub_workflow import _clock
+from issuary import _clock
 from shub_workflow.issuer import IssuerScriptWithSCJobInput
 
 ALL = products(100)

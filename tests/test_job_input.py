@@ -18,7 +18,7 @@ from support import (
     written,
 )
 
-from shub_workflow.errors import ConfigurationError, NoUsableInputError
+from issuary.errors import ConfigurationError, NoUsableInputError
 from shub_workflow.issuer import IssuerScriptWithSCJobInput
 
 

@@ -15,7 +15,7 @@ from support import ISSUARY, batches, names, output, put, script, urls, wait_for
 
 STAGE = """
     import support
-    from shub_workflow._limits import limits
+    from issuary._limits import limits
 
     limits.block_bytes, limits.encoded_piece_bytes, limits.spool_bytes = 20_000, 2000, 50_000
     limits.backlog_for_workers = 0

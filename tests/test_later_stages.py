@@ -18,7 +18,7 @@ from support import (
     written,
 )
 
-from shub_workflow._cli.main import main
+from issuary._cli.main import main
 
 KINDS = ["new", "changed", "changed", "gone"]
 

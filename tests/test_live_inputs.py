@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from support import Declared, names, put, run, script, urls, written
 
-from shub_workflow._engine.files import reading as file_reader
-from shub_workflow._inputs import retiring
-from shub_workflow._limits import limits
-from shub_workflow.errors import StorageError
+from issuary._engine.files import reading as file_reader
+from issuary._limits import limits
+from issuary._sources import retiring
+from issuary.errors import StorageError
 
 # Read before a fixture shortens this pause.
 TIME_TO_OPEN_SECS = retiring._TIME_TO_OPEN_SECS

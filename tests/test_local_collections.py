@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 from scrapinghub.client.exceptions import BadRequest, NotFound, ValueTooLarge
 
-from shub_workflow import _clock
-from shub_workflow._local.db import Database
-from shub_workflow._local.db.collections import Collection, KeyRange
+from issuary import _clock
+from issuary._local.db import Database
+from issuary._local.db.collections import Collection, KeyRange
 
 KEYS = ["a", "a1", "a2", "ab", "b1", "b2", "é"]
 

@@ -14,8 +14,8 @@ import pytest
 from cloud_support import make_project, outcome_of, serving
 from support import ROOT, issuary, script
 
-from shub_workflow._local.db import Database, JobFilter, migrations
-from shub_workflow.errors import StateError
+from issuary._local.db import Database, JobFilter, migrations
+from issuary.errors import StateError
 
 PATH = Path(".issuary/cloud.sqlite")
 NEXT = max(migrations.STEPS) + 1
@@ -102,7 +102,7 @@ def test_a_kill_in_a_step_undoes_that_step_and_the_next_start_takes_it_again(mon
     jobs = query("SELECT key FROM jobs")
     source = f"""
         import os, signal
-        from shub_workflow._local.db import database, migrations
+        from issuary._local.db import database, migrations
 
         def killed(sql):
             sql.execute("PRAGMA cache_size = 1")

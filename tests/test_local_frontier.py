@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 from cloud_support import make_project, serving
 
-from shub_workflow._local.db import Database, fingerprints
-from shub_workflow._local.db.frontiers import FrontierRequest, Slot
+from issuary._local.db import Database, fingerprints
+from issuary._local.db.frontiers import FrontierRequest, Slot
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from scrapinghub.legacy import APIError, Connection
 from scrapinghub.legacy import Job as LegacyJob
 from support import wait_for
 
-from shub_workflow._cloud.command_line import join_command_line, split_command_line
+from issuary._cloud.command_line import join_command_line, split_command_line
 
 
 def keys(rows):

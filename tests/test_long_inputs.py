@@ -23,8 +23,8 @@ from support import (
     written,
 )
 
-from shub_workflow._limits import limits
-from shub_workflow.errors import NoUsableInputError
+from issuary._limits import limits
+from issuary.errors import NoUsableInputError
 from shub_workflow.issuer import IssuerScriptWithSCJobInput
 
 RECORDS = 60
@@ -115,7 +115,7 @@ def test_a_stop_keeps_the_part_that_was_read():
     put("in/a.jl", urls(*range(1000)))
     program = script("""
         import os, signal
-        from shub_workflow._limits import limits
+        from issuary._limits import limits
         from support import Hooks, run
         limits.commit_in_parts_after_secs = 0
         run(Hooks, adapt_input_item=lambda self, item: item["url"] == "900" and os.kill(os.getpid(), 15) or item)

@@ -8,7 +8,7 @@ import pytest
 from cloud_support import outcome_of
 from support import ROOT, output, run, urls
 
-from shub_workflow._cloud.gaps import Gap, GapRule, errors_logged_by, gap_in
+from issuary._cloud.gaps import Gap, GapRule, errors_logged_by, gap_in
 from shub_workflow.issuer import IssuerScriptWithSCJobInput
 
 REFUSED = "httperror/response_ignored_status_count/"

@@ -9,7 +9,7 @@ from cloud_support import make_project, outcome_of
 from manager_support import HELD, Held, cycle, end, started
 from support import issuary, script
 
-from shub_workflow._cloud import jobs
+from issuary._cloud import jobs
 from shub_workflow.base import CachedFinishedJobsMixin, WorkFlowManager
 from shub_workflow.utils.contexts import script_args
 

@@ -6,7 +6,7 @@ import pytest
 from crawl_support import command, dearer, products, release, reports, skus, take_changes
 from support import Declared, in_cycles, killed_after, names, put, remembering, run
 
-from shub_workflow.errors import ConfigurationError
+from issuary.errors import ConfigurationError
 from shub_workflow.issuer import IssuerScriptWithSCJobInput, hash_mod
 from shub_workflow.testing import CRASH_POINTS
 

@@ -359,7 +359,7 @@ def test_the_stats_of_whole_days_are_kept_in_a_collection(cloud, in_central_euro
 @pytest.mark.parametrize(("status", "outcome"), [(200, "finished"), (403, "failed")])
 def test_as_a_job_it_uploads_its_stats_and_fails_if_its_alert_does(cloud, receiver, status, outcome):
     source = """
-        from shub_workflow import _alerts
+        from issuary import _alerts
         from shub_workflow.utils.monitor import BaseMonitor
 
         class Monitor(BaseMonitor):

@@ -10,9 +10,9 @@ import pytest
 from bucket_support import upload, urls_in
 from support import Declared, issuary, killed_after, names, put, remembering, run, urls, variant, written
 
-from shub_workflow import _clock
-from shub_workflow._cli.main import main
-from shub_workflow.errors import ConfigurationError
+from issuary import _clock
+from issuary._cli.main import main
+from issuary.errors import ConfigurationError
 from shub_workflow.testing import CRASH_POINTS
 
 

@@ -3,8 +3,8 @@
 import pytest
 from support import Declared, each_front_end, issuary, names, output, put, run, urls
 
-from shub_workflow._cli.main import main
-from shub_workflow.errors import ConfigurationError
+from issuary._cli.main import main
+from issuary.errors import ConfigurationError
 
 PRODUCT = {"price": 1, "email": "secret", "seller": {"phone": "secret"}, "offers": [{"buyer": "secret"}], "été": 1}
 

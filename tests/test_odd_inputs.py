@@ -20,14 +20,14 @@ import pyarrow.parquet as pq
 import pytest
 from support import Declared, counts, issuary, output, put, rejected, run, written
 
-from shub_workflow._cli.main import main
-from shub_workflow._formats import csv_reading, csv_text, unreadable
-from shub_workflow._formats.foreign import foreign_name
-from shub_workflow._formats.notes import ReadNotes
-from shub_workflow._formats.options import ReadOptions, input_format_named
-from shub_workflow._formats.reading import read_blocks
-from shub_workflow._formats.wrappers import explode_advice
-from shub_workflow.errors import ConfigurationError, InputError
+from issuary._cli.main import main
+from issuary._formats import csv_reading, csv_text, unreadable
+from issuary._formats.foreign import foreign_name
+from issuary._formats.notes import ReadNotes
+from issuary._formats.options import ReadOptions, input_format_named
+from issuary._formats.reading import read_blocks
+from issuary._formats.wrappers import explode_advice
+from issuary.errors import ConfigurationError, InputError
 
 
 def converted(content, name, notes=None, **options):
@@ -419,6 +419,6 @@ def test_text_in_a_column_of_json_adds_no_field():
 
 def test_a_small_table_is_read_without_arrow():
     put("a.csv", [b"url,n\n", *(b"%d,a\n" % n for n in range(20_000))])
-    code = "import sys; from shub_workflow._cli.main import main; main(); print('pyarrow' in sys.modules)"
+    code = "import sys; from issuary._cli.main import main; main(); print('pyarrow' in sys.modules)"
     command = [sys.executable, "-c", code, "dedupe", "a.csv", "--to", "out", "--id", "url"]
     assert subprocess.run(command, capture_output=True, text=True).stdout.endswith("False\n")

@@ -17,9 +17,9 @@ import pytest
 from bucket_support import paths_in
 from support import ISSUARY, as_lines, names, put, urls, wait_for, written
 
-from shub_workflow._cli.main import main
-from shub_workflow._formats import sheet_limits
-from shub_workflow._storage import Stores
+from issuary._cli.main import main
+from issuary._formats import sheet_limits
+from issuary._storage import Stores
 from shub_workflow.issuer import _one_file
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from support import ROOT, Declared, Killed, names, put, run, urls, variant
 
-from shub_workflow._cli.main import main
-from shub_workflow._storage import Stores
-from shub_workflow.errors import StateError
+from issuary._cli.main import main
+from issuary._storage import Stores
+from issuary.errors import StateError
 from shub_workflow.testing import CRASH_POINTS
 
 Tracker = variant(Declared, track_changes=True, write_manifest=True)

@@ -13,8 +13,8 @@ def test_the_wheel_works_outside_the_checkout():
     offline = ["--no-deps", "--no-index"]
     subprocess.run([*pip, "wheel", *offline, "--no-build-isolation", ROOT], check=True)
     (wheel,) = Path().glob("issuary-*.whl")
-    data = {f"shub_workflow/{name}" for name in ("py.typed", "_web/static/main.js", "_pipeline/starter/pipeline.toml")}
-    assert data <= set(zipfile.ZipFile(wheel).namelist())
+    data = {f"issuary/{name}" for name in ("py.typed", "_web/static/main.js", "_pipeline/starter/pipeline.toml")}
+    assert data | {"shub_workflow/py.typed"} <= set(zipfile.ZipFile(wheel).namelist())
     subprocess.run([*pip, "install", *offline, "--target", "site", wheel], check=True)
 
     put("a.jl", urls(1, 1))
@@ -55,7 +55,7 @@ def test_what_is_not_built_names_the_way_forward(statement, way_forward):
 
 
 def test_a_missing_extra_gives_its_install_command():
-    source = "import sys; sys.modules['uvicorn'] = None; from shub_workflow._cli.main import main; sys.exit(main())"
+    source = "import sys; sys.modules['uvicorn'] = None; from issuary._cli.main import main; sys.exit(main())"
     done = subprocess.run([sys.executable, "-c", source, "serve"], capture_output=True, text=True, timeout=60)
     assert done.returncode == 1
     assert "pip install '.[local]'" in done.stderr

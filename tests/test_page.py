@@ -16,9 +16,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from support import Declared, issuary, put, run, urls, wait_for, written
 from test_pipelines import address_of_up, folders, instances_of, pipeline, plain_script, up
 
-from shub_workflow._cli.main import main
-from shub_workflow._local.db import Database
-from shub_workflow._local.db.streams import log_entry
+from issuary._cli.main import main
+from issuary._local.db import Database
+from issuary._local.db.streams import log_entry
 
 MARKUP = "<img src=x onerror=\"document.title='hit'\">"
 TRACEBACK = "Traceback:\n" + "  File 'deep.py'\n" * 300 + "KeyError: 'price'"

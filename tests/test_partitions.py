@@ -13,9 +13,9 @@ import pytest
 from bucket_support import urls_in
 from support import Declared, Hooks, OneByOne, each_front_end, in_cycles, killed_after, names, put, run, urls, written
 
-from shub_workflow._cli.main import main
-from shub_workflow._engine.output import queues
-from shub_workflow.errors import ConfigurationError
+from issuary._cli.main import main
+from issuary._engine.output import queues
+from issuary.errors import ConfigurationError
 
 BY_DAY = "day={record[day]}/part"
 NULL = "__HIVE_DEFAULT_PARTITION__"

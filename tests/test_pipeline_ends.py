@@ -8,9 +8,9 @@ from cloud_support import serving
 from support import Declared, issuary, output, put, run, urls, written
 from test_pipelines import folders, pipeline, plain_script, scrapy_project
 
-from shub_workflow._cli import up
-from shub_workflow._cli.main import main
-from shub_workflow._pipeline import mistakes, plan
+from issuary._cli import up
+from issuary._cli.main import main
+from issuary._pipeline import mistakes, plan
 
 SPIDERS = "import scrapy\n" + "".join(
     f"class {name}(scrapy.Spider):\n    name = {name!r}\n" for name in ("patchy", "empty", "broken", "slow")

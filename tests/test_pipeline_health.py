@@ -17,10 +17,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from support import Declared, in_cycles, issuary, put, run, script, urls, wait_for, written
 from test_pipelines import folders, pipeline, plain_script, scrapy_project, up
 
-from shub_workflow._cli.main import main
-from shub_workflow._engine.state import heartbeat
-from shub_workflow._storage import Stores
-from shub_workflow.errors import StateError
+from issuary._cli.main import main
+from issuary._engine.state import heartbeat
+from issuary._storage import Stores
+from issuary.errors import StateError
 
 DAMAGED = b"\x1f\x8b\x08 cut short"
 each_place = pytest.mark.parametrize("place", ["pipeline.toml", "out"])

@@ -10,7 +10,7 @@ from cloud_support import make_project, serving
 from support import issuary, put, urls
 from test_pipelines import address_of_up, folders, pipeline, up
 
-from shub_workflow._cli.main import main
+from issuary._cli.main import main
 
 OWN_FORMAT = "__import__('logging').basicConfig(level='INFO', format='%(asctime)s [%(name)s] %(message)s')"
 

@@ -7,8 +7,8 @@ import pytest
 from cloud_support import make_project
 from support import issuary
 
-from shub_workflow._pipeline.on_cloud import Flow
-from shub_workflow._pipeline.plan import Instance
+from issuary._pipeline.on_cloud import Flow
+from issuary._pipeline.plan import Instance
 
 MANAGER = """import os, signal
 from shub_workflow.crawl import GeneratorCrawlManager

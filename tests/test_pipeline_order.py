@@ -10,8 +10,8 @@ from bucket_support import paths_in
 from support import Declared, batches, issuary, names, put, run, script, urls, wait_for, written
 from test_pipelines import dask_cluster, folders, pipeline, plain_script, scrapy_project, statuses
 
-from shub_workflow._cli.main import main
-from shub_workflow._storage import Stores
+from issuary._cli.main import main
+from issuary._storage import Stores
 
 SAYS_CLOSED = "on_close = lambda self: (Files.on_close(self), print('CLOSED', self.output_folder, flush=True))"
 

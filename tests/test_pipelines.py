@@ -18,8 +18,8 @@ from bucket_support import free_ports
 from example_support import changes_between, example_with, shop_on, take_delivery
 from support import ISSUARY, issuary, names, put, urls, wait_for, written
 
-from shub_workflow._cli.main import main
-from shub_workflow._pipeline import status, supervisor
+from issuary._cli.main import main
+from issuary._pipeline import status, supervisor
 
 
 def pipeline(**stages):
@@ -41,7 +41,7 @@ def folders(reads, writes, more=""):
 def plain_script(work, needs_project=False):
     """A stage that is no issuer. Its work can call `put`, and `wait_for` the files of a folder."""
     return f"""import json, sys, time
-from shub_workflow._storage import Stores
+from issuary._storage import Stores
 from shub_workflow.script import BaseScript
 def put(path, *urls):
     Stores().write(path, [json.dumps(dict(url=url)).encode() + b"\\n" for url in urls])
@@ -95,7 +95,7 @@ def instances_of(process, having="", lacking=None):
         for child in psutil.Process(process.pid).children():
             with suppress(psutil.Error):
                 line = " ".join(child.cmdline())
-                if "shub_workflow._pipeline.instance" in line and having in line and not (lacking and lacking in line):
+                if "issuary._pipeline.instance" in line and having in line and not (lacking and lacking in line):
                     found.append(child)
     return found
 

@@ -68,7 +68,7 @@ PUBLIC = {
 
 
 def is_ours(thing):
-    return getattr(thing, "__module__", "").startswith("shub_workflow.")
+    return getattr(thing, "__module__", "").startswith(("shub_workflow.", "issuary."))
 
 
 def exported_by(name):

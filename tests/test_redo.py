@@ -13,15 +13,15 @@ from support import Declared, Killed, in_cycles, put, rejected, remembering, run
 from test_job_input import Consumer
 from test_pipelines import folders, pipeline
 
-from shub_workflow import _clock
-from shub_workflow._cli.main import main
-from shub_workflow._limits import limits
-from shub_workflow._pipeline.status import pipeline_of, statuses
-from shub_workflow._provenance.place import Place
-from shub_workflow._provenance.redo import carry_out, new_redo, redo_cut_short
-from shub_workflow._provenance.redo_plan import Request, plan_redo
-from shub_workflow._storage import Stores
-from shub_workflow.errors import StateError
+from issuary import _clock
+from issuary._cli.main import main
+from issuary._limits import limits
+from issuary._pipeline.status import pipeline_of, statuses
+from issuary._provenance.place import Place
+from issuary._provenance.redo import carry_out, new_redo, redo_cut_short
+from issuary._provenance.redo_plan import Request, plan_redo
+from issuary._storage import Stores
+from issuary.errors import StateError
 
 
 def files(folder="out"):

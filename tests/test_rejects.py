@@ -7,7 +7,7 @@ import pytest
 from bucket_support import urls_in
 from support import Declared, Hooks, each_front_end, issuary, names, put, rejected, run, urls, written
 
-from shub_workflow.errors import HookError, StorageError
+from issuary.errors import HookError, StorageError
 from shub_workflow.issuer import IssuerScript
 from shub_workflow.testing import CRASH_POINTS, Rig
 

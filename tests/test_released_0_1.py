@@ -26,8 +26,8 @@ from support import (
     written,
 )
 
-from shub_workflow._engine.state.migrations import FORMAT
-from shub_workflow.errors import StateError
+from issuary._engine.state.migrations import FORMAT
+from issuary.errors import StateError
 from shub_workflow.testing import CRASH_POINTS
 
 RELEASED = ROOT / "tests" / "released" / "0.1"

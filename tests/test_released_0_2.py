@@ -8,8 +8,8 @@ import pytest
 from cloud_support import make_project, serving
 from support import ROOT, Declared, head, issuary, killed_after, names, put, run
 
-from shub_workflow._cli.main import main
-from shub_workflow._engine.state.migrations import FORMAT
+from issuary._cli.main import main
+from issuary._engine.state.migrations import FORMAT
 from shub_workflow.testing import CRASH_POINTS
 
 RELEASED = ROOT / "tests" / "released" / "0.2"

@@ -7,7 +7,7 @@ import requests
 from scrapinghub.client.exceptions import NotFound, ScrapinghubAPIError, ServerError, Unauthorized
 from test_cloud_scripts import HELD, Plain
 
-from shub_workflow._signals import stop_request
+from issuary._signals import stop_request
 from shub_workflow.utils import dash_retry_decorator
 
 ALL_STATES = ["pending", "running", "finished"]

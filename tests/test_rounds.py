@@ -21,8 +21,8 @@ from support import (
     written,
 )
 
-from shub_workflow import _clock
-from shub_workflow._cli.main import main
+from issuary import _clock
+from issuary._cli.main import main
 from shub_workflow.issuer import IssuerScriptWithSCJobInput
 
 

@@ -16,8 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import FRONT_ENDS, Declared, each_front_end, killed_after, names, put, rejected, run, urls, variant
 
-from shub_workflow._cli.main import main
-from shub_workflow.errors import ConfigurationError, NoUsableInputError
+from issuary._cli.main import main
+from issuary.errors import ConfigurationError, NoUsableInputError
 from shub_workflow.issuer._dedupe import DedupeStage
 
 READERS = {

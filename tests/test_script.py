@@ -8,7 +8,7 @@ import pytest
 from scrapy.statscollectors import StatsCollector
 from support import script
 
-from shub_workflow.errors import ConfigurationError
+from issuary.errors import ConfigurationError
 from shub_workflow.script import BaseLoopScript, BaseScript
 from shub_workflow.utils import get_kumo_loglevel, hashstr
 from shub_workflow.utils.futils import FSHelper

@@ -9,8 +9,8 @@ import pytest
 from bucket_support import paths_in, records_in, upload
 from support import Declared, Hooks, issuary, names, put, remembering, run, urls, written
 
-from shub_workflow import _clock
-from shub_workflow._storage import Stores
+from issuary import _clock
+from issuary._storage import Stores
 
 DAY = 86_400
 

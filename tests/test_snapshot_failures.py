@@ -8,10 +8,10 @@ import pytest
 from support import Declared, put, run, urls
 from test_redo import dying_at
 
-from shub_workflow._cli.main import main
-from shub_workflow._engine.run import Run
-from shub_workflow._storage import Stores
-from shub_workflow.errors import IssuaryError
+from issuary._cli.main import main
+from issuary._engine.run import Run
+from issuary._storage import Stores
+from issuary.errors import IssuaryError
 
 FOLDERS = "now", "copy"
 

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 from support import Declared, counts, each_front_end, names, put, rejected, run, urls
 
-from shub_workflow._cli.main import main
-from shub_workflow.errors import ConfigurationError
+from issuary._cli.main import main
+from issuary.errors import ConfigurationError
 from shub_workflow.testing import Rig, run_stage
 
 STAMPS = ("id", "input_source")

@@ -8,9 +8,9 @@ import pytest
 from bucket_support import urls_in
 from support import Declared, head, head_path, issuary, killed_after, names, put, remembering, run, urls, written
 
-from shub_workflow._limits import limits
-from shub_workflow._storage import Stores
-from shub_workflow.errors import StateError, StorageError
+from issuary._limits import limits
+from issuary._storage import Stores
+from issuary.errors import StateError, StorageError
 
 
 def staged():

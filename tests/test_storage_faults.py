@@ -25,13 +25,13 @@ from support import (
     written,
 )
 
-from shub_workflow._engine.history.index import IdIndex
-from shub_workflow._engine.output.checkpoint import Checkpoint
-from shub_workflow._engine.output.publishing import Publisher
-from shub_workflow._engine.stage import Stage
-from shub_workflow._storage import local
-from shub_workflow._storage.local import LocalStore
-from shub_workflow.errors import IssuaryError, StageBusyError, StateError, StorageError
+from issuary._engine.history.index import IdIndex
+from issuary._engine.output.checkpoint import Checkpoint
+from issuary._engine.output.publishing import Publisher
+from issuary._engine.stage import Stage
+from issuary._storage import local
+from issuary._storage.local import LocalStore
+from issuary.errors import IssuaryError, StageBusyError, StateError, StorageError
 
 CHANGES = ("write", "adopt", "swap", "move", "delete", "sync")
 READS = ("list_folder", "stat", "open", "read", "map", "lock", "being_written", "same_volume")

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from shub_workflow._storage import Stores
-from shub_workflow._storage.transfer import chunks_of
-from shub_workflow.errors import MissingFileError, NameTakenError, StorageError
+from issuary._storage import Stores
+from issuary._storage.transfer import chunks_of
+from issuary.errors import MissingFileError, NameTakenError, StorageError
 
 
 @pytest.fixture

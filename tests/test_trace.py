@@ -9,7 +9,7 @@ from example_support import example_with
 from support import Declared, in_cycles, issuary, output, put, run, urls, written
 from test_pipelines import folders, pipeline
 
-from shub_workflow._cli.main import main
+from issuary._cli.main import main
 
 
 @pytest.fixture

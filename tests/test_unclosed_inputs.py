@@ -10,12 +10,12 @@ import pytest
 from scrapy.exporters import JsonItemExporter, XmlItemExporter
 from support import put, urls
 
-from shub_workflow._engine.blocks.block import Origin
-from shub_workflow._engine.blocks.chunks import SmallFile, read_small_files
-from shub_workflow._engine.files.reading import Lines, read_file
-from shub_workflow._formats.options import ReadOptions
-from shub_workflow._inputs.pipes import read_pipe
-from shub_workflow._storage import Stores
+from issuary._engine.blocks.block import Origin
+from issuary._engine.blocks.chunks import SmallFile, read_small_files
+from issuary._engine.files.reading import Lines, read_file
+from issuary._formats.options import ReadOptions
+from issuary._sources.pipes import read_pipe
+from issuary._storage import Stores
 
 EXPORTERS = {
     "a.json": partial(JsonItemExporter, indent=0),

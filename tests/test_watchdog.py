@@ -9,8 +9,8 @@ import pytest
 from scrapinghub.client.exceptions import BadRequest, NotFound
 from support import variant
 
-from shub_workflow import _clock
-from shub_workflow._cloud import jobs
+from issuary import _clock
+from issuary._cloud import jobs
 from shub_workflow.utils.clone_job import CloneJobScript
 from shub_workflow.utils.watchdog import WATCHDOG_CHECKED_TAG, WatchdogBaseScript
 

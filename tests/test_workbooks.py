@@ -23,11 +23,11 @@ from support import (
     urls,
 )
 
-from shub_workflow._cli.main import main
-from shub_workflow._formats import sheet_limits, xlsx_size
-from shub_workflow._formats.options import ReadOptions
-from shub_workflow._formats.reading import read_blocks
-from shub_workflow.errors import InputError, MissingExtraError
+from issuary._cli.main import main
+from issuary._formats import sheet_limits, xlsx_size
+from issuary._formats.options import ReadOptions
+from issuary._formats.reading import read_blocks
+from issuary.errors import InputError, MissingExtraError
 
 AS_WORKBOOK = {"output_format": "xlsx", "drop_fields": ("id", "input_source")}
 

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from scrapy.exporters import XmlItemExporter
 from support import Declared, counts, each_front_end, output, put, rejected, run, urls, written
 
-from shub_workflow._cli.main import main
-from shub_workflow._formats.options import ReadOptions
-from shub_workflow._formats.reading import read_blocks
-from shub_workflow.errors import InputError
+from issuary._cli.main import main
+from issuary._formats.options import ReadOptions
+from issuary._formats.reading import read_blocks
+from issuary.errors import InputError
 
 
 def feed(items, **options):

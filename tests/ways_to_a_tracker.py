@@ -9,8 +9,8 @@ from queue import SimpleQueue
 from crawl_support import command, take_changes
 from support import Declared, Killed, as_lines, variant
 
-from shub_workflow import _clock
-from shub_workflow.errors import NoUsableInputError
+from issuary import _clock
+from issuary.errors import NoUsableInputError
 from shub_workflow.issuer import IssuerScriptWithSCJobInput
 
 DAY_SECS = 86_400

@@ -1,3 +1,3 @@
-"""Issuary: issuers and scripts for everything that follows a crawl."""
+"""The classes of shub-workflow, built on Issuary."""
 
 from shub_workflow import _installation  # noqa: F401

@@ -7,12 +7,12 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from shub_workflow._cloud.jobs import ACTIVE, ENDED, STATES, outcome_of
+from issuary._cloud.job_tags import HANDLED, MARK, NAME_TAG, PARENT_NAME_TAG, RUN_TAG
+from issuary._cloud.jobs import ACTIVE, ENDED, STATES, outcome_of
 from shub_workflow._flow.children import Children, project_of
-from shub_workflow._flow.marks import HANDLED, MARK, RUN_TAG, without_tags_of_one_job
+from shub_workflow._flow.marks import without_tags_of_one_job
 from shub_workflow._flow.verdict import Verdict
 from shub_workflow.script import BaseLoopScriptProtocol, JobDict, JobKey, Outcome
-from shub_workflow.script._jobs import NAME_TAG, PARENT_NAME_TAG
 from shub_workflow.utils import resolve_project_id
 
 __all__ = ["CachedFinishedJobsMixin", "WorkFlowManager", "WorkFlowManagerProtocol"]

@@ -6,20 +6,11 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from shub_workflow._cloud.jobs import ACTIVE, ENDED, STATES, as_fields, outcome_of, recent_past
-from shub_workflow._cloud.retries import is_cloud_error, status_of
-from shub_workflow._flow.marks import (
-    HANDLED,
-    MARK,
-    RUN_TAG,
-    TASK_TAG,
-    Mark,
-    as_metadata,
-    current_start,
-    mark_of,
-)
+from issuary._cloud.job_tags import FLOW_TAG, HANDLED, MARK, PARENT_NAME_TAG, RUN_TAG, TASK_TAG, Mark, mark_of
+from issuary._cloud.jobs import ACTIVE, ENDED, STATES, as_fields, outcome_of, recent_past
+from issuary._cloud.retries import is_cloud_error, status_of
+from shub_workflow._flow.marks import as_metadata, current_start
 from shub_workflow.script import BaseLoopScript, JobDict, JobKey, Outcome
-from shub_workflow.script._jobs import FLOW_TAG, PARENT_NAME_TAG
 
 logger = logging.getLogger("shub_workflow.script")
 

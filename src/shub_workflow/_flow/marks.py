@@ -1,63 +1,17 @@
-"""What a manager writes into its children's metadata. It keeps no other state, so a resume needs only the jobs."""
+"""How a manager gives its `Mark` to the jobs that it starts."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict, cast
+from typing import Any, Literal
 
+from issuary._cloud.job_tags import Mark
 from shub_workflow.script import JobKey
 from shub_workflow.utils.clone_job import BaseClonner
 
-TASK_TAG = "TASK_ID="
-RETRIED_FROM_TAG = "RETRIED_FROM="
-RUN_TAG = "FLOW_RUN="
-"""Tells apart the runs of a flow whose id is reused. A manager with this tag owns only the jobs that have it too."""
-
-MARK = "issuary_child"
-"""The metadata field for a `Mark`. It is sent with the request that starts the job, so no child lacks it."""
-HANDLED = "issuary_handled"
-"""The metadata field that says that the script's outcome hooks have returned, and lists the jobs they added."""
-
 _MOST_UNEXPLAINED_REFUSALS = 10
-
-
-class Mark(TypedDict, total=False):
-    """Why a child was started."""
-
-    id: str
-    """The unique id of a spider's job, or the id of a graph's task or part."""
-    after: str | None
-    """Tells apart the jobs that have the same id, by naming the one before this."""
-    retry_of: str | None
-    """The key of the failed job that this one makes up for."""
-    manager_task: str | None
-    """The manager's own task id, if a graph started it."""
-    command: str
-    """A hash of the arguments of a `CrawlManager`."""
-    override: dict[str, Any]
-    """The parameters of a spider's job, as the manager's hooks get them."""
-    resources: int
-    """The index of the set of resources that the job holds, among its task's alternatives."""
-    graph: dict[str, dict[str, list[str]]]
-    """For the web page: the tasks that follow each outcome of each task. It is left out while it has not changed."""
-
-
-def mark_of(job: Mapping[str, Any]) -> Mark:
-    """The job's `Mark`. It is empty for a clone, and for a job that shub-workflow started."""
-    return cast(Mark, job.get(MARK) or {})
-
-
-def made_up_for(job: Mapping[str, Any]) -> set[str]:
-    """The keys of the jobs that this one retries or is a clone of."""
-    keys = {tag.partition("=")[2] for tag in job.get("tags", ()) if tag.startswith((RETRIED_FROM_TAG, "ClonedFrom="))}
-    return {key for key in (*keys, mark_of(job).get("retry_of")) if key}
-
-
-def retried_keys(jobs: Iterable[Mapping[str, Any]]) -> set[str]:
-    """The keys of the jobs whose failure is not final, as one of these took their place."""
-    return {key for job in jobs for key in made_up_for(job)}
 
 
 def without_tags_of_one_job(tags: Iterable[str]) -> list[str]:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shub_workflow._cloud.jobs import JOBS_CUT_SHORT, is_bad_outcome
+from issuary._cloud.jobs import JOBS_CUT_SHORT, is_bad_outcome
 from shub_workflow.script import BaseLoopScript
 
 logger = logging.getLogger("shub_workflow.script")

@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from shub_workflow._cloud import pipe
+from issuary._cloud import pipe
 from shub_workflow.script import BaseScriptProtocol
 
 logger = logging.getLogger("shub_workflow.script")

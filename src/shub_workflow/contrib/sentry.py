@@ -3,9 +3,9 @@
 import logging
 from typing import Any
 
-from shub_workflow._alerts import Alert
-from shub_workflow._dashboard import job_link
-from shub_workflow.errors import MissingExtraError
+from issuary._alerts import Alert
+from issuary._dashboard import job_link
+from issuary.errors import MissingExtraError
 from shub_workflow.utils.alert_sender import AlertSenderMixin
 
 logger = logging.getLogger("shub_workflow.script")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from shub_workflow._alerts import Alert, Destination, deliver
-from shub_workflow.errors import ConfigurationError, MissingExtraError
+from issuary._alerts import Alert, Destination, deliver
+from issuary.errors import ConfigurationError, MissingExtraError
 from shub_workflow.utils import resolve_shub_jobkey
 from shub_workflow.utils.alert_sender import AlertSenderMixin
 

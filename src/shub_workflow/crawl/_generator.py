@@ -3,8 +3,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
-from shub_workflow._cloud.jobs import is_script, outcome_of
-from shub_workflow._flow.marks import HANDLED, RETRIED_FROM_TAG, Start, made_up_for, mark_of, starting
+from issuary._cloud.job_tags import HANDLED, RETRIED_FROM_TAG, made_up_for, mark_of
+from issuary._cloud.jobs import is_script, outcome_of
+from shub_workflow._flow.marks import Start, starting
 from shub_workflow.crawl._backlog import PlannedJob
 from shub_workflow.crawl._params import JobParams, copied, get_jobseq, with_jobseq
 from shub_workflow.crawl._picking import JobPicking

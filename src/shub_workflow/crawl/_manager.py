@@ -2,9 +2,10 @@ import logging
 from collections.abc import Sequence
 from typing import Any, cast
 
-from shub_workflow._cloud.jobs import is_script, outcome_of
+from issuary._cloud.job_tags import mark_of
+from issuary._cloud.jobs import is_script, outcome_of
 from shub_workflow._flow.children import project_of
-from shub_workflow._flow.marks import mark_of, without_tags_of_one_job
+from shub_workflow._flow.marks import without_tags_of_one_job
 from shub_workflow.crawl._params import JobParams, get_jobseq
 from shub_workflow.crawl._scheduling import EndedJob, SpiderScheduling
 from shub_workflow.script import JobDict, JobKey, Outcome, SpiderName

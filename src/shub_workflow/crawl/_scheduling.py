@@ -8,11 +8,12 @@ from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from shub_workflow._flow.marks import Mark, Start, starting
+from issuary._cloud.job_tags import Mark
+from issuary.errors import ConfigurationError
+from shub_workflow._flow.marks import Start, starting
 from shub_workflow.base import WorkFlowManager
 from shub_workflow.crawl._params import JOB_PARAMETERS, JobParams, copied, get_jobseq
 from shub_workflow.crawl._protocols import CrawlManagerProtocol
-from shub_workflow.errors import ConfigurationError
 from shub_workflow.script import JobKey, SpiderName
 from shub_workflow.utils import hashstr
 

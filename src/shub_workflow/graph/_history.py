@@ -3,8 +3,8 @@ import math
 from collections import defaultdict
 from typing import cast
 
-from shub_workflow._cloud.jobs import ENDED
-from shub_workflow._flow.marks import mark_of
+from issuary._cloud.job_tags import mark_of
+from issuary._cloud.jobs import ENDED
 from shub_workflow.graph.task import TaskId
 from shub_workflow.script import JobDict
 

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from issuary._cloud.job_tags import HANDLED, TASK_TAG, Mark, mark_of
+from issuary._cloud.jobs import ACTIVE, outcome_of
 from shub_workflow import graph
-from shub_workflow._cloud.jobs import ACTIVE, outcome_of
-from shub_workflow._flow.marks import HANDLED, TASK_TAG, Mark, mark_of, starting
+from shub_workflow._flow.marks import starting
 from shub_workflow.graph._definition import GraphDefinition
 from shub_workflow.graph._history import History
 from shub_workflow.graph._types import PendingJobDict

@@ -8,9 +8,9 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NewType, Protocol, TypedDict
 
-from shub_workflow._flow.marks import TASK_TAG
+from issuary._cloud.job_tags import TASK_TAG
+from issuary.errors import ConfigurationError
 from shub_workflow.base import WorkFlowManagerProtocol
-from shub_workflow.errors import ConfigurationError
 from shub_workflow.script import JobKey
 
 __all__ = [

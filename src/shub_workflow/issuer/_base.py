@@ -10,19 +10,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, cast
 
-from shub_workflow._engine.blocks.block import source_text
-from shub_workflow._engine.blocks.ids import IdFields, cleaned_id, hash_mod, id_text
-from shub_workflow._engine.blocks.stamps import keep_own_id
-from shub_workflow._engine.history.importing import Preload
-from shub_workflow._engine.output.queues import Queues
-from shub_workflow._engine.reader import Reader
-from shub_workflow._engine.state.counters import Ledger
-from shub_workflow._engine.state.rounds import RoundReport
-from shub_workflow._engine.state.states import State
-from shub_workflow._inputs.own import RemovedByHook
-from shub_workflow._settings import GROUPS, settings_of, slot_text
-from shub_workflow._storage import Stores
-from shub_workflow.errors import HistoryNotLoadedError
+from issuary._engine.blocks.block import source_text
+from issuary._engine.blocks.ids import IdFields, cleaned_id, hash_mod, id_text
+from issuary._engine.blocks.stamps import keep_own_id
+from issuary._engine.history.importing import Preload
+from issuary._engine.output.queues import Queues
+from issuary._engine.reader import Reader
+from issuary._engine.state.counters import Ledger
+from issuary._engine.state.rounds import RoundReport
+from issuary._engine.state.states import State
+from issuary._settings import GROUPS, settings_of, slot_text
+from issuary._sources.own import RemovedByHook
+from issuary._storage import Stores
+from issuary.errors import HistoryNotLoadedError
 from shub_workflow.issuer._config import ROUTING_ATTRIBUTES, id_fields_of
 from shub_workflow.issuer._driver import Driver
 from shub_workflow.issuer._one_by_one import queue_key

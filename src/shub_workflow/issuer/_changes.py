@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import cast
 
-from shub_workflow._engine.blocks.block import Origin, Part, Rules, Text
-from shub_workflow._engine.blocks.declared import parse_declared
-from shub_workflow._engine.blocks.ids import all_to_utf8, fingerprints
-from shub_workflow._engine.config import Routing
-from shub_workflow._engine.state.states import State
-from shub_workflow._formats.lines import split_lines
-from shub_workflow._formats.records import decode_record
-from shub_workflow._formats.shape import Shape
-from shub_workflow._inputs.crawl_files import CrawlFiles, Ids, Planning
-from shub_workflow.errors import RecordError
+from issuary._engine.blocks.block import Origin, Part, Rules, Text
+from issuary._engine.blocks.declared import parse_declared
+from issuary._engine.blocks.ids import all_to_utf8, fingerprints
+from issuary._engine.config import Routing
+from issuary._engine.state.states import State
+from issuary._formats.lines import split_lines
+from issuary._formats.records import decode_record
+from issuary._formats.shape import Shape
+from issuary._sources.crawl_files import CrawlFiles, Ids, Planning
+from issuary.errors import RecordError
 from shub_workflow.issuer._dedupe import DedupeJob, DedupeStage
 from shub_workflow.issuer._snapshot import ARGUMENTS, Snapshotting, attributes_for
 from shub_workflow.issuer._types import InputSource

@@ -8,23 +8,23 @@ from functools import partial
 from pathlib import PurePath
 from typing import Any
 
-from shub_workflow._engine.blocks.cores import usable_cores
-from shub_workflow._engine.blocks.ids import IdFields, NoId
-from shub_workflow._engine.blocks.stamps import ORIGINAL_ID
-from shub_workflow._engine.checks.item_schema import schema_text
-from shub_workflow._engine.config import FrontEnd, Output, RoundConfig, Routing, RunConfig, StageConfig
-from shub_workflow._engine.files.names import safe_part
-from shub_workflow._engine.output.name_pattern import NamePattern, partitioned_name
-from shub_workflow._engine.reader import Reader
-from shub_workflow._engine.rejects.judging import Keeping
-from shub_workflow._engine.state.layout import Layout, folder_label, state_beside
-from shub_workflow._formats.fields import top_level_keys
-from shub_workflow._formats.kinds import format_of
-from shub_workflow._settings import GROUPS, settings_of, value_of
-from shub_workflow._settings.reading import ReadingSettings
-from shub_workflow._storage import Stores
-from shub_workflow._storage.paths import bucket_of, canonical
-from shub_workflow.errors import ConfigurationError
+from issuary._engine.blocks.cores import usable_cores
+from issuary._engine.blocks.ids import IdFields, NoId
+from issuary._engine.blocks.stamps import ORIGINAL_ID
+from issuary._engine.checks.item_schema import schema_text
+from issuary._engine.config import FrontEnd, Output, RoundConfig, Routing, RunConfig, StageConfig
+from issuary._engine.files.names import safe_part
+from issuary._engine.output.name_pattern import NamePattern, partitioned_name
+from issuary._engine.reader import Reader
+from issuary._engine.rejects.judging import Keeping
+from issuary._engine.state.layout import Layout, folder_label, state_beside
+from issuary._formats.fields import top_level_keys
+from issuary._formats.kinds import format_of
+from issuary._settings import GROUPS, settings_of, value_of
+from issuary._settings.reading import ReadingSettings
+from issuary._storage import Stores
+from issuary._storage.paths import bucket_of, canonical
+from issuary.errors import ConfigurationError
 from shub_workflow.issuer._copy_folders import check_copy_folders
 from shub_workflow.issuer._file_config import most_records_in_a_file, output_formats, output_of, shape_of
 from shub_workflow.issuer._named_fields import named_fields

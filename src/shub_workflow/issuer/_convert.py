@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from shub_workflow._engine.blocks.ids import NoId
-from shub_workflow._inputs.given_files import GivenFiles
-from shub_workflow._storage import Stores
+from issuary._engine.blocks.ids import NoId
+from issuary._sources.given_files import GivenFiles
+from issuary._storage import Stores
 from shub_workflow.issuer._dedupe import DedupeStage
 
 

@@ -3,10 +3,10 @@
 import os
 from itertools import permutations
 
-from shub_workflow._engine.reader import Reader
-from shub_workflow._engine.state.layout import Layout
-from shub_workflow._storage.paths import canonical, shown
-from shub_workflow.errors import ConfigurationError
+from issuary._engine.reader import Reader
+from issuary._engine.state.layout import Layout
+from issuary._storage.paths import canonical, shown
+from issuary.errors import ConfigurationError
 from shub_workflow.issuer._script import Script
 
 

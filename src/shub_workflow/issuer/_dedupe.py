@@ -6,27 +6,27 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
-from shub_workflow._engine.files.listing import files_under
-from shub_workflow._engine.files.names import is_for_readers, is_manifest
-from shub_workflow._engine.rejects.judging import Keeping
-from shub_workflow._engine.rejects.loose import keep_loose
-from shub_workflow._engine.rejects.stored import rejected_files, whole_copy_of
-from shub_workflow._engine.run import Run
-from shub_workflow._engine.stage import Stage
-from shub_workflow._engine.state.counters import Balance
-from shub_workflow._engine.state.head import dump, read_head
-from shub_workflow._engine.state.layout import HEAD, REJECTED
-from shub_workflow._engine.state.rounds import RoundReport
-from shub_workflow._formats.kinds import format_of
-from shub_workflow._inputs.given_files import Given, GivenFiles, check_given
-from shub_workflow._settings import settings_of
-from shub_workflow._settings.batching import BatchingSettings
-from shub_workflow._settings.reading import ReadingSettings
-from shub_workflow._settings.writing import WritingSettings
-from shub_workflow._signals import stop_request
-from shub_workflow._storage import Entry, Stores
-from shub_workflow._storage.paths import shown
-from shub_workflow.errors import NoUsableInputError
+from issuary._engine.files.listing import files_under
+from issuary._engine.files.names import is_for_readers, is_manifest
+from issuary._engine.rejects.judging import Keeping
+from issuary._engine.rejects.loose import keep_loose
+from issuary._engine.rejects.stored import rejected_files, whole_copy_of
+from issuary._engine.run import Run
+from issuary._engine.stage import Stage
+from issuary._engine.state.counters import Balance
+from issuary._engine.state.head import dump, read_head
+from issuary._engine.state.layout import HEAD, REJECTED
+from issuary._engine.state.rounds import RoundReport
+from issuary._formats.kinds import format_of
+from issuary._settings import settings_of
+from issuary._settings.batching import BatchingSettings
+from issuary._settings.reading import ReadingSettings
+from issuary._settings.writing import WritingSettings
+from issuary._signals import stop_request
+from issuary._sources.given_files import Given, GivenFiles, check_given
+from issuary._storage import Entry, Stores
+from issuary._storage.paths import shown
+from issuary.errors import NoUsableInputError
 from shub_workflow.issuer._base import IssuerScript
 from shub_workflow.issuer._config import declared_id, own_folders
 from shub_workflow.issuer._driver import store_of

@@ -8,31 +8,31 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
-from shub_workflow._alerts import url_destinations
-from shub_workflow._engine.blocks.allocator import limit_arenas
-from shub_workflow._engine.blocks.ids import NoId
-from shub_workflow._engine.config import StageConfig
-from shub_workflow._engine.end_mark import EndMark
-from shub_workflow._engine.files.marks import note_subfolders, reserve_output
-from shub_workflow._engine.output.slot_change import check_slot_change
-from shub_workflow._engine.reader import Reader
-from shub_workflow._engine.rekeying import rekey_pointed_records
-from shub_workflow._engine.run import Run
-from shub_workflow._engine.stage import Stage
-from shub_workflow._engine.state.counters import Ledger
-from shub_workflow._engine.state.head import read_head
-from shub_workflow._engine.state.heartbeat import FolderUse
-from shub_workflow._engine.state.inputs import Inputs
-from shub_workflow._engine.state.layout import HEAD, Layout
-from shub_workflow._engine.state.relocation import earlier_state, take_over
-from shub_workflow._engine.state.user_state import UserState
-from shub_workflow._inputs.folder import FolderReader
-from shub_workflow._inputs.rejected import Retry
-from shub_workflow._settings import value_of
-from shub_workflow._signals import stop_request
-from shub_workflow._storage import Stores
-from shub_workflow._storage.paths import bucket_of, canonical
-from shub_workflow.errors import ConfigurationError, NoUsableInputError
+from issuary._alerts import url_destinations
+from issuary._engine.blocks.allocator import limit_arenas
+from issuary._engine.blocks.ids import NoId
+from issuary._engine.config import StageConfig
+from issuary._engine.end_mark import EndMark
+from issuary._engine.files.marks import note_subfolders, reserve_output
+from issuary._engine.output.slot_change import check_slot_change
+from issuary._engine.reader import Reader
+from issuary._engine.rekeying import rekey_pointed_records
+from issuary._engine.run import Run
+from issuary._engine.stage import Stage
+from issuary._engine.state.counters import Ledger
+from issuary._engine.state.head import read_head
+from issuary._engine.state.heartbeat import FolderUse
+from issuary._engine.state.inputs import Inputs
+from issuary._engine.state.layout import HEAD, Layout
+from issuary._engine.state.relocation import earlier_state, take_over
+from issuary._engine.state.user_state import UserState
+from issuary._settings import value_of
+from issuary._signals import stop_request
+from issuary._sources.folder import FolderReader
+from issuary._sources.rejected import Retry
+from issuary._storage import Stores
+from issuary._storage.paths import bucket_of, canonical
+from issuary.errors import ConfigurationError, NoUsableInputError
 from shub_workflow.issuer._config import layout_of, run_config, stage_config
 from shub_workflow.issuer._dry_run import DryOwner
 from shub_workflow.issuer._hooks import ScriptHooks

@@ -7,16 +7,16 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 
-from shub_workflow._engine.blocks.block import QueueKey
-from shub_workflow._engine.config import StageConfig
-from shub_workflow._engine.output.outbox import Target
-from shub_workflow._engine.rejects.judging import Keeping
-from shub_workflow._engine.stage import Stage
-from shub_workflow._engine.state.counters import Balance
-from shub_workflow._engine.state.head import Head, read_head
-from shub_workflow._engine.state.layout import HEAD, Layout
-from shub_workflow._engine.state.states import State, keeping_up
-from shub_workflow._formats.records import Record, encode_line
+from issuary._engine.blocks.block import QueueKey
+from issuary._engine.config import StageConfig
+from issuary._engine.output.outbox import Target
+from issuary._engine.rejects.judging import Keeping
+from issuary._engine.stage import Stage
+from issuary._engine.state.counters import Balance
+from issuary._engine.state.head import Head, read_head
+from issuary._engine.state.layout import HEAD, Layout
+from issuary._engine.state.states import State, keeping_up
+from issuary._formats.records import Record, encode_line
 from shub_workflow.issuer._owner import Owner
 
 

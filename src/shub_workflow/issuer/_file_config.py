@@ -3,16 +3,16 @@
 import csv
 from typing import Any
 
-from shub_workflow._engine.blocks.ids import IdFields
-from shub_workflow._engine.config import Output, tables_among
-from shub_workflow._engine.reader import Reader
-from shub_workflow._formats import sheet_limits
-from shub_workflow._formats.kinds import GZIPPED_LINES, Format, format_of
-from shub_workflow._formats.options import CsvStyle, ReadOptions, input_format_named
-from shub_workflow._formats.shape import CHANGE, Shape
-from shub_workflow._formats.writing import output_format_named
-from shub_workflow._settings import value_of
-from shub_workflow.errors import ConfigurationError
+from issuary._engine.blocks.ids import IdFields
+from issuary._engine.config import Output, tables_among
+from issuary._engine.reader import Reader
+from issuary._formats import sheet_limits
+from issuary._formats.kinds import GZIPPED_LINES, Format, format_of
+from issuary._formats.options import CsvStyle, ReadOptions, input_format_named
+from issuary._formats.shape import CHANGE, Shape
+from issuary._formats.writing import output_format_named
+from issuary._settings import value_of
+from issuary.errors import ConfigurationError
 from shub_workflow.issuer._overrides import overridden
 from shub_workflow.issuer._script import Script
 

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterable
 from typing import cast
 
-from shub_workflow._inputs.folder import Draining, FolderReader
-from shub_workflow._settings import value_of
-from shub_workflow._settings.reading import ReadingSettings
-from shub_workflow._storage import Stores
-from shub_workflow._storage.paths import canonical
-from shub_workflow.errors import ConfigurationError
+from issuary._settings import value_of
+from issuary._settings.reading import ReadingSettings
+from issuary._sources.folder import Draining, FolderReader
+from issuary._storage import Stores
+from issuary._storage.paths import canonical
+from issuary.errors import ConfigurationError
 from shub_workflow.issuer._base import IssuerScript
 from shub_workflow.issuer._config import declared_id, own_folders, required_folder
 from shub_workflow.issuer._file_config import read_options

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from shub_workflow._engine.blocks.block import QueueKey
-from shub_workflow._engine.config import RunConfig
-from shub_workflow._engine.run import Process
-from shub_workflow.errors import ConfigurationError
+from issuary._engine.blocks.block import QueueKey
+from issuary._engine.config import RunConfig
+from issuary._engine.run import Process
+from issuary.errors import ConfigurationError
 from shub_workflow.issuer._records import Records
 from shub_workflow.issuer._script import Script
 

@@ -8,18 +8,17 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
-from shub_workflow import _clock
-from shub_workflow._cloud.gaps import Gap
-from shub_workflow._cloud.local_home import LocalHome
-from shub_workflow._engine.attempt import Attempt, InputWatcher
-from shub_workflow._engine.run import Run
-from shub_workflow._engine.state.figures import Signs, loss
-from shub_workflow._engine.state.rounds import ReadJob
-from shub_workflow._flow.marks import MARK, RUN_TAG, made_up_for
-from shub_workflow._inputs.jobs import JobReader
-from shub_workflow.errors import ConfigurationError
+from issuary import _clock
+from issuary._cloud.gaps import Gap
+from issuary._cloud.job_tags import FLOW_TAG, MARK, NAME_TAG, PARENT_NAME_TAG, RUN_TAG, made_up_for
+from issuary._cloud.local_home import LocalHome
+from issuary._engine.attempt import Attempt, InputWatcher
+from issuary._engine.run import Run
+from issuary._engine.state.figures import Signs, loss
+from issuary._engine.state.rounds import ReadJob
+from issuary._sources.jobs import JobReader
+from issuary.errors import ConfigurationError
 from shub_workflow.issuer._script import Script
-from shub_workflow.script._jobs import FLOW_TAG, NAME_TAG, PARENT_NAME_TAG
 
 QUIET_SECS = 600
 """If a crawl may go on although no job is active, it is over once no job has finished for this long."""

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, cast
 
-from shub_workflow._cloud.gaps import GapRule
-from shub_workflow._inputs.jobs import USUAL_TAG, Consuming, JobReader, parse_target
-from shub_workflow._settings import value_of
-from shub_workflow._storage import Stores
+from issuary._cloud.gaps import GapRule
+from issuary._settings import value_of
+from issuary._sources.jobs import USUAL_TAG, Consuming, JobReader, parse_target
+from issuary._storage import Stores
 from shub_workflow.issuer._base import IssuerScript
 from shub_workflow.issuer._overrides import overridden, stock
 from shub_workflow.issuer._types import ITEMTYPE, InputSource
@@ -46,7 +46,7 @@ class IssuerScriptWithSCJobInput(IssuerScript[ITEMTYPE, JobArgs]):
         They come oldest first, whatever their close reason.
         """
         for args in self._job_reader.listed():
-            yield InputSource(args[0]["key"]), args
+            yield InputSource(args[0]["key"]), cast(JobArgs, args)
 
     @stock
     def process_input(self, inputsrc: InputSource, args: JobArgs, /) -> bool:

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Iterator
 
-from shub_workflow._engine.checks.named_fields import NamedField
-from shub_workflow._formats.shape import CHANGE, PREVIOUS, Shape
-from shub_workflow._settings import GROUPS, settings_of, value_of
+from issuary._engine.checks.named_fields import NamedField
+from issuary._formats.shape import CHANGE, PREVIOUS, Shape
+from issuary._settings import GROUPS, settings_of, value_of
 from shub_workflow.issuer._file_config import as_it_came
 
 logger = logging.getLogger("shub_workflow.issuer")

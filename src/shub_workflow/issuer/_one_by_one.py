@@ -4,16 +4,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from shub_workflow._engine.blocks.block import QueueKey, source_text
-from shub_workflow._engine.blocks.ids import fingerprint, hash_mod
-from shub_workflow._engine.blocks.partitions import partitioning_of
-from shub_workflow._engine.policies.keywords import MergeKeywords
-from shub_workflow._engine.run import Run
-from shub_workflow._formats.records import encode_line
-from shub_workflow._formats.shape import CHANGE, KEYWORDS, check_required, names_a_change
-from shub_workflow._settings import slot_text
-from shub_workflow._signals import stop_request
-from shub_workflow.errors import RecordError
+from issuary._engine.blocks.block import QueueKey, source_text
+from issuary._engine.blocks.ids import fingerprint, hash_mod
+from issuary._engine.blocks.partitions import partitioning_of
+from issuary._engine.policies.keywords import MergeKeywords
+from issuary._engine.run import Run
+from issuary._formats.records import encode_line
+from issuary._formats.shape import CHANGE, KEYWORDS, check_required, names_a_change
+from issuary._settings import slot_text
+from issuary._signals import stop_request
+from issuary.errors import RecordError
 from shub_workflow.issuer._overrides import overridden
 from shub_workflow.issuer._script import Script
 from shub_workflow.issuer._seen import Seen

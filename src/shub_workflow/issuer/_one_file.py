@@ -14,22 +14,22 @@ from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from shub_workflow._disk_errors import disk_errors
-from shub_workflow._engine.blocks.allocator import release_free_memory
-from shub_workflow._engine.blocks.cores import usable_cores
-from shub_workflow._engine.blocks.pool import on_a_thread, result_unless_stopped
-from shub_workflow._engine.state.scratch import temporary_folder
-from shub_workflow._formats import sheet_limits
-from shub_workflow._formats.concatenation import Chunk, format_of_parts, joined
-from shub_workflow._formats.foreign import names_foreign_file
-from shub_workflow._formats.kinds import Format, format_of
-from shub_workflow._formats.writing import output_format_named
-from shub_workflow._inputs.pipes import widen
-from shub_workflow._signals import stop_request
-from shub_workflow._storage import Stores
-from shub_workflow._storage.local import read_chunks, replace_file
-from shub_workflow._storage.paths import bucket_of, canonical
-from shub_workflow.errors import ConfigurationError
+from issuary._disk_errors import disk_errors
+from issuary._engine.blocks.allocator import release_free_memory
+from issuary._engine.blocks.cores import usable_cores
+from issuary._engine.blocks.pool import on_a_thread, result_unless_stopped
+from issuary._engine.state.scratch import temporary_folder
+from issuary._formats import sheet_limits
+from issuary._formats.concatenation import Chunk, format_of_parts, joined
+from issuary._formats.foreign import names_foreign_file
+from issuary._formats.kinds import Format, format_of
+from issuary._formats.writing import output_format_named
+from issuary._signals import stop_request
+from issuary._sources.pipes import widen
+from issuary._storage import Stores
+from issuary._storage.local import read_chunks, replace_file
+from issuary._storage.paths import bucket_of, canonical
+from issuary.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from shub_workflow.issuer._base import IssuerScript

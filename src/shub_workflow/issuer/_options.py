@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from shub_workflow._settings import settings_of
-from shub_workflow._settings.run_options import ISSUER_OPTIONS, ROUND_OPTIONS, RUN_OPTIONS
-from shub_workflow.errors import ConfigurationError
+from issuary._settings import settings_of
+from issuary._settings.run_options import ISSUER_OPTIONS, ROUND_OPTIONS, RUN_OPTIONS
+from issuary.errors import ConfigurationError
 from shub_workflow.issuer._script import Script
 
 

@@ -7,21 +7,21 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar
 
-from shub_workflow._engine.blocks.block import QueueKey
-from shub_workflow._engine.blocks.partitions import NO_VALUE, NULL
-from shub_workflow._engine.files.names import BatchNamer, could_break_a_path, readable, safe_part
-from shub_workflow._engine.output.name_pattern import path_in
-from shub_workflow._engine.output.outbox import Target
-from shub_workflow._engine.reader import Reader
-from shub_workflow._engine.stage import Stage
-from shub_workflow._formats.kinds import format_of
-from shub_workflow._formats.records import encode_line
-from shub_workflow._formats.schema import Schema
-from shub_workflow._formats.writing import TABLES, write_batch
-from shub_workflow._limits import limits
-from shub_workflow._settings import value_of
-from shub_workflow._storage.paths import bucket_of, canonical
-from shub_workflow.errors import HookError, InputError, IssuaryError, RecordError
+from issuary._engine.blocks.block import QueueKey
+from issuary._engine.blocks.partitions import NO_VALUE, NULL
+from issuary._engine.files.names import BatchNamer, could_break_a_path, readable, safe_part
+from issuary._engine.output.name_pattern import path_in
+from issuary._engine.output.outbox import Target
+from issuary._engine.reader import Reader
+from issuary._engine.stage import Stage
+from issuary._formats.kinds import format_of
+from issuary._formats.records import encode_line
+from issuary._formats.schema import Schema
+from issuary._formats.writing import TABLES, write_batch
+from issuary._limits import limits
+from issuary._settings import value_of
+from issuary._storage.paths import bucket_of, canonical
+from issuary.errors import HookError, InputError, IssuaryError, RecordError
 from shub_workflow.issuer._config import name_pattern
 from shub_workflow.issuer._file_config import csv_style, output_formats
 from shub_workflow.issuer._overrides import overridden

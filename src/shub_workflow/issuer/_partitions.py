@@ -4,11 +4,11 @@ import logging
 import re
 from collections.abc import Iterable
 
-from shub_workflow._engine.config import StageConfig
-from shub_workflow._engine.output.name_pattern import partitioned_name
-from shub_workflow._engine.state.head import read_head
-from shub_workflow._engine.state.layout import HEAD
-from shub_workflow.errors import ConfigurationError
+from issuary._engine.config import StageConfig
+from issuary._engine.output.name_pattern import partitioned_name
+from issuary._engine.state.head import read_head
+from issuary._engine.state.layout import HEAD
+from issuary.errors import ConfigurationError
 from shub_workflow.issuer._script import Script
 
 logger = logging.getLogger("shub_workflow.issuer")

@@ -14,23 +14,23 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
-from shub_workflow._cloud.retries import is_cloud_error
-from shub_workflow._engine.blocks.block import Block, Part, Rules, Text, source_text
-from shub_workflow._engine.blocks.collector import Collector
-from shub_workflow._engine.blocks.ids import cleaned_id, id_text
-from shub_workflow._engine.blocks.worker import portable
-from shub_workflow._engine.checks.item_schema import ItemSchema, item_schema
-from shub_workflow._engine.clean_ids import Cleaning
-from shub_workflow._engine.config import FrontEnd, StageConfig
-from shub_workflow._engine.rejects.judging import Blame, Rejection
-from shub_workflow._engine.run import Run
-from shub_workflow._engine.stage import Stage
-from shub_workflow._engine.state.counters import Balance
-from shub_workflow._formats.fields import value_at
-from shub_workflow._formats.lines import split_lines
-from shub_workflow._formats.records import decode_record, describe_type, encode_line
-from shub_workflow._formats.shape import Shape, check_required
-from shub_workflow.errors import ConfigurationError, HookError, InputError, IssuaryError, RecordError
+from issuary._cloud.retries import is_cloud_error
+from issuary._engine.blocks.block import Block, Part, Rules, Text, source_text
+from issuary._engine.blocks.collector import Collector
+from issuary._engine.blocks.ids import cleaned_id, id_text
+from issuary._engine.blocks.worker import portable
+from issuary._engine.checks.item_schema import ItemSchema, item_schema
+from issuary._engine.clean_ids import Cleaning
+from issuary._engine.config import FrontEnd, StageConfig
+from issuary._engine.rejects.judging import Blame, Rejection
+from issuary._engine.run import Run
+from issuary._engine.stage import Stage
+from issuary._engine.state.counters import Balance
+from issuary._formats.fields import value_at
+from issuary._formats.lines import split_lines
+from issuary._formats.records import decode_record, describe_type, encode_line
+from issuary._formats.shape import Shape, check_required
+from issuary.errors import ConfigurationError, HookError, InputError, IssuaryError, RecordError
 from shub_workflow.issuer._one_by_one import OneByOne
 from shub_workflow.issuer._overrides import overridden, stock_hook
 from shub_workflow.issuer._script import Script
@@ -344,7 +344,7 @@ class _NoList(list[Any]):
 def select_pieces(expression: str, record: Any) -> list[Any]:
     import jmespath
 
-    from shub_workflow._formats.keyed_records import EXPLODE_OPTIONS
+    from issuary._formats.keyed_records import EXPLODE_OPTIONS
 
     try:
         pieces = jmespath.compile(_POSITION.sub(r"[\1]", expression)).search(record, EXPLODE_OPTIONS)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from shub_workflow._engine.attempt import Attempt, InputWatcher
-from shub_workflow._engine.blocks.block import source_text
-from shub_workflow._engine.rejects.judging import Rejection
-from shub_workflow._engine.run import Run
-from shub_workflow._engine.state.figures import Signs
-from shub_workflow._formats.broken_lines import fields_in, values_in
-from shub_workflow._formats.records import Record, decode_record
-from shub_workflow.errors import RecordError
+from issuary._engine.attempt import Attempt, InputWatcher
+from issuary._engine.blocks.block import source_text
+from issuary._engine.rejects.judging import Rejection
+from issuary._engine.run import Run
+from issuary._engine.state.figures import Signs
+from issuary._formats.broken_lines import fields_in, values_in
+from issuary._formats.records import Record, decode_record
+from issuary.errors import RecordError
 
 _SEARCHED_BYTES = 64 << 10
 _MOST_CELLS = 100

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from shub_workflow._engine.rounds.archive import by_source, stored_reports
-from shub_workflow._engine.rounds.decisions import Action, leave_decision, with_waiting_ids
-from shub_workflow._engine.rounds.slots import key_of, other_slots
-from shub_workflow._engine.state.rounds import RoundReport, evidence_of
-from shub_workflow._engine.state.states import State
+from issuary._engine.rounds.archive import by_source, stored_reports
+from issuary._engine.rounds.decisions import Action, leave_decision, with_waiting_ids
+from issuary._engine.rounds.slots import key_of, other_slots
+from issuary._engine.state.rounds import RoundReport, evidence_of
+from issuary._engine.state.states import State
 from shub_workflow.issuer._base import IssuerScript
 from shub_workflow.issuer._stand_in import stand_in_for
 

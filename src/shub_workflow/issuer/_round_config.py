@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from shub_workflow._engine.blocks.ids import IdFields
-from shub_workflow._engine.blocks.partitions import RECORD_FIELD
-from shub_workflow._engine.checks.judge import NEVER, Checks
-from shub_workflow._engine.clean_ids import Cleaning
-from shub_workflow._engine.config import CHANGE, PREVIOUS, Comparison, Gathering, Output, RoundConfig, Tolerance
-from shub_workflow._engine.reader import Reader
-from shub_workflow._engine.state.rounds import Verdict
-from shub_workflow._formats.flattening import parents_of
-from shub_workflow._formats.shape import Shape
-from shub_workflow._settings import value_of
-from shub_workflow.errors import ConfigurationError
+from issuary._engine.blocks.ids import IdFields
+from issuary._engine.blocks.partitions import RECORD_FIELD
+from issuary._engine.checks.judge import NEVER, Checks
+from issuary._engine.clean_ids import Cleaning
+from issuary._engine.config import CHANGE, PREVIOUS, Comparison, Gathering, Output, RoundConfig, Tolerance
+from issuary._engine.reader import Reader
+from issuary._engine.state.rounds import Verdict
+from issuary._formats.flattening import parents_of
+from issuary._formats.shape import Shape
+from issuary._settings import value_of
+from issuary.errors import ConfigurationError
 from shub_workflow.issuer._script import Script
 
 _LIMITS = {

@@ -3,13 +3,13 @@
 import logging
 import time
 
-from shub_workflow._alerts import Alert, AlertError, Destination, deliver
-from shub_workflow._engine.rounds.reporting import remarks_on, trouble_with
-from shub_workflow._engine.run import Run
-from shub_workflow._engine.state.rounds import RoundReport, for_others
-from shub_workflow._engine.state.states import read_state
-from shub_workflow._settings import value_of
-from shub_workflow._storage.paths import shown
+from issuary._alerts import Alert, AlertError, Destination, deliver
+from issuary._engine.rounds.reporting import remarks_on, trouble_with
+from issuary._engine.run import Run
+from issuary._engine.state.rounds import RoundReport, for_others
+from issuary._engine.state.states import read_state
+from issuary._settings import value_of
+from issuary._storage.paths import shown
 from shub_workflow.issuer._overrides import overridden
 from shub_workflow.issuer._script import Script
 

@@ -3,24 +3,24 @@
 import logging
 import time
 
-from shub_workflow import _clock
-from shub_workflow._alerts import Destination
-from shub_workflow._engine.end_mark import EndMark
-from shub_workflow._engine.input_signs import InputSigns
-from shub_workflow._engine.round_ends import RoundEnds
-from shub_workflow._engine.rounds.crawl_marks import are_marks_wanted, send_mark
-from shub_workflow._engine.rounds.lateness import date_in, date_of
-from shub_workflow._engine.rounds.slots import lagging_among
-from shub_workflow._engine.run import Run
-from shub_workflow._engine.state.figures import Signs, loss
-from shub_workflow._engine.state.states import states_writing_to
-from shub_workflow._engine.upstream import Upstream
-from shub_workflow._engine.writers import endless_mistake
-from shub_workflow._inputs.files import FileReader
-from shub_workflow._inputs.jobs import JobReader
-from shub_workflow._storage import Entry
-from shub_workflow._storage.paths import bucket_of
-from shub_workflow.errors import ConfigurationError
+from issuary import _clock
+from issuary._alerts import Destination
+from issuary._engine.end_mark import EndMark
+from issuary._engine.input_signs import InputSigns
+from issuary._engine.round_ends import RoundEnds
+from issuary._engine.rounds.crawl_marks import are_marks_wanted, send_mark
+from issuary._engine.rounds.lateness import date_in, date_of
+from issuary._engine.rounds.slots import lagging_among
+from issuary._engine.run import Run
+from issuary._engine.state.figures import Signs, loss
+from issuary._engine.state.states import states_writing_to
+from issuary._engine.upstream import Upstream
+from issuary._engine.writers import endless_mistake
+from issuary._sources.files import FileReader
+from issuary._sources.jobs import JobReader
+from issuary._storage import Entry
+from issuary._storage.paths import bucket_of
+from issuary.errors import ConfigurationError
 from shub_workflow.issuer._job_crawls import JobCrawls
 from shub_workflow.issuer._options import StageOptions
 from shub_workflow.issuer._overrides import overridden

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from shub_workflow._settings.batching import BatchingSettings
-from shub_workflow._settings.job import JobSettings
-from shub_workflow._settings.rounds import ChangeSettings, ChoosingSettings, RoundSettings
-from shub_workflow._settings.writing import WritingSettings
+from issuary._settings.batching import BatchingSettings
+from issuary._settings.job import JobSettings
+from issuary._settings.rounds import ChangeSettings, ChoosingSettings, RoundSettings
+from issuary._settings.writing import WritingSettings
 from shub_workflow.issuer._types import Source
 from shub_workflow.script import BaseLoopScript
 

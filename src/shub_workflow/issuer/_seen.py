@@ -8,18 +8,18 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from shub_workflow._engine.blocks.ids import id_text
-from shub_workflow._engine.files.names import time_in_name
-from shub_workflow._engine.history.history import History
-from shub_workflow._engine.history.importing import Preload, content_mark
-from shub_workflow._engine.history.index import IdIndex
-from shub_workflow._engine.stage import Stage
-from shub_workflow._engine.state.head import read_head
-from shub_workflow._engine.state.layout import HEAD, Layout
-from shub_workflow._formats.records import encode_line
-from shub_workflow._settings import value_of
-from shub_workflow._storage.paths import canonical
-from shub_workflow.errors import ConfigurationError, RecordError
+from issuary._engine.blocks.ids import id_text
+from issuary._engine.files.names import time_in_name
+from issuary._engine.history.history import History
+from issuary._engine.history.importing import Preload, content_mark
+from issuary._engine.history.index import IdIndex
+from issuary._engine.stage import Stage
+from issuary._engine.state.head import read_head
+from issuary._engine.state.layout import HEAD, Layout
+from issuary._formats.records import encode_line
+from issuary._settings import value_of
+from issuary._storage.paths import canonical
+from issuary.errors import ConfigurationError, RecordError
 from shub_workflow.issuer._script import Script
 from shub_workflow.utils.dupefilter import DupesFilterProtocol
 

@@ -8,17 +8,17 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
-from shub_workflow._engine.blocks.ids import NoId
-from shub_workflow._engine.stage import Stage
-from shub_workflow._engine.state.states import State
-from shub_workflow._inputs.known_records import NAME, KnownRecords, undelivered_fields
-from shub_workflow._settings import settings_of, value_of
-from shub_workflow._settings.batching import BatchingSettings
-from shub_workflow._settings.writing import WritingSettings
-from shub_workflow._signals import stop_request
-from shub_workflow._storage import Stores
-from shub_workflow._storage.paths import canonical, follow, shown
-from shub_workflow.errors import ConfigurationError
+from issuary._engine.blocks.ids import NoId
+from issuary._engine.stage import Stage
+from issuary._engine.state.states import State
+from issuary._settings import settings_of, value_of
+from issuary._settings.batching import BatchingSettings
+from issuary._settings.writing import WritingSettings
+from issuary._signals import stop_request
+from issuary._sources.known_records import NAME, KnownRecords, undelivered_fields
+from issuary._storage import Stores
+from issuary._storage.paths import canonical, follow, shown
+from issuary.errors import ConfigurationError
 from shub_workflow.issuer._standalone import Standalone
 from shub_workflow.issuer._types import InputSource
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-from shub_workflow._engine.blocks.ids import NoId
-from shub_workflow._engine.reader import Reader
-from shub_workflow._engine.state.counters import Ledger
-from shub_workflow._engine.state.heartbeat import read_beat
-from shub_workflow._engine.state.layout import Layout
-from shub_workflow._engine.state.states import State
-from shub_workflow._storage import Stores
-from shub_workflow._storage.paths import bucket_of
-from shub_workflow.errors import StageBusyError
+from issuary._engine.blocks.ids import NoId
+from issuary._engine.reader import Reader
+from issuary._engine.state.counters import Ledger
+from issuary._engine.state.heartbeat import read_beat
+from issuary._engine.state.layout import Layout
+from issuary._engine.state.states import State
+from issuary._storage import Stores
+from issuary._storage.paths import bucket_of
+from issuary.errors import StageBusyError
 from shub_workflow.issuer._standalone import Standalone
 from shub_workflow.issuer._types import InputSource
 

@@ -2,9 +2,9 @@
 
 import logging
 
-from shub_workflow import _clock
-from shub_workflow._cloud.retries import single_attempt
-from shub_workflow.errors import MissingKeyError
+from issuary import _clock
+from issuary._cloud.retries import single_attempt
+from issuary.errors import MissingKeyError
 from shub_workflow.issuer._script import Script
 from shub_workflow.issuer._types import Source
 from shub_workflow.script import BaseScript

@@ -4,13 +4,13 @@ from collections.abc import Callable, ItemsView, Iterator, Mapping, MutableMappi
 from itertools import chain
 from typing import Any
 
-from shub_workflow._engine.blocks.block import QueueKey
-from shub_workflow._engine.blocks.ids import fingerprint
-from shub_workflow._engine.output.queues import Queues
-from shub_workflow._engine.state.inputs import Inputs
-from shub_workflow._formats.lines import split_lines
-from shub_workflow._formats.records import Record, decode_record
-from shub_workflow._signals import stop_request
+from issuary._engine.blocks.block import QueueKey
+from issuary._engine.blocks.ids import fingerprint
+from issuary._engine.output.queues import Queues
+from issuary._engine.state.inputs import Inputs
+from issuary._formats.lines import split_lines
+from issuary._formats.records import Record, decode_record
+from issuary._signals import stop_request
 from shub_workflow.issuer._one_by_one import queue_key
 
 SettledQueues = Callable[[], Queues | None]

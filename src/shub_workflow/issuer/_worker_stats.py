@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-from shub_workflow.errors import ConfigurationError
+from issuary.errors import ConfigurationError
 
 Call = tuple[str, str, tuple[Any, ...]]
 

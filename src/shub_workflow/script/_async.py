@@ -1,7 +1,7 @@
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, cast
 
-from shub_workflow._signals import stop_request
+from issuary._signals import stop_request
 from shub_workflow.script._protocols import BaseLoopScriptProtocol
 from shub_workflow.script._threads import in_thread
 from shub_workflow.script._types import JobKey

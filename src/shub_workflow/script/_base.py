@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from shub_workflow._cloud import pipe
-from shub_workflow._cloud.client import fetch_scrapy_settings
-from shub_workflow._cloud.jobs import is_script
-from shub_workflow.errors import ConfigurationError
+from issuary._cloud import pipe
+from issuary._cloud.client import fetch_scrapy_settings
+from issuary._cloud.job_tags import FLOW_TAG, NAME_TAG
+from issuary._cloud.jobs import is_script
+from issuary.errors import ConfigurationError
 from shub_workflow.script._arguments import ArgumentParserScript
-from shub_workflow.script._jobs import FLOW_TAG, NAME_TAG
 from shub_workflow.script._protocols import BaseScriptProtocol
 from shub_workflow.script._scheduling import Scheduling
 from shub_workflow.script._stats import build_collector

@@ -6,9 +6,10 @@ from functools import partial
 from itertools import islice
 from typing import Any, cast
 
-from shub_workflow._cloud import pipe
-from shub_workflow._cloud.jobs import ACTIVE, ENDED, list_jobs, outcome_of, read_metadata
-from shub_workflow._cloud.retries import retrying
+from issuary._cloud import pipe
+from issuary._cloud.job_tags import FLOW_TAG, NAME_TAG, PARENT_NAME_TAG, tag_value
+from issuary._cloud.jobs import ACTIVE, ENDED, list_jobs, outcome_of, read_metadata
+from issuary._cloud.retries import retrying
 from shub_workflow.script._project import SCProjectClass
 from shub_workflow.script._threads import in_thread
 from shub_workflow.script._types import JobDict, JobKey, Outcome
@@ -16,16 +17,9 @@ from shub_workflow.utils import resolve_shub_jobkey
 
 logger = logging.getLogger("shub_workflow.script")
 
-FLOW_TAG, NAME_TAG, PARENT_NAME_TAG = "FLOW_ID=", "NAME=", "PARENT_NAME="
-
 
 def as_tags(tags: Iterable[str] | None) -> list[str]:
     return [tags] if isinstance(tags, str) else list(dict.fromkeys(tags or ()))
-
-
-def tag_value(tags: Iterable[str], prefix: str) -> str | None:
-    """The rest of the first tag that starts with a prefix such as `FLOW_ID=`."""
-    return next((tag.removeprefix(prefix) for tag in tags if tag.startswith(prefix)), None)
 
 
 class JobQueries(SCProjectClass):

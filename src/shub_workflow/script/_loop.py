@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from shub_workflow._cloud import pipe
-from shub_workflow._exit_statuses import FINISHED_WITH_FAULTS
-from shub_workflow._signals import Stopped, stop_request
+from issuary._cloud import pipe
+from issuary._exit_statuses import FINISHED_WITH_FAULTS
+from issuary._signals import Stopped, stop_request
 from shub_workflow.script._base import BaseScript
 from shub_workflow.script._protocols import BaseLoopScriptProtocol
 

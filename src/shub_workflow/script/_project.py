@@ -1,7 +1,7 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from shub_workflow._cloud.client import build_client
+from issuary._cloud.client import build_client
 from shub_workflow.script._protocols import SCProjectClassProtocol
 from shub_workflow.utils import resolve_project_id
 

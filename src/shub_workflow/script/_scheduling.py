@@ -4,9 +4,10 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from shub_workflow._cloud.command_line import join_command_line
-from shub_workflow._cloud.jobs import script_job_name, start_job
-from shub_workflow.script._jobs import FLOW_TAG, PARENT_NAME_TAG, JobQueries, as_tags
+from issuary._cloud.command_line import join_command_line
+from issuary._cloud.job_tags import FLOW_TAG, PARENT_NAME_TAG
+from issuary._cloud.jobs import script_job_name, start_job
+from shub_workflow.script._jobs import JobQueries, as_tags
 from shub_workflow.script._types import JobKey
 
 logger = logging.getLogger("shub_workflow.script")

@@ -7,8 +7,8 @@ from contextvars import copy_context
 from functools import cache, partial
 from typing import TYPE_CHECKING, TypeVar
 
-from shub_workflow._cloud.client import CONCURRENT_CALLS
-from shub_workflow._signals import Stopped, stop_request
+from issuary._cloud.client import CONCURRENT_CALLS
+from issuary._signals import Stopped, stop_request
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor

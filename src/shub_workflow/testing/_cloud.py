@@ -9,11 +9,11 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from shub_workflow._cloud.local_home import LOCAL_PROJECT_ID, LocalHome
-from shub_workflow._formats.records import Record, encode_line
-from shub_workflow._local.db import Database
-from shub_workflow._local.sharing import require_extra
-from shub_workflow.errors import CloudError, ConfigurationError
+from issuary._cloud.local_home import LOCAL_PROJECT_ID, LocalHome
+from issuary._formats.records import Record, encode_line
+from issuary._local.db import Database
+from issuary._local.sharing import require_extra
+from issuary.errors import CloudError, ConfigurationError
 
 if TYPE_CHECKING:
     from scrapinghub import ScrapinghubClient
@@ -61,7 +61,7 @@ class LocalCloud:
                         (root / path.name).symlink_to(path)
             if not (root / "scrapy.cfg").exists():
                 (root / "scrapy.cfg").touch()
-            command = [sys.executable, "-P", "-m", "shub_workflow._cli", "serve"]
+            command = [sys.executable, "-P", "-m", "issuary._cli", "serve"]
             environment = {name: value for name, value in os.environ.items() if name != "SHUB_JOBKEY"}
             server = held.enter_context(subprocess.Popen(command, cwd=root, env=environment, stdout=subprocess.PIPE))
             held.callback(server.terminate)

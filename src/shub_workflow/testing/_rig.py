@@ -13,16 +13,16 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from shub_workflow import _clock
-from shub_workflow._engine.files.names import is_for_readers
-from shub_workflow._engine.files.reading import line_blocks, read_file
-from shub_workflow._engine.rejects.stored import read_rejected, rejected_files
-from shub_workflow._engine.state.states import states_in
-from shub_workflow._formats.kinds import format_of
-from shub_workflow._formats.options import OF_OWN_FILES
-from shub_workflow._formats.records import Record, decode_record, encode_line
-from shub_workflow._storage import Stores
-from shub_workflow.errors import ConfigurationError
+from issuary import _clock
+from issuary._engine.files.names import is_for_readers
+from issuary._engine.files.reading import line_blocks, read_file
+from issuary._engine.rejects.stored import read_rejected, rejected_files
+from issuary._engine.state.states import states_in
+from issuary._formats.kinds import format_of
+from issuary._formats.options import OF_OWN_FILES
+from issuary._formats.records import Record, decode_record, encode_line
+from issuary._storage import Stores
+from issuary.errors import ConfigurationError
 from shub_workflow.issuer import IssuerScript, IssuerScriptWithFileSystemInput, IssuerScriptWithSCJobInput
 from shub_workflow.script import BaseScript
 from shub_workflow.utils.contexts import script_args

@@ -2,7 +2,7 @@
 
 import os
 
-from shub_workflow._cloud.retries import dash_retry_decorator
+from issuary._cloud.retries import dash_retry_decorator
 from shub_workflow.utils._environment import (
     get_kumo_loglevel,
     get_project_settings,

@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shub_workflow._cloud.keywords import project_keywords
-from shub_workflow._cloud.local_home import LOCAL_PROJECT_ID, LocalHome
-from shub_workflow.errors import ConfigurationError
+from issuary._cloud.keywords import project_keywords
+from issuary._cloud.local_home import LOCAL_PROJECT_ID, LocalHome
+from issuary.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from scrapy.settings import Settings

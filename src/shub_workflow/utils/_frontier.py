@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
-from shub_workflow._cloud.retries import retrying
-from shub_workflow.errors import ConfigurationError
+from issuary._cloud.retries import retrying
+from issuary.errors import ConfigurationError
 
 
 def _path_part(name: str, kind: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from shub_workflow._formats.formulas import guarded
+from issuary._formats.formulas import guarded
 
 # PrettyTable refuses a tab between cells, so a character for private use stands in for it.
 _TAB_MARK = "\ue000"

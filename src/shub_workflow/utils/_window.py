@@ -2,7 +2,7 @@
 
 from datetime import datetime, time, timedelta
 
-from shub_workflow.errors import ConfigurationError
+from issuary.errors import ConfigurationError
 
 DAY_SECS = 86_400
 _LONGEST_SECS = 50 * 365 * DAY_SECS

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from shub_workflow._alerts import URLS_VARIABLE, Alert, AlertError, Destination, deliver, url_destinations
+from issuary._alerts import URLS_VARIABLE, Alert, AlertError, Destination, deliver, url_destinations
 from shub_workflow.script import BaseScript
 
 __all__ = ["AlertError", "AlertSenderMixin"]

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from shub_workflow._cloud.command_line import join_command_line
-from shub_workflow._cloud.jobs import STATES, is_script, start_job
-from shub_workflow.errors import CloudError
+from issuary._cloud.command_line import join_command_line
+from issuary._cloud.jobs import STATES, is_script, start_job
+from issuary.errors import CloudError
 from shub_workflow.script import BaseScript
 from shub_workflow.utils import get_kumo_loglevel
 from shub_workflow.utils._steps import try_all

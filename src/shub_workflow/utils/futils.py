@@ -12,12 +12,12 @@ from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
-from shub_workflow._storage import Access, Entry, Stores
-from shub_workflow._storage.opened import open_object
-from shub_workflow._storage.paths import STATE_SUFFIX, bucket_of, canonical, key_of
-from shub_workflow._storage.store import CHUNK_BYTES
-from shub_workflow._storage.transfer import content_of
-from shub_workflow.errors import MissingFileError
+from issuary._storage import Access, Entry, Stores
+from issuary._storage.opened import open_object
+from issuary._storage.paths import STATE_SUFFIX, bucket_of, canonical, key_of
+from issuary._storage.store import CHUNK_BYTES
+from issuary._storage.transfer import content_of
+from issuary.errors import MissingFileError
 
 logger = logging.getLogger("shub_workflow.script")
 

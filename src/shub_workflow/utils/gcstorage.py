@@ -6,8 +6,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import IO, Any
 
-from shub_workflow._storage.paths import STATE_SUFFIX
-from shub_workflow.errors import ConfigurationError
+from issuary._storage.paths import STATE_SUFFIX
+from issuary.errors import ConfigurationError
 from shub_workflow.utils import futils
 from shub_workflow.utils.futils import StoredObject
 

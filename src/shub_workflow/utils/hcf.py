@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from shub_workflow.errors import ConfigurationError, MissingExtraError
+from issuary.errors import ConfigurationError, MissingExtraError
 from shub_workflow.script import BaseScript
 from shub_workflow.utils import get_kumo_loglevel
 from shub_workflow.utils._frontier import Frontier

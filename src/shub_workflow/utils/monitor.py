@@ -10,10 +10,10 @@ from typing import Any, Protocol
 
 from scrapy import Spider
 
-from shub_workflow._cloud.jobs import script_job_name
-from shub_workflow.errors import ConfigurationError
+from issuary._cloud.job_tags import FLOW_TAG
+from issuary._cloud.jobs import script_job_name
+from issuary.errors import ConfigurationError
 from shub_workflow.script import BaseScript, BaseScriptProtocol, JobDict
-from shub_workflow.script._jobs import FLOW_TAG
 from shub_workflow.utils import _report
 from shub_workflow.utils._ratios import RESPONSE_STATUS_COUNT_RE, ratios, status_rates
 from shub_workflow.utils._spider_stats import BASE_TARGET_SPIDER_STATS, SpiderStatsAggregatorMixin, joined, numbers_in

@@ -15,8 +15,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from shub_workflow._alerts import Alert, Destination, deliver
-from shub_workflow.errors import ConfigurationError
+from issuary._alerts import Alert, Destination, deliver
+from issuary.errors import ConfigurationError
 from shub_workflow.script import BaseScriptProtocol
 
 logger = logging.getLogger("shub_workflow.script")

@@ -7,9 +7,9 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from shub_workflow import _clock
-from shub_workflow._cloud.jobs import is_script, script_job_name
-from shub_workflow._dashboard import job_link
+from issuary import _clock
+from issuary._cloud.jobs import is_script, script_job_name
+from issuary._dashboard import job_link
 from shub_workflow.script import JobDict
 from shub_workflow.utils._steps import try_all
 from shub_workflow.utils.clone_job import BaseClonner

@@ -1,0 +1,1 @@
+"""Issuary: everything that follows a crawl."""

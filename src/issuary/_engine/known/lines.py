@@ -1,0 +1,36 @@
+"""A known record is the latest that was crawled. Where the customer was told other values, it has those too.
+
+They stand in its field `_previous`, which no record keeps from its input.
+"""
+
+from issuary._engine.blocks.comparison import RawFields, fields_of
+from issuary._engine.config import PREVIOUS
+from issuary._formats.records import encode_line, with_fields
+
+_KEY = b'"%b":' % PREVIOUS.encode()
+
+
+def has_untold_values(line: bytes) -> bool:
+    """It can also say so of a line that only has such a key in a nested object."""
+    return _KEY in line
+
+
+def with_told_values(line: bytes, told: RawFields) -> bytes:
+    """The known line for a record whose fields the customer knows with these values. No line has its newline."""
+    return with_fields(line, {PREVIOUS: told})[:-1] if told else line
+
+
+def as_crawled(line: bytes) -> bytes:
+    if not has_untold_values(line):
+        return line
+    fields = fields_of(line)
+    return encode_line(fields)[:-1] if fields.pop(PREVIOUS, None) else line
+
+
+def as_told(line: bytes) -> bytes:
+    """The record as it was last delivered."""
+    if not has_untold_values(line):
+        return line
+    fields = fields_of(line)
+    told = fields.pop(PREVIOUS, None)
+    return encode_line(fields | fields_of(bytes(told)))[:-1] if told else line

@@ -1,0 +1,322 @@
+"""What the head has of rounds, and of the known records."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from issuary._engine.state.figures import Figures, Signs
+from issuary._engine.state.receipt import Receipt
+
+Verdict = Literal["ok", "shrunk", "incomplete", "garbled"]
+
+
+class FileRef(Struct):
+    """A stored file that never changes."""
+
+    name: str
+    digest: str
+
+
+class Changes(Struct):
+    """What a round did to the known records of its source."""
+
+    new: int = 0
+    changed: int = 0
+    unchanged: int = 0
+    gone: int = 0
+    withheld: int = 0
+    """Known ids that the round lacks, and that have not gone yet."""
+    changed_fields: dict[str, int] = {}
+    """In how many records each field changed."""
+    sole_fields: dict[str, int] = {}
+    """In how many records each field, or nested field, was the only one that changed."""
+    disagreeing: int = 0
+    """Ids that came more than once, with different values."""
+    disagreeing_id: str = ""
+    """One of them."""
+
+    def copy(self) -> "Changes":
+        return msgspec.structs.replace(
+            self, changed_fields=dict(self.changed_fields), sole_fields=dict(self.sole_fields)
+        )
+
+
+class Evidence(Struct, omit_defaults=True):
+    """What a stage keeps of a round for its own use, and shows to nobody."""
+
+    figures: Figures
+    crawled_at: float = 0
+    inputs: int = 0
+    last_input: str = ""
+    first_date: str = ""
+    has_line_breaks: bool | None = None
+    """Whether each of its tables ended in a line break. None if it had no table."""
+    is_doubled: bool = False
+    is_dated_like_last: bool = False
+    """Whether it has the crawl time and the last input of the source's round before."""
+    marks: dict[str, int] = {}
+    """The marks that ended it, by the state of the stage that made each. All slots of a stage have the same."""
+    fresh_wait: int = 1
+    """After how many absences an id goes whose first absence is in this round."""
+    least_wait: int = 1
+    """After how many any id goes in this round."""
+    failed_checks: list[str] = []
+    excused_checks: list[str] = []
+    """The checks of values that a person had overruled for this source before."""
+
+
+class RoundReport(Struct, kw_only=True):
+    """One crawl of one source."""
+
+    round: int
+    """It counts up within a stage. Sources whose rounds end together share it."""
+    source: str
+    ended_at: str
+    """In UTC, as ISO 8601."""
+    verdict: Verdict = "ok"
+    records: int
+    """Those that got an id and were not rejected, repeats included."""
+    rejected: int
+    filled: dict[str, float]
+    """For each field, the share of the records that have a value in it. In a large round, from a sample."""
+    incomplete: list[str] = []
+    """The signs that a part of the crawl is missing."""
+    failures: list[str] = []
+    """The reasons for a verdict other than `ok`, if the stage checks its rounds."""
+    changes: Changes | None = None
+    outcome: Literal["published", "waiting", "held", "released", "discarded", "superseded"] = "published"
+    is_accepted: bool = False
+    """Whether a person has said that the round is right, so that later ones are compared with it."""
+    evidence: Evidence | msgspec.UnsetType = msgspec.UNSET
+
+    @property
+    def passed(self) -> bool:
+        """Whether no check failed."""
+        return not self.failures
+
+    @property
+    def needs_a_person(self) -> bool:
+        """Whether it failed its checks, and nobody has decided on it."""
+        return bool(self.failures) and not self.is_accepted and self.outcome in ("published", "held")
+
+    @property
+    def is_delivered(self) -> bool:
+        """Whether its records were passed on."""
+        return self.outcome in ("published", "released")
+
+
+def evidence_of(report: RoundReport) -> Evidence:
+    assert isinstance(report.evidence, Evidence)
+    return report.evidence
+
+
+def for_others(report: RoundReport) -> RoundReport:
+    """The report as a hook, a manifest or a command shows it."""
+    return msgspec.structs.replace(report, evidence=msgspec.UNSET)
+
+
+class Tally(Struct, omit_defaults=True):
+    """What the open round of one source has brought so far."""
+
+    day: int
+    first_parcel: int
+    """Its gathered records are in this parcel and the later ones."""
+    gathered: int = 0
+    records: int = 0
+    rejected: int = 0
+    sampled: float = 0
+    """How many records the sample stands for."""
+    filled: dict[str, float] = {}
+    id_sample: dict[int, int] = {}
+    """An `IdSample`, where rounds are checked and changes are not tracked."""
+    signs: Signs = Signs()
+    unidentified: tuple[int, int] = (0, 0)
+    """How many lines that may be this source's had no id to be told, and among how many."""
+    completes_last: bool = False
+    """Whether it has only what the source's last round lacked, so that the two are judged together."""
+    is_announced: bool = False
+    """Whether a job or a mark named this source. Otherwise only its records do."""
+    marks: dict[str, int] = {}
+    changes: Changes = msgspec.field(default_factory=Changes)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.records or self.rejected)
+
+    def copy(self) -> "Tally":
+        return msgspec.structs.replace(self, filled=dict(self.filled), changes=self.changes.copy())
+
+
+class HeldRound(Struct):
+    """One that has ended, with its records as they were gathered. It waits for a person, or for the other slots."""
+
+    report: RoundReport
+    first_parcel: int
+    end_parcel: int
+    gathered: int
+
+    @property
+    def parcels(self) -> range:
+        return range(self.first_parcel, self.end_parcel)
+
+
+class Lack(Struct):
+    """An input that a round could not use, or only in part."""
+
+    round: int
+    reason: str
+    is_mended: bool = False
+    """Whether the open round has read it."""
+
+
+class ReadJob(Struct, omit_defaults=True):
+    """A job whose items are in an open round."""
+
+    key: str
+    spider: str
+    source: str | None
+    """That of its spider, unless the records keep their own."""
+    scheduled_at: float
+    finished_at: float
+    has_gap: bool = False
+    tags: list[str] = []
+    """Those that tell which manager scheduled it."""
+
+
+class CrawlFile(Struct, omit_defaults=True):
+    """A file that is a part of a command's crawl."""
+
+    modified: float
+    version: str = ""
+    """Empty if it was still being written."""
+    start: Receipt | None = None
+    """If earlier crawls lie before this one in the file, where they end."""
+
+
+class SourceEnd(Struct, omit_defaults=True):
+    """What a mark says of one source's crawl."""
+
+    losses: list[str] = []
+    small_losses: list[str] = []
+    records: int = 0
+    is_doubled: bool = False
+    completes_last: bool = False
+
+
+class CrawlMark(Struct, omit_defaults=True):
+    """The end of a crawl, as a stage tells it to the stages that read its batches."""
+
+    number: int
+    at: float
+    sources: dict[str, SourceEnd]
+    """Empty if the batches have only retried records, and so are no crawl."""
+    is_last: bool = False
+    """Whether no crawl of any source goes on."""
+    written: dict[str, int] = {}
+    """How many records each slot got since the mark before."""
+    files: list[tuple[str, int]] = []
+    """The name and size of each batch that came since the mark before, and was not yet read."""
+
+
+class Rounds(Struct, omit_defaults=True):
+    """A stage's rounds. Only `open` and its tallies are changed in place."""
+
+    count: int = 0
+    open: dict[str, Tally] = {}
+    """By source."""
+    signs: Signs = Signs()
+    """Those that came since a round last ended, and bear on all open rounds."""
+    unplaced_rejects: int = 0
+    """Records of the open rounds that were rejected before their source could be told."""
+    read_before: int = 0
+    """How many records the stage had read when a round last ended."""
+    is_partial: bool = False
+    """Whether the open rounds were left open with `--partial`."""
+    lacked: dict[str, Lack] = {}
+    """By the name of the input."""
+    due: list[str | None] = []
+    """The sources whose rounds are to end before the next input. None stands for all."""
+    jobs: dict[str, ReadJob] = {}
+    """By a hash of the spider and its arguments."""
+    usual_jobs: dict[str, int] = {}
+    """How many jobs each spider had in its source's last crawl."""
+    files: dict[str, CrawlFile] = {}
+    last_files: dict[str, CrawlFile] = {}
+    """Those of a command's open round, and of the round before."""
+    input_slots: int | None = None
+    """Over how many the ids were spread when the known records were learnt."""
+    parcels: dict[int, FileRef] = {}
+    next_parcel: int = 0
+    held: list[HeldRound] = []
+    reports: FileRef | None = None
+    troubled: list[RoundReport] = []
+    """The latest report of each source, where it needs a person and is not held."""
+    untold: list[RoundReport] = []
+    """Those of which the script is yet to be told."""
+    unalerted: list[RoundReport] = []
+    unlisted: list[RoundReport] = []
+    """Those that are in no manifest yet."""
+    settings: dict[str, Any] | None = None
+    """With which a command can write for the stage. None if only its own script can."""
+    never_end: bool = False
+    """Whether the stage loops, and nothing but the marks of earlier stages could end its rounds."""
+    passes_changes: bool = False
+    """Whether the stage has had the changes of an earlier one, which come a whole round at a time."""
+    marks: FileRef | None = None
+    marks_made: int = 0
+    unsent_mark: CrawlMark | None = None
+    """It joins the `marks` once its batches are published."""
+    written: dict[str, int] = {}
+    """How many records each slot got since the last mark."""
+    marks_read: dict[str, int] = {}
+    """The number of the last mark that was read of each earlier stage, by the name of its state."""
+    read_by_marks: int = 0
+    """How many of the records that the stage has read those marks account for."""
+
+    def objects(self) -> set[str]:
+        return {ref.name for ref in (*self.parcels.values(), self.reports, self.marks) if ref}
+
+    @property
+    def gathered(self) -> int:
+        return sum(tally.gathered for tally in self.open.values()) + sum(held.gathered for held in self.held)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether anything has come since a round last ended."""
+        return bool(self.open or self.jobs or self.due or self.signs != Signs())
+
+    def waiting(self) -> list[HeldRound]:
+        """The rounds that cannot be judged before the other slots have ended theirs."""
+        return [held for held in self.held if held.report.outcome == "waiting"]
+
+    def in_doubt(self) -> list[RoundReport]:
+        return [held.report for held in self.held if held.report.outcome == "held"] + self.troubled
+
+
+class PackRef(Struct):
+    """A stored file of known records."""
+
+    file: FileRef
+    lines: int
+    live_lines: int
+    plain_bytes: int
+
+
+class KnownRef(Struct, omit_defaults=True):
+    """The files that hold the known records."""
+
+    runs: list[FileRef] = []
+    packs: dict[int, PackRef] = {}
+    marks: FileRef | None = None
+    sources: list[str] = []
+    chosen: tuple[str, ...] = ()
+    dropped: tuple[str, ...] = ()
+    """The fields that the stage delivers, as its last run chose and dropped them. A record may have others too."""
+
+    @property
+    def count(self) -> int:
+        return sum(pack.live_lines for pack in self.packs.values())
+
+    def objects(self) -> set[str]:
+        return {ref.name for ref in (*self.runs, *(pack.file for pack in self.packs.values()), self.marks) if ref}
