@@ -12,7 +12,7 @@ SAMPLED_IDS = 128
 
 
 def highest_wanted(sample: IdSample) -> int:
-    """An id with a higher hash cannot enter the sample."""
+    """The highest hash that can still enter the sample."""
     return next(reversed(sample)) if len(sample) == SAMPLED_IDS else 2**32
 
 

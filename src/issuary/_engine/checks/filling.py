@@ -27,15 +27,15 @@ _DEEPEST, _MOST_ELEMENTS = 6, 20
 
 
 class Sample(NamedTuple):
-    """Records mostly share a few sets of filled fields."""
+    """Which fields are filled in a sample of a block's records. Records mostly share a few such sets, or *kinds*."""
 
     kinds: list[tuple[str, ...]]
     kind_numbers: NDArray[np.int32]
-    """For each record of the block. It is -1 for one that is not in the sample."""
+    """For each record of the block, its position in `kinds`, or -1 if it is not in the sample."""
 
 
 def filled_fields(line: bytes, looks_inside: bool) -> tuple[str, ...]:
-    """With `looks_inside`, the paths of nested values follow the names of the record's own fields."""
+    """The names of a record's filled fields. With `looks_inside`, the paths of nested values are included."""
     if looks_inside:
         record = decode_record(line)
         nested = [name for name, value in record.items() if type(value) in _CONTAINERS and value]
@@ -56,13 +56,12 @@ def filled_values(record: Record) -> dict[str, Any]:
 
 
 def _add_filled(found: dict[str, Any], fields: Iterable[tuple[str, Any]], depth: int) -> None:
-    """This runs for each value of each sampled record, so it makes no call for a plain one."""
+    """Add the filled values to `found`. This is a hot loop, so it makes no call for a plain value."""
     for path, value in fields:
         kind = type(value)
         if kind not in _CONTAINERS:
-            is_filled = (
-                value.strip() if kind is str else value is not None and value == value
-            )  # NaN differs from itself.
+            # NaN differs from itself.
+            is_filled = value.strip() if kind is str else value is not None and value == value
             if is_filled and path not in found:
                 found[path] = value
         elif depth < _DEEPEST and kind is dict:
@@ -72,14 +71,14 @@ def _add_filled(found: dict[str, Any], fields: Iterable[tuple[str, Any]], depth:
 
 
 def positions_to_sample(source_numbers: Positions, block_bytes: int, is_checked: bool) -> Positions:
-    """They are scattered, since a fixed stride could fall in step with a pattern in the records."""
+    """Choose the records to sample. They are scattered, as a fixed stride could match a pattern in the records."""
     counts = np.bincount(source_numbers)
     if is_checked:
         # A source with this many records in one block is likely to have more blocks, and each adds to its sample.
         wanted = np.where(counts > 8 * limits.sampled_records, limits.sampled_records // 2, limits.sampled_records)
     else:
         affordable = min(limits.sampled_records, len(source_numbers) * _SAMPLED_BYTES // max(1, block_bytes))
-        fewest = _FEWEST_OF_A_SOURCE * (len(counts) <= limits.sources_counted)
+        fewest = _FEWEST_OF_A_SOURCE if len(counts) <= limits.sources_counted else 0
         wanted = np.full(len(counts), max(affordable // max(1, len(counts)), fewest))
     if (counts <= wanted).all():
         return np.arange(len(source_numbers))

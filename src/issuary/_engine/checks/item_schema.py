@@ -32,7 +32,7 @@ _OWN_FORMATS: dict[str, Callable[[str], bool]] = {"url": lambda text: bool(_URL.
 
 
 def schema_text(given: str | Mapping[str, Any]) -> str:
-    """That of a file or a dict. It is what workers get, as a validator cannot be sent to them."""
+    """The checked JSON text of a schema given as a file or a dict. Workers get this, as a validator cannot be sent."""
     try:
         if isinstance(given, Mapping):
             text = json.dumps(given)
@@ -41,7 +41,8 @@ def schema_text(given: str | Mapping[str, Any]) -> str:
                 text = json.dumps(json.load(file))
         item_schema(text)
     except (OSError, ValueError, TypeError, RecursionError) as error:
-        name, cause = given if isinstance(given, str) else "in item_schema", str(error).partition("\n")[0]
+        name = given if isinstance(given, str) else "in item_schema"
+        cause = str(error).partition("\n")[0]
         raise ConfigurationError(f"The JSON Schema {name} cannot be used: {cause}. Correct it.") from None
     _warn_of_unknown_formats(text)
     return text
@@ -49,7 +50,7 @@ def schema_text(given: str | Mapping[str, Any]) -> str:
 
 @lru_cache(4)  # A stage reads its settings again for each input.
 def _warn_of_unknown_formats(text: str) -> None:
-    """The standard lets a schema name any format, and has those that are unknown pass every value."""
+    """Warn of each `format` that the validator does not know, as the standard has it pass every value."""
     import jsonschema_rs
 
     names = set(map(json.loads, re.findall(r'"format": ("(?:[^"\\]|\\.)*")', text))) - _OWN_FORMATS.keys()
@@ -73,7 +74,7 @@ def _refuse_to_fetch(address: str) -> NoReturn:
 
 
 class ItemSchema:
-    """A record is judged as JSON, and by what the spider gave: a field that a stage added fails no schema."""
+    """Checks records, as JSON, against a schema. A field that a stage added never makes a record fail."""
 
     def __init__(self, text: str) -> None:
         import jsonschema_rs
@@ -87,7 +88,7 @@ class ItemSchema:
         self._unnamed = [name for name in _ADDED_BY_STAGES if f'"{name}"' not in text]
 
     def check(self, item: Any) -> None:
-        with suppress(ValueError, TypeError):  # It has a value that is not of JSON's own types.
+        with suppress(ValueError, TypeError):  # The item may have a value that is not of JSON's own types.
             if self._validator.is_valid(item):
                 return
         record = json.loads(encode_line(item), parse_constant=lambda _: None)
@@ -98,15 +99,16 @@ class ItemSchema:
         except ValueError as unfit:
             raise RecordError(f"cannot be checked against the schema: {unfit}") from None
         if error:
-            rule, path = (
-                error.schema_path[-1] if error.schema_path else "false",
-                ".".join(map(str, error.instance_path)),
-            )
+            rule = error.schema_path[-1] if error.schema_path else "false"
+            path = ".".join(map(str, error.instance_path))
             # The message may quote the record, so it follows a colon, at which reasons are cut where that matters.
             raise RecordError(f"{path or 'the record'} breaks the schema's rule {rule!r}: {error.message[:200]}")
 
     def check_many(self, lines: Spans, errors: dict[int, str], source: str | None) -> None:
-        """Errors are added by position. The `source` of a job replaces the records' own, as it does for hooks."""
+        """Check each line, and add the failures to `errors` by position.
+
+        The `source` of a job replaces the records' own, as it does for hooks.
+        """
         doubtful: Iterable[int] = range(len(lines.ends))
         sets_source = source is not None and "source" not in self._unnamed
         with suppress(*DECODE_ERRORS, ValueError):

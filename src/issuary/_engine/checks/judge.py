@@ -12,12 +12,12 @@ from issuary._engine.state.figures import Figures, Shift
 from issuary._engine.state.rounds import RoundReport, Verdict
 
 SMALL_SOURCE = 20
-"""With fewer ids than this, a source's volume says nothing."""
+"""The fewest ids with which a source's volume says anything."""
 FEWEST_IDS = 10
-"""So many must be hit before a share of the ids means anything."""
+"""How many ids must be affected before a share of the ids means anything."""
 LONGEST_WAIT = 3
 NEVER = 10_000
-"""As `gone_after`: more absences than are ever counted."""
+"""The value of `gone_after` with which no id ever goes. It is more absences than are ever counted."""
 
 _FEW = 0.02
 _MOST_REJECTED = 0.1
@@ -25,16 +25,16 @@ _REJECTED, _CLASH = "rejected", "clash"
 
 
 class Checks(NamedTuple):
-    """The user's limits. Shares are of 1."""
+    """The user's limits for the checks of a round. Shares are from 0 to 1."""
 
     least_volume: float = 0.5
     most_filling_drop: float = 0.3
     most_rejected: float | None = None
     least_records: int = 0
     gone_after: int | None = None
-    """With None, it is learnt from how often missing ids come back."""
+    """After how many absences an id goes. With None, that is learnt from how often missing ids come back."""
     has_next_crawl: bool = True
-    """Without one, nothing could confirm an unusual absence."""
+    """Whether another crawl will follow. Without one, nothing could confirm an unusual absence."""
     covers: Callable[[str], bool] = bool
     """Whether the checks of values cover a field. Earlier rounds may have had one that is now dropped or ignored."""
 
@@ -59,7 +59,7 @@ class Judgement:
     fresh_wait: int = 1
     """After how many absences in a row an id goes whose first absence is in this round."""
     least_wait: int = 1
-    """After how many any id goes."""
+    """After how many absences in a row any id goes."""
 
     @property
     def verdict(self) -> Verdict:
@@ -118,7 +118,7 @@ def _judge_alone(figures: Figures, usual: Usual, checks: Checks) -> Judgement:
 
 
 def _judge_records(figures: Figures, usual: Usual, checks: Checks) -> Judgement:
-    """The rules that hold for a total as for one source."""
+    """Apply the rules that hold for a total of several sources as well as for one source."""
     judgement = Judgement(least_wait=checks.gone_after or _patience(figures, usual))
     judgement.garbles = [one for one in _garbles(figures, usual, checks) if one.check not in usual.excused_checks]
     volume = f"it has {_counted(figures.ids, 'id')}, where {usual.ids:,.0f} are usual"
@@ -181,7 +181,7 @@ def _are_absences_unusual(figures: Figures, usual: Usual) -> bool:
 
 
 def _patience(figures: Figures, usual: Usual) -> int:
-    """How many absences in a row it takes, given how many of the recent ones of each length ended in a return."""
+    """After how many absences in a row an id goes, given how often recent absences of each length ended in a return."""
     recent = [figures, *usual.recent[: MOST_COMPARED - 1]]
     for length in range(1, LONGEST_WAIT):
         away, back = sum(one.away[length - 1] for one in recent), sum(one.back[length - 1] for one in recent)

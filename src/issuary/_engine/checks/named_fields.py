@@ -17,14 +17,14 @@ class NamedField(NamedTuple):
     """A field that a setting names."""
 
     setting: str
-    """As a message calls it."""
+    """The setting's name, as a message gives it."""
     path: str
     risk: Literal["leak", "false repeats"] | None = None
     """The harm that a misspelling would do, if it cannot be undone. Then a near name stops the stage."""
 
 
 class NamedFields:
-    """Looks for each field until a record has had it. From then on it is spelt right, however rare it is."""
+    """Looks for each named field until a record has it. From then on the name counts as right, however rare it is."""
 
     def __init__(self, named: Iterable[NamedField], shape: Shape, found: Iterable[str] = ()) -> None:
         self.found = set(found)
@@ -32,7 +32,7 @@ class NamedFields:
         self._missing = [field for field in named if field.path not in self.found]
         self._near: Sightings = {}
         """For each field that was missing from some records, the near names that they had."""
-        self._told: set[NamedField] = set()
+        self._warned: set[NamedField] = set()
         self._lines: list[bytes] = []
 
     @property
@@ -46,7 +46,7 @@ class NamedFields:
         self.take_as_found(path for path, seen in sightings.items() if path in seen)
 
     def note_line(self, line: bytes) -> None:
-        """For a record that is in no block."""
+        """Look for the missing fields in a record that is in no block."""
         if self._missing:
             self._lines.append(line)
             if len(self._lines) >= _LINES_SEARCHED_TOGETHER:
@@ -57,7 +57,10 @@ class NamedFields:
         self._missing = [field for field in self._missing if field.path not in self.found]
 
     def refuse_misspelt(self) -> None:
-        """Call it before any of the records so far is committed or shown."""
+        """Raise `ConfigurationError` if a field at risk seems misspelt.
+
+        Call it before records are committed or shown.
+        """
         self._search_lines()
         for field in self._missing:
             near = sorted(self._near.get(field.path, ()))
@@ -73,10 +76,10 @@ class NamedFields:
                 )
 
     def tell_of_missing(self) -> None:
-        """Each is logged once in a run."""
+        """Warn of each field that no record has had, once in a run."""
         for field in self._missing:
-            if field.path in self._near and field not in self._told:
-                self._told.add(field)
+            if field.path in self._near and field not in self._warned:
+                self._warned.add(field)
                 near = min(self._near[field.path], default=None)
                 logger.warning("%s. %s", _complaint(field), f"Is it {near!r}?" if near else "Check its spelling.")
 
@@ -87,7 +90,8 @@ class NamedFields:
 
     def _leaks(self, path: str, dropped: NamedField) -> bool:
         """Whether this near field is delivered without having been chosen by name."""
-        shape, is_flattened = self._shape, path.startswith(f"{dropped.path}.")
+        shape = self._shape
+        is_flattened = path.startswith(f"{dropped.path}.")
         is_delivered = shape.keeps(path) if is_flattened else bool(shape.places_of(path))
         return is_delivered and path not in shape.chosen
 

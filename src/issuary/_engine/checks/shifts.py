@@ -50,7 +50,7 @@ def moves_between(old_line: bytes, new_line: bytes) -> Iterator[Move]:
 
 
 def shifts_among(moves: list[Move], weight: float) -> dict[str, Shift]:
-    """`weight` is the number of ids for which each of the sampled ones stands."""
+    """Count the sampled moves by field. `weight` is the number of ids for which each sampled id stands."""
     by_field: dict[str, list[Move]] = {}
     for move in moves:
         by_field.setdefault(move.field, []).append(move)
@@ -66,7 +66,10 @@ def shifts_among(moves: list[Move], weight: float) -> dict[str, Shift]:
 
 
 def _commonest_new_value(moves: list[Move]) -> tuple[str, int]:
-    """With the number of ids that went to it. That is 0 if it is a date, or if they all had much the same before."""
+    """The value to which most ids moved, and how many did.
+
+    The count is 0 if the value is a date or a boolean, or if those ids all had much the same value before.
+    """
     new_values = Counter(move.new for move in moves if move.new is not None and move.new != move.old)
     for value, count in new_values.most_common(1):
         before = Counter(move.old for move in moves if move.new == value)
@@ -91,14 +94,14 @@ def _number_in(value: Any) -> float | None:
 
 
 def _number_spelt(text: str) -> float | None:
-    """As a shop of any country prints it."""
+    """The number in a text, as a shop of any country prints it, or None."""
     if not (match := _NUMBER.fullmatch(text.strip())):
         return None
     return float(match["plain"] or f"{_GROUPING.sub('', match['whole'])}.{match['fraction'] or 0}")
 
 
 def _is_scaled(old: float | None, new: float | None) -> bool:
-    """Any growth from 0 would be fivefold, and a step from 1 to 0 is that of a flag."""
+    """Whether a number grew or shrank fivefold. Growth from 0 does not count, nor a flag's step from 1 to 0."""
     if not old or new is None or (old, new) == (1, 0):
         return False
     return abs(new) >= _FIVEFOLD * abs(old) or abs(old) >= _FIVEFOLD * abs(new)

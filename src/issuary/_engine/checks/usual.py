@@ -55,7 +55,7 @@ def excused_checks_after(reports: Sequence[RoundReport]) -> frozenset[str]:
 
 
 def usual_of(reports: Sequence[RoundReport]) -> Usual:
-    """`reports` are those of one source, oldest first."""
+    """What is usual for one source, given its reports, oldest first."""
     baseline = [evidence_of(report).figures for report in baseline_among(reports)]
     with_records = [figures for figures in baseline if figures.records]
     names = dict.fromkeys(name for figures in with_records for name in figures.filled)
@@ -72,13 +72,13 @@ def usual_of(reports: Sequence[RoundReport]) -> Usual:
 
 
 def median(values: Iterable[float]) -> float:
-    """0 if there are none. The standard library's is slow to import."""
+    """The median, or 0 if there are no values. The standard library's `statistics` is slow to import."""
     ordered = sorted(values)
     return (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2 if ordered else 0
 
 
 def usual_of_all(parts: Sequence[Usual]) -> Usual:
-    """For several sources as if they were one."""
+    """What is usual for several sources, taken as one."""
     rounds = zip_longest(*(part.recent for part in parts))
     return Usual(
         sum(part.ids for part in parts),
@@ -123,7 +123,7 @@ def total_of(parts: Sequence[Figures]) -> Figures:
 
 
 def _mean_filling(parts: Sequence[tuple[dict[str, float], float]]) -> dict[str, float]:
-    """Each part has the share of its records in which each field is filled, and the number of those records."""
+    """The share of all records in which each field is filled, given each part's shares and number of records."""
     sums: dict[str, float] = {}
     for filled, records in parts:
         for name, share in filled.items():

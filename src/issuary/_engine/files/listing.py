@@ -26,10 +26,10 @@ def files_under(
     every_level: bool = False,
     drains: bool = False,
 ) -> Listing:
-    """The files whose way from the folder starts with the prefix, and the folders that were passed over.
+    """List the files whose path below the folder starts with the prefix, and the subfolders that were skipped.
 
-    Every level counts in a bucket, and where a stage writes into subfolders. With `drains`, the folders of other
-    stages are passed over.
+    Subfolders are searched in a bucket, and where a stage writes into them. With `drains`, the folders of other stages
+    are skipped.
     """
 
     def walk(place: str, start: str, descends: bool) -> Listing:
@@ -52,9 +52,11 @@ def files_under(
     return walk(folder, prefix, every_level or bool(bucket_of(folder)))
 
 
-def is_in_slot(way: str, prefix: str) -> bool:
-    """The slot of a batch in a subfolder starts the name of that folder, or else its own."""
-    return way.startswith(prefix) or (not _OF_A_SLOT.match(way) and os.path.basename(way).startswith(prefix))
+def is_in_slot(relative_path: str, prefix: str) -> bool:
+    """Whether a batch belongs to the slot. The slot's prefix starts the name of its subfolder, or else its own."""
+    if relative_path.startswith(prefix):
+        return True
+    return not _OF_A_SLOT.match(relative_path) and os.path.basename(relative_path).startswith(prefix)
 
 
 def _is_head(store: Stores, path: str) -> bool:
@@ -64,7 +66,7 @@ def _is_head(store: Stores, path: str) -> bool:
 
 
 def holds_records(store: Stores, entry: Entry) -> bool:
-    """A finished file with the name of a known format, or with gzip data under any name."""
+    """Whether a file is finished, and either is named as a known format or has gzip data."""
     if not is_for_readers(entry.path):
         return False
     if format_of(entry.path):

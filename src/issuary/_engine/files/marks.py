@@ -11,14 +11,20 @@ _SUBFOLDERS, _RESERVED = "subfolders", "reserved"
 
 
 def note_subfolders(layout: Layout, has_slots: bool) -> None:
-    """Batches go into subfolders too, so the output's reader is to take every level. In a bucket it does anyway."""
+    """Tell the output's reader that batches go into subfolders too.
+
+    A bucket is read at every level anyway, so there the note is needed only with slots.
+    """
     if has_slots or not bucket_of(layout.output):
         note = b"A stage writes batches into subfolders of this folder.\n"
         _write_once(layout.store, _mark(layout.store, layout.output, _SUBFOLDERS), note)
 
 
 def reserve_output(layout: Layout) -> None:
-    """A folder at the top of a bucket that holds no state is taken for a customer's, which gets only batches."""
+    """Reserve the stage's output folder, unless its state lies beside it and so does that already.
+
+    A top folder of a bucket that holds no state is taken for a customer's. It gets nothing but batches.
+    """
     output = layout.output
     is_a_customers = bucket_of(output) not in ("", bucket_of(layout.folder)) and "/" not in key_of(output)
     if layout.root != output + STATE_SUFFIX and not is_a_customers:
@@ -30,7 +36,7 @@ def has_subfolders(store: Stores, folder: str) -> bool:
 
 
 def reserve(store: Stores, folder: str) -> None:
-    """Where every level is drained, folders that have something of a stage's beside them are passed over."""
+    """Keep a stage that drains every level of a parent folder out of this one, by putting a file beside it."""
     folder = canonical(folder)
     parents = () if bucket_of(folder) else PurePath(folder).parents
     if not is_root(folder) and (bucket_of(folder) or any(os.path.isdir(f"{path}{STATE_SUFFIX}") for path in parents)):

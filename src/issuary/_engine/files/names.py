@@ -29,7 +29,7 @@ _EXTENSIONS = re.compile(r"(\.[A-Za-z]\w*)*$")
 
 
 def safe_part(text: str) -> str:
-    """Text from a record or a user, as a part of a file name that stays in its folder and is not hidden."""
+    """Make any text safe as a part of a file name: short, not hidden, and unable to leave its folder."""
     safe = _UNSAFE.sub("-", text)
     if len(safe.encode()) <= _MAX_PART_BYTES:
         return safe
@@ -38,7 +38,7 @@ def safe_part(text: str) -> str:
 
 
 def could_break_a_path(text: str) -> bool:
-    """Whether a name made with it could leave its folder, be too long, or be passed over by readers."""
+    """Whether a name made with this text could leave its folder, be too long, or be skipped by readers."""
     is_unsafe = re.search(r"\.\.|[/\0\ud800-\udfff]", text) or readable(text) != text
     return bool(is_unsafe) or len(text.encode()) > 2 * _MAX_PART_BYTES
 
@@ -48,7 +48,7 @@ def is_manifest(path: str) -> bool:
 
 
 def manifest_name(time: datetime) -> str:
-    """No pattern for data files matches it, and readers of whole folders skip names that start with `_`."""
+    """Name a manifest so that no pattern for data files matches it, and readers of whole folders skip it."""
     return f"{MANIFEST_PREFIX}{time:{TIMESTAMP_FORMAT}}.manifest"
 
 
@@ -59,7 +59,7 @@ def is_for_readers(path: str) -> bool:
 
 
 def is_temporary(path: str) -> bool:
-    """Whether a file is to hold records once it has been written whole, and has lost its last extension."""
+    """Whether a file has a temporary name, such as `a.jl.part`, and will hold records once it is renamed."""
     final, extension = os.path.splitext(path)
     return extension[1:].lower() in _TEMPORARY and is_for_readers(final) and bool(format_of(final))
 
@@ -69,13 +69,13 @@ def is_folder_for_readers(path: str) -> bool:
 
 
 def readable(part: str) -> str:
-    """The name of a batch or of its folder, changed as far as it takes for readers not to pass it over."""
+    """Change the name of a batch or of its folder just enough for readers not to skip it."""
     part = _START_THAT_READERS_SKIP.sub("-", part)
     return part.removesuffix(STATE_SUFFIX) + "-state" if part.endswith(STATE_SUFFIX) else part
 
 
 class BatchNamer:
-    """Names that sort in the order in which their batches were sealed, even within one tick of the clock."""
+    """Gives batches names that sort in the order of sealing, even within one tick of the clock."""
 
     def __init__(self) -> None:
         self._latest = datetime.min.replace(tzinfo=UTC)
@@ -103,7 +103,7 @@ def time_in_name(path: str) -> float | None:
 
 
 def numbered(path: str, number: int) -> str:
-    """`a.jl.gz`, `a-2.jl.gz`, `a-3.jl.gz` and so on."""
+    """The path for a number: `a.jl.gz` for 1, then `a-2.jl.gz`, `a-3.jl.gz` and so on."""
     if number == 1:
         return path
     folder, name = os.path.split(path)

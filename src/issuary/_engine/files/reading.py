@@ -30,7 +30,7 @@ _CHANGED = "it changed while it was being read"
 
 
 class Start(NamedTuple):
-    """Reading begins."""
+    """The event with which the reading of an input begins."""
 
     skipped_lines: int = 0
     continues_earlier: bool = False
@@ -38,14 +38,14 @@ class Start(NamedTuple):
 
 
 class End(NamedTuple):
-    """All was read, and was sound."""
+    """The event that follows an input's last lines, if all of it was read and was sound."""
 
     receipt: Receipt
-    """Its `lines` is left for the reader's consumer, which counts them anyway."""
+    """The receipt without its `lines`, which `receipt_after` fills in from the consumer's count."""
     open_line_bytes: int = 0
     """The length of a last line that has no newline."""
     open_line_may_change: bool = False
-    """If that line grows, it is another record rather than a longer one."""
+    """Whether that last line would become another record if it grew, as a row of a table does."""
     header_rows: Sequence[int] = ()
     """The rows of a table that were skipped, as the headers of appended runs."""
     is_unclosed: bool = False
@@ -56,7 +56,8 @@ class End(NamedTuple):
     """Whether the input has nothing in it at all: not even a header, or an empty list."""
 
     def receipt_after(self, lines_read: int, ends_in_reject: bool) -> Receipt:
-        receipt = replace(self.receipt, lines=lines_read - bool(self.open_line_bytes))
+        whole_lines = lines_read - 1 if self.open_line_bytes else lines_read
+        receipt = replace(self.receipt, lines=whole_lines)
         if ends_in_reject or self.open_line_may_change:
             # Half a line may yet be completed, and must be read again then.
             receipt.plain_bytes -= self.open_line_bytes
@@ -64,11 +65,11 @@ class End(NamedTuple):
 
 
 class Lines(NamedTuple):
-    """Whole lines, but that the input's last may lack its newline."""
+    """An event with whole lines of an input. Only the input's last line may lack its newline."""
 
     data: memoryview
     stored_bytes: int = 0
-    """How much of the input, as stored, was used up since the lines before."""
+    """How many bytes of the input, as stored, were read since the previous event."""
 
 
 Event = Start | Lines | End
@@ -101,7 +102,10 @@ class _Digesting(io.RawIOBase):
 def read_file(
     store: Stores, path: str, earlier: Receipt | None = None, options: ReadOptions | None = None
 ) -> Iterator[Event]:
-    """If the file merely continues the version that `earlier` describes, the lines read then are skipped."""
+    """Yield a `Start`, the file's `Lines`, and an `End`.
+
+    If the file merely continues the version that `earlier` describes, the lines that were read then are skipped.
+    """
     options, notes = options or ReadOptions(), ReadNotes()
     if is_batch_name(path) and not options.header_row:
         options = options._replace(header_row=1)  # A stage wrote it, so no row of it is in doubt.
@@ -110,13 +114,17 @@ def read_file(
             entry = raw.entry
             done = earlier if earlier and _continues(store, entry, earlier) else Receipt("")
             yield Start(done.lines, bool(done.plain_bytes or done.is_partial), entry.version)
-            skipped, lines_to_skip = done.plain_bytes, done.lines * done.is_partial
-            stored, reported, position, block = _Digesting(raw), 0, 0, memoryview(b"")
+            skipped = done.plain_bytes
+            lines_to_skip = done.lines if done.is_partial else 0
+            stored = _Digesting(raw)
+            reported = position = 0
+            block = memoryview(b"")
             try:
                 for block in read_blocks(stored, entry.size, path, options, notes):
                     if lines_to_skip:
                         ends = lines_in(bytes(block)).ends[:lines_to_skip]
-                        skipped, lines_to_skip = position + int(ends.max(initial=0)), lines_to_skip - len(ends)
+                        skipped = position + int(ends.max(initial=0))
+                        lines_to_skip -= len(ends)
                     if rest := block[max(0, skipped - position) :]:
                         yield Lines(rest, stored.size - reported)
                         reported = stored.size
@@ -151,14 +159,14 @@ def read_file(
 
 
 def _wait_until_still(path: str, entry: Entry) -> None:
-    """A row without a line ending looks whole, but its writer may be in the middle of it."""
+    """Wait until a table has gone unchanged for a while, as its writer may be in the middle of the last row."""
     if (seconds := min(limits.still_after_secs, entry.modified + limits.still_after_secs - time.time())) > 0:
         logger.warning("The last row of %s has no line ending, so it waits %.0f s for more.", path, seconds)
         stop_request.sleep(seconds)
 
 
 def files_ahead(entries: list[Entry], cores: int) -> int:
-    """How many to stream at a time: enough to keep the cores busy and, for a bucket, to hide the wait for each."""
+    """How many files to stream at once: enough to keep the cores busy and to hide a bucket's latency."""
     for_cores = min(4, max(2, cores // 2))
     if not any(bucket_of(entry.path) for entry in entries):
         return for_cores
@@ -167,7 +175,7 @@ def files_ahead(entries: list[Entry], cores: int) -> int:
 
 
 def line_blocks(events: Iterable[Event]) -> Iterator[list[bytes]]:
-    """For a reader that wants nothing but the lines."""
+    """The lines of each block, without the other events."""
     return (split_lines(event.data) for event in events if isinstance(event, Lines))
 
 

@@ -17,7 +17,7 @@ _SMALL_CAPACITY = 1 << 12
 
 
 def open_segments(layout: Layout, refs: Iterable[SegmentRef], first_day: int, scratch: str | None) -> list[Segment]:
-    """Those that have not wholly expired."""
+    """Open and check the listed segments, except those whose ids have all expired."""
 
     def open_one(ref: SegmentRef) -> Segment:
         path = layout.path(ref.name)
@@ -33,15 +33,18 @@ def open_segments(layout: Layout, refs: Iterable[SegmentRef], first_day: int, sc
 
 
 class History:
-    """A part of the stage: its ids, and the marks of files and batches that it knows."""
+    """The fingerprints that a stage remembers: those of ids, and those of the files and batches that it knows."""
 
     def __init__(self, layout: Layout, names: ObjectNames | None, days: float | None, scratch: str | None) -> None:
-        """Without `names` nothing is stored."""
+        """`names` gives the names of new stored segments. Without it, the history is never stored."""
         self.scratch = scratch
         self.lends = True
-        """Whether `ids` holds nothing but the `id` values of the stage's output, so that others may borrow it."""
+        """Whether other stages may share `ids`. They may if it holds only the `id` values of the stage's output."""
         self.complete_from = 0
-        """Ids of earlier days may have expired under the last run's window, though their files' marks have not."""
+        """The first day whose ids are all still there.
+
+        Earlier ids may have expired while their files' marks have not.
+        """
         self._layout = layout
         self._names = names
         self._abandoned: deque[str] = deque()
@@ -49,7 +52,7 @@ class History:
         self.ids = IdIndex(days, scratch, keep)
         self.loaded_ids = IdIndex(days, scratch, keep, _SMALL_CAPACITY)
         self.forgotten_ids = IdIndex(days, scratch, keep, _SMALL_CAPACITY)
-        """Dated when they were forgotten. Files up to that day do not bring them back."""
+        """The ids that were forgotten, each dated on that day. Files up to that day do not bring them back."""
         self.files = IdIndex(days, scratch, keep, _SMALL_CAPACITY)
         """Marks of the batch files whose ids need not be read."""
         self.batch_ids = IdIndex(BATCH_ID_DAYS, scratch, keep, _SMALL_CAPACITY)
@@ -60,7 +63,10 @@ class History:
         }
 
     def load(self, head: Head, restart: bool = False, layout: Layout | None = None) -> None:
-        """All or nothing. `layout` is that of the head, if that is another than the stage's own."""
+        """Load the segments that the head lists, or none if one is damaged.
+
+        Give `layout` if the head belongs to another state than the stage's own.
+        """
         opened = {
             name: open_segments(layout or self._layout, getattr(head, name), index.first_day, self.scratch)
             for name, index in self._indexes.items()
@@ -68,15 +74,17 @@ class History:
         }
         for name, segments in opened.items():
             for segment in segments:
-                # Written anew, it gains checksums, and the next commit stores it.
-                is_due = self._names and not layout and not segment.has_checksums
-                self._indexes[name].load(select([segment], lambda run: run, self.scratch) if is_due else [segment])
+                # A segment without checksums is rewritten to gain them, and the next commit stores it.
+                if self._names and not layout and not segment.has_checksums:
+                    self._indexes[name].load(select([segment], lambda run: run, self.scratch))
+                else:
+                    self._indexes[name].load([segment])
         self.complete_from = first_day_of(head.days, _clock.today())
         self.ids.pointed_until = 0 if restart else head.last_day_of_pointed_ids()
         self.lends = head.lends or not opened.get("ids")
 
     def borrow(self, segments: list[Segment]) -> None:
-        """Another stage's ids count for this run. They are merged only if there are many, and never stored."""
+        """Treat another stage's ids as known during this run. Its segments are never stored with ours."""
         self._borrowed.segments = [*self._borrowed.segments, *segments]
 
     def clear(self) -> None:
@@ -101,7 +109,7 @@ class History:
         self._borrowed.take_all()
 
     def store_in(self, head: Head) -> None:
-        """Store the segments that are new, and list all."""
+        """Store the new segments, and list all segments in the head."""
         if len(self._borrowed.segments) > FEW_SEGMENTS:
             self._borrowed.compact(self.ids.first_day)
         prepared = {name: index.prepare() for name, index in self._indexes.items()}
@@ -117,7 +125,7 @@ class History:
         segment.name = name
 
     def abandoned(self) -> set[str]:
-        """Stored segments that have been let go of. A head may never have listed them."""
+        """Take the names of the stored segments that are no longer used. A head may never have listed them."""
         return {self._abandoned.popleft() for _ in range(len(self._abandoned))}
 
     def _store_early(self, segment: Segment) -> None:

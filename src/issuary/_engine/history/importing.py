@@ -19,7 +19,7 @@ from issuary._engine.blocks.read_ahead import ReadAhead
 from issuary._engine.files.listing import files_under, holds_records
 from issuary._engine.files.names import time_in_name
 from issuary._engine.files.reading import Event, Lines, files_ahead, read_file
-from issuary._engine.history import sharing as lending
+from issuary._engine.history import sharing
 from issuary._engine.history.history import History
 from issuary._engine.history.index import IdIndex
 from issuary._engine.state.layout import Layout
@@ -42,7 +42,7 @@ _IDS_PER_SEGMENT = 1 << 20
 
 
 def published_mark(path: str) -> str:
-    """Stands for a batch file of the stage's own."""
+    """The text by which the history remembers a published batch file."""
     return canonical(path)
 
 
@@ -51,13 +51,13 @@ def content_mark(digest: str) -> str:
 
 
 def _day_of(entry: Entry) -> int:
-    """A file with no time in its name is as old as its content."""
+    """The day of the time in a file's name or, if the name has none, the day on which the file was modified."""
     return day_of(time_in_name(entry.path) or entry.modified)
 
 
 @dataclass(frozen=True)
 class Preload:
-    """One call of `load_last_outputs`."""
+    """The files whose ids one call of `load_last_outputs` asks for."""
 
     folders: tuple[str, ...]
     prefix: str
@@ -66,7 +66,10 @@ class Preload:
     every_level: bool
 
     def load(self, layout: Layout, history: History, by_source: Counter[str]) -> None:
-        """Folder by folder, so that a record that moves down the chain meanwhile is met further on."""
+        """Add the files' ids to the history.
+
+        The folders are read in order, so a record that moves down the chain meanwhile is met in a later one.
+        """
         for folder in self.folders:
             if not bucket_of(folder) and not os.path.isdir(folder) and canonical(folder) != layout.output:
                 logger.warning("load_last_outputs names %s, which does not exist, or not yet.", folder)
@@ -75,9 +78,9 @@ class Preload:
             if not self.prefix and not self.basename_pattern and self.id_fields[0] == "id":
                 for state in states_writing_to(layout.store, folder, [layout.root]):
                     is_other = state.layout.folder != layout.folder
-                    if is_other and (loan := lending.borrow(state, history.ids.first_day, history.scratch)):
-                        history.borrow(loan.ids)
-                        covered.append(loan.files)
+                    if is_other and (shared := sharing.borrow(state, history.ids.first_day, history.scratch)):
+                        history.borrow(shared.ids)
+                        covered.append(shared.files)
             self._add(layout.store, self._unread(layout.store, listed, history, covered), history, by_source)
 
     def skip(self, store: Stores, history: History) -> int:
@@ -86,7 +89,7 @@ class Preload:
         return len(self._unread(store, listed, history, []))
 
     def files(self, store: Stores, folder: str, first_day: int) -> list[Entry]:
-        """The batch files of the window."""
+        """List the folder's batch files that date from `first_day` or later."""
         store.check(folder)
         return [
             entry
@@ -98,7 +101,7 @@ class Preload:
         ]
 
     def ids_in(self, store: Stores, files: list[Entry], by_source: Counter[str]) -> Iterator[tuple[int, list[str]]]:
-        """The ids a block at a time, each with its file's day."""
+        """Yield the files' ids, a block at a time, each block with its file's day."""
         reader = FieldReader([*self.id_fields, "source"])
         for entry, events in _read_ahead(store, files):
             day, records, found = _day_of(entry), 0, 0
@@ -107,7 +110,8 @@ class Preload:
                 texts = self._first_ids(reader, rows)
                 _count_sources(list(compress(reader.column(rows, "source"), texts)), by_source)
                 texts = list(filter(None, texts))
-                records, found = records + len(rows), found + len(texts)
+                records += len(rows)
+                found += len(texts)
                 # An apostrophe in front may be a table's guard, or have come with the id from another table.
                 yield day, list({*texts, *map(unguarded, texts)}) if is_table(entry.path) else texts
             if records and not found:
@@ -120,7 +124,10 @@ class Preload:
         return list(map(_first_id, zip(*(reader.column(rows, name) for name in self.id_fields), strict=True)))
 
     def _unread(self, store: Stores, listed: list[Entry], history: History, covered: list[IdIndex]) -> list[Entry]:
-        """They are marked as loaded. A name with a time in it is never used twice, so its version does not count."""
+        """Return the files whose ids must still be read, and mark them as loaded.
+
+        A name with a time in it is never used twice, so the version of such a file is ignored.
+        """
         unread = []
         for entry in listed:
             path = published_mark(entry.path)

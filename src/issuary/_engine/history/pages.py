@@ -22,19 +22,19 @@ def append_checksums(file: BinaryIO) -> None:
 
 
 class Pages:
-    """Reads such a file. A page that is damaged raises `StateError`."""
+    """Reads a file with page checksums. A damaged page raises `StateError`."""
 
     def __init__(self, read: Callable[[slice], bytes], stored_size: int, path: str, has_checksums: bool) -> None:
         self._read = read
         self._path = path
         count = -(-stored_size // (PAGE_BYTES + _CHECKSUM_BYTES))
-        self.size = stored_size - count * _CHECKSUM_BYTES * has_checksums
-        """Without the checksums."""
+        self.size = stored_size - count * _CHECKSUM_BYTES if has_checksums else stored_size
+        """The size of the content, without the checksums."""
         self._is_sound = np.full(self.size // PAGE_BYTES + 1, not has_checksums)
         self._sound_until = 0 if has_checksums else self.size
 
     def trust(self) -> None:
-        """It was only just written."""
+        """Skip all checks, for a file that this process has just written."""
         self._is_sound[:], self._sound_until = True, self.size
 
     def read(self, part: slice) -> bytes:
@@ -46,7 +46,8 @@ class Pages:
             raise self._damage()
         if end > self._sound_until:
             self._check_pages(range(start // PAGE_BYTES, -(-end // PAGE_BYTES)))
-            self._sound_until = end if start <= self._sound_until else self._sound_until
+            if start <= self._sound_until:
+                self._sound_until = end
 
     def check_each(self, starts: Positions, length: int) -> None:
         if self._sound_until < self.size:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import chain
 
 import numpy as np
 from msgspec.structs import replace
@@ -39,7 +38,7 @@ def id_named(state: State, values: list[str]) -> str:
 
 
 def day_seen(state: State, item_id: str) -> int | None:
-    """The latest day on which the id was written, if that is within the window. It reads only a few bytes."""
+    """The latest day on which the id was written, or None if it is not remembered. Only a few bytes are read."""
     last_day = state.head.last_day_of_pointed_ids()
     pointed = (keeping_up(state, partial(_day_seen, text)) for text in (with_points(item_id) if last_day else ()))
     earlier = (day for day in pointed if day and day <= last_day)
@@ -60,9 +59,10 @@ def _day_seen(item_id: str, state: State) -> int | None:
 
 
 def joined_ids(state: State, values: list[str]) -> list[str]:
-    """The ids that the values make, if they are one for each of the stage's id fields in turn."""
+    """Group the values into ids, one value for each of the stage's id fields. Empty if they do not divide so."""
     width = len(state.head.id_fields or ())
-    width = width or bool(state.head.cleaning)
+    if not width and state.head.cleaning:
+        width = 1
     if not width or len(values) % width:
         return []
     parts = [values[start : start + width] for start in range(0, len(values), width)]
@@ -79,7 +79,9 @@ def days_written(state: State, ids: Fingerprints) -> Days:
 
 def forget(state: State, ids: list[str], days: list[int]) -> int:
     """Drop those ids, and all ids of those days, in one commit. Return how many were remembered."""
-    if (last_day := state.head.last_day_of_pointed_ids()) and (pointed := [*chain(*map(with_points, ids))]):
+    last_day = state.head.last_day_of_pointed_ids()
+    pointed = [spelling for text in ids for spelling in with_points(text)] if last_day else []
+    if pointed:
         written = days_written(state, fingerprints(all_to_utf8(pointed))).tolist()
         ids = ids + [text for text, day in zip(pointed, written, strict=True) if 0 < day <= last_day]
     layout, named = state.layout, fingerprints(all_to_utf8(ids))
@@ -99,7 +101,7 @@ def commit_from_outside(layout: Layout, head_file: claim.HeadFile, head: Head) -
 
 
 def drop_ids(layout: Layout, head: Head, names: ObjectNames, scratch: str, ids: Fingerprints, days: list[int]) -> int:
-    """Store the history without them, and list that in `head`. Return how many were remembered."""
+    """Store the history without these ids and days, and list it in `head`. Return how many ids were dropped."""
     today, history = _clock.today(), History(layout, names, head.days, scratch)
     try:
         history.load(head)
@@ -110,13 +112,13 @@ def drop_ids(layout: Layout, head: Head, names: ObjectNames, scratch: str, ids: 
 
         dropped: list[Segment] = []
         for index in (history.ids, history.loaded_ids):
-            for segment in index.settled.take_all():
+            for segment in index.saved_segments.take_all():
                 kept, gone = _split(segment, is_doomed, index.first_day, today, scratch)
                 index.load(kept)
                 dropped += gone
         history.forgotten_ids.load(named + dropped)
         if dropped:
-            history.batch_ids.clear()  # Or a batch that is fed in again would be retired unread.
+            history.batch_ids.clear()  # Otherwise a batch that is fed in again would be retired unread.
         history.store_in(head)
     finally:
         history.close()

@@ -68,7 +68,7 @@ class Geometry:
         self.days_at = self.rows_at + count * _ROW.itemsize
 
     def day_of(self, read: Callable[[slice], bytes], high: int, low: int) -> int:
-        """The latest day of one id, with three small reads at most."""
+        """Look up the latest day of one id, or 0 if it is not there. That usually takes three small reads at most."""
         bucket, tag = divmod(high >> self.shift, 1 << self.tag_bits)
         start, end = struct.unpack("<II", read(slice(4 * bucket, 4 * bucket + 8)))
         if start == end:
@@ -90,10 +90,10 @@ class Segment:
     """One mapped file of fingerprints."""
 
     def __init__(self, content: mmap.mmap, count: int, path: str, has_checksums: bool = True) -> None:
-        """Raises `ValueError` if the content is not that of so many ids."""
+        """Raises `ValueError` if the content is not a segment of `count` ids."""
         self.count = count
         self.name: str | None = None
-        """None until it is stored."""
+        """The segment's name in the state, or None until it is stored."""
         self.local_path = ""
         self.has_checksums = has_checksums
         self._content = content
@@ -109,7 +109,7 @@ class Segment:
         self._advise_on_rows(mmap.MADV_RANDOM, 0, count)
 
     def check(self) -> None:
-        """All of it now, if that is quick."""
+        """Check all pages now if the segment is small. Those of a large one are checked as they are used."""
         if len(self._content) <= limits.checked_segment_bytes:
             self._pages.check(0, self._pages.size)
 
@@ -141,7 +141,7 @@ class Segment:
             position += 1
 
     def between(self, first: int, last: int) -> IdRun:
-        """Those whose high part is from `first` to `last`."""
+        """The fingerprints whose high part is from `first` to `last`, inclusive."""
         shape = self._geometry
         first_bucket, last_bucket = (edge >> (64 - shape.bucket_bits) for edge in (first, last))
         self._pages.check(0, shape.rows_at)
@@ -168,7 +168,7 @@ def days_in(segments: Iterable[Segment], batch: Fingerprints) -> Days:
 
 
 def build_segment(batch: Fingerprints, day: int, scratch: str | None) -> list[Segment]:
-    """No segment if the batch is empty, else one."""
+    """Write the batch as a segment dated `day`. The list has that segment, or nothing if the batch is empty."""
     batch = batch.take(sorting_order(batch.high))
     rows = np.empty(len(batch.high), _ROW)
     rows["middle"], rows["low"], rows["day"] = batch.high, batch.low, day
@@ -177,7 +177,7 @@ def build_segment(batch: Fingerprints, day: int, scratch: str | None) -> list[Se
 
 
 def runs_of(segments: list[Segment], first_day: int = 0) -> Iterator[IdRun]:
-    """All that has not expired, in order, a bounded part at a time."""
+    """Yield the segments' fingerprints that have not expired, in sorted order, a bounded number at a time."""
     # Fingerprints are uniform, so equal ranges of values hold about equally many of them.
     steps = sum(segment.count for segment in segments) // limits.merge_step_ids + 1
     for step in range(steps if segments else 0):
@@ -188,7 +188,7 @@ def runs_of(segments: list[Segment], first_day: int = 0) -> Iterator[IdRun]:
 
 
 def select(segments: list[Segment], choose: Callable[[IdRun], IdRun], scratch: str | None) -> list[Segment]:
-    """One segment, or none, of what `choose` makes of each part."""
+    """Write a segment of what `choose` returns for each run of the segments. The list is empty if that is nothing."""
     count = sum(len(choose(run).high) for run in runs_of(segments))
     return write_segment(map(choose, runs_of(segments)), count, scratch)
 
@@ -214,7 +214,7 @@ def write_segment(runs: Iterable[IdRun], count: int, scratch: str | None) -> lis
 
 
 def _parts(runs: Iterable[IdRun], shape: Geometry) -> Iterator[tuple[int, NDArray[Any]]]:
-    """What the file holds, each part with its offset."""
+    """Yield the parts of a segment's file, each with its offset."""
     written = next_bucket = 0
     day_counts = np.zeros(1 << 16, np.int64)
     for run in runs:

@@ -1,4 +1,4 @@
-"""Another stage's history in place of its batch files, which the next stage may have drained long ago."""
+"""Reading another stage's history instead of its batch files, which the next stage may have drained long ago."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,16 +16,16 @@ from issuary._formats.fields import stamped_ids
 from issuary.errors import MissingFileError, NotReadyError, StateError
 
 
-class Loan(NamedTuple):
+class SharedHistory(NamedTuple):
     """The history that is borrowed from another stage."""
 
     ids: list[Segment]
     files: IdIndex
-    """Has a mark for each batch file whose ids are among those."""
+    """The marks of the batch files whose ids are in `ids`."""
 
 
-def borrow(state: State, first_day: int, scratch: str | None) -> Loan | None:
-    """None if the stage's ids are not just those that it published."""
+def borrow(state: State, first_day: int, scratch: str | None) -> SharedHistory | None:
+    """Open the ids that another stage has published. None if its history holds other ids too."""
     try:
         return keeping_up(state, lambda state: _borrow(state, first_day, scratch) if state.head.lends else None)
     except (StateError, MissingFileError):
@@ -35,7 +35,7 @@ def borrow(state: State, first_day: int, scratch: str | None) -> Loan | None:
         ) from None
 
 
-def _borrow(state: State, first_day: int, scratch: str | None) -> Loan:
+def _borrow(state: State, first_day: int, scratch: str | None) -> SharedHistory:
     layout, head = state
     unpublished = IdIndex(None, scratch)
     for lines in _unpublished_lines(state):
@@ -51,11 +51,11 @@ def _borrow(state: State, first_day: int, scratch: str | None) -> Loan:
             ids.append(segment)
     files = IdIndex(head.days, scratch, capacity=1)
     files.load(open_segments(layout, head.files, files.first_day, scratch))
-    return Loan(ids, files)
+    return SharedHistory(ids, files)
 
 
 def _unpublished_lines(state: State) -> Iterator[list[bytes]]:
-    """Committed records that may never come out, if the stage is not started again."""
+    """Yield the records that are committed but not published. They never come out unless the stage runs again."""
     layout, head = state
     yield from carried_lines(layout, head)
     for delivery in head.outbox:

@@ -20,7 +20,7 @@ StoreSegment = Callable[[Segment], None]
 
 
 class _Merge:
-    """Some segments becoming one, here or on a thread."""
+    """A merge of several segments into one, which runs in the caller's thread or in its own."""
 
     def __init__(self, group: list[Segment], first_day: int, scratch: str | None, store: StoreSegment | None) -> None:
         self.group = group
@@ -51,7 +51,7 @@ class _Merge:
 
 
 class Tiers:
-    """The smallest are merged until each is over twice the size of all smaller ones."""
+    """A set of segments. The smallest are merged until each is over twice the size of all smaller ones."""
 
     def __init__(self, scratch: str | None, store: StoreSegment | None = None) -> None:
         self.segments: list[Segment] = []
@@ -66,12 +66,16 @@ class Tiers:
 
     def take_all(self) -> list[Segment]:
         if self._merge:
-            self._merge.is_cancelled, self._merge = True, None
+            self._merge.is_cancelled = True
+            self._merge = None
         segments, self.segments = self.segments, []
         return segments
 
     def compact(self, first_day: int) -> None:
-        """Also drop what has expired: a whole segment at once, and a part once it is a quarter of its segment."""
+        """Merge the small segments, and drop expired ids.
+
+        A segment that has wholly expired goes at once. Any other is rewritten once a quarter of it has expired.
+        """
         self._collect()
         self.segments = [segment for segment in self.segments if segment.last_day >= first_day]
         busy = self._merge.group if self._merge else []
@@ -81,15 +85,19 @@ class Tiers:
             if 3 * segment.count <= 2 * total or 4 * segment.count_from(first_day) < 3 * segment.count:
                 merge = _Merge(free[position:], first_day, self._scratch, self._store)
                 if total <= limits.inline_merge_ids:
-                    return self._replace(merge.group, merge.run())
+                    self._replace(merge.group, merge.run())
+                    return
                 if not self._merge and total <= MOST_IDS and time.monotonic() >= self._paused_until:
                     self._merge = merge
-                    return merge.thread.start()
+                    merge.thread.start()
+                    return
             total -= segment.count
-        return None
 
     def catch_up(self, first_day: int) -> None:
-        """Before a close. Otherwise a stage whose runs are all short would never finish a large merge."""
+        """Wait for merges while there are too many segments, or too many expired ids.
+
+        Call it before closing. Otherwise a stage whose runs are all short would never finish a large merge.
+        """
 
         def is_behind() -> bool:
             live = sum(segment.count_from(first_day) for segment in self.segments)

@@ -16,7 +16,7 @@ from issuary._engine.state.states import State, keeping_up
 
 
 class Standing(NamedTuple):
-    """How it stands with an id that was delivered and has not gone."""
+    """The status of an id that was delivered and has not gone."""
 
     missed_rounds: int
     is_withheld: bool
@@ -35,12 +35,13 @@ def _standing_of(item_id: str, state: State) -> Standing | None:
 
 
 def drop_known(layout: Layout, head: Head, names: ObjectNames, scratch: str, ids: Fingerprints) -> int:
-    """Store the known records without these, and list them in `head`. Return how many were known."""
+    """Store the known records without these ids, and list them in `head`. Return how many were known."""
     if not head.known.runs:
         return 0
     known = Known(StateFiles(layout, scratch, layout, names), head.known)
-    handles = known.handles_of(ids)
-    if len(handles := np.unique(handles[handles >= 0])):
+    found = known.handles_of(ids)
+    handles = np.unique(found[found >= 0])
+    if len(handles):
         known.remove(handles)
         known.finish_adding()
         head.known = known.stored()

@@ -30,7 +30,10 @@ class Pack(NamedTuple):
 
 
 class Known:
-    """A row's *handle* is its position in all runs taken together. It holds until the runs are merged."""
+    """The known records of a stage, with their index.
+
+    A row's *handle* is its position in all runs taken together. Handles are valid until the runs are merged.
+    """
 
     def __init__(self, files: StateFiles, ref: KnownRef) -> None:
         self._files = files
@@ -41,12 +44,13 @@ class Known:
         self.delivered_fields = ref.chosen, ref.dropped
         self._sources = dict(zip(ref.sources, count()))
         self._stored_marks = StateFile(ref.marks) if ref.marks else None
-        files.fetch(runs := list(map(StateFile, ref.runs)))
+        runs = list(map(StateFile, ref.runs))
+        files.fetch(runs)
         self._runs = list(map(IndexRun, runs))
         self.marks: Marks = np.frombuffer(
             bytearray(decoded(files.read(self._stored_marks)) if self._stored_marks else b""), "<u2"
         )
-        """For each handle. They are changed through `mark`."""
+        """The mark of each row, by handle. Change them only through `mark`, so that they can be rolled back."""
         self._added: list[tuple[Rows, Marks]] = []
         self._unfinished_runs = 0
         self._rejected: list[str] = []
@@ -68,11 +72,11 @@ class Known:
     # Reading
 
     def handles_of(self, batch: Fingerprints) -> Positions:
-        """-1 for an id that is not known."""
+        """The handle of each id's live row, or -1 for an id that is not known."""
         return self._find(batch, is_live)
 
     def handles_of_gone(self, batch: Fingerprints) -> Positions:
-        """The handles of those of the ids that have gone in the last few rounds."""
+        """The handles of the ids in the batch that have gone in the last few rounds."""
         handles = self._find(batch, is_recently_gone)
         return handles[handles >= 0]
 
@@ -81,7 +85,8 @@ class Known:
         for first, run in islice(self._placed_runs(), len(self._runs) - self._unfinished_runs):
             positions = run.positions_of(batch.take(asking))
             is_found = (positions >= 0) & is_wanted(self.marks.take(positions + first))
-            handles[asking[is_found]], asking = positions[is_found] + first, asking[~is_found]
+            handles[asking[is_found]] = positions[is_found] + first
+            asking = asking[~is_found]
         return handles
 
     def rows_at(self, handles: Positions) -> Rows:
@@ -92,7 +97,7 @@ class Known:
         return rows
 
     def steps(self) -> Iterator[tuple[slice, Rows]]:
-        """All rows, dead ones too, a bounded number at a time, with their handles."""
+        """Yield all rows, dead ones too, a bounded number at a time, with their handles."""
         for first, run in self._placed_runs():
             for start, rows in run.steps():
                 yield slice(first + start, first + start + len(rows)), rows
@@ -101,16 +106,18 @@ class Known:
     def in_pack_order(
         self, is_wanted: Callable[[Rows, Marks], Mask] | None, packs: list[int] | None = None
     ) -> Iterator[Positions]:
-        """The handles of the live rows that are wanted, a block's worth of records at a time."""
+        """Yield the handles of the wanted live rows in their packs' order, a block's worth of records at a time."""
         for group in self._groups_of(list(self._packs) if packs is None else packs):
-            in_group, handles, places = np.zeros(1 << 16, bool), [], []
+            handles, places = [], []
+            in_group = np.zeros(1 << 16, bool)
             in_group[group] = True
             for step, rows in self.steps():
                 marks = self.marks[step]
                 own = (
                     in_group[rows["pack"]] & is_live(marks) & (is_wanted(rows, marks) if is_wanted else True)
                 ).nonzero()[0]
-                own_rows, ranks = rows.take(own), np.zeros(1 << 16, np.uint64)
+                own_rows = rows.take(own)
+                ranks = np.zeros(1 << 16, np.uint64)
                 ranks[group] = np.arange(len(group))
                 handles.append(own + step.start)
                 places.append(
@@ -122,7 +129,7 @@ class Known:
             yield from (ordered[start : start + size] for start in range(0, len(ordered), size))
 
     def paths_for(self, rows: Rows) -> dict[int, str]:
-        """Where `lines_at` finds their records."""
+        """Fetch the packs that hold these rows' records, and return their local paths for `lines_at`."""
         files = {number: self._packs[number].file for number in distinct(rows["pack"])}
         self._files.fetch(files.values())
         return {number: file.path for number, file in files.items()}
@@ -131,7 +138,7 @@ class Known:
         self._files.fetch(pack.file for pack in self._packs.values())
 
     def _groups_of(self, packs: list[int]) -> Iterator[list[int]]:
-        """Each takes one pass over the index."""
+        """Split the packs into groups whose handles fit in memory. Each group costs one pass over the index."""
         group, size = list[int](), 0
         for number in packs:
             if group and size + self._packs[number].live_lines > limits.recent_ids:
@@ -139,7 +146,8 @@ class Known:
                 group, size = [], 0
             group.append(number)
             size += self._packs[number].live_lines
-        yield from [group] if size else []
+        if size:
+            yield group
 
     def _placed_runs(self) -> Iterator[tuple[int, IndexRun]]:
         first = 0
@@ -152,9 +160,10 @@ class Known:
     def mark(self, handles: Positions | slice, marks: Marks | np.uint16) -> None:
         earlier = self.marks[handles].copy()
         if (earlier != marks).any():
-            if self.marks is self._saved[2]:  # A later array goes as a whole.
+            if self.marks is self._saved[2]:  # A rollback discards any later array whole.
                 self._undo.append((handles if isinstance(handles, slice) else handles.astype(np.uint32), earlier))
-            self.marks[handles], self._stored_marks = marks, None
+            self.marks[handles] = marks
+            self._stored_marks = None
 
     def add_mark(self, handles: Positions, bit: np.uint16) -> None:
         self.mark(handles, self.marks.take(handles) | bit)
@@ -165,7 +174,7 @@ class Known:
             self.mark_rejected()
 
     def mark_rejected(self) -> None:
-        """Looking ids up one at a time would be slow, so this comes before whatever needs their marks."""
+        """Mark the rejected ids that were noted as `LISTED`, in one lookup. Call it before their marks are read."""
         ids, self._rejected = self._rejected, []
         if ids:
             handles = self.handles_of(fingerprints(all_to_utf8(ids)))
@@ -181,7 +190,7 @@ class Known:
         self.add_mark(handles, DEAD)
 
     def add(self, rows: Rows, marks: Marks, frames: Frames | None = None) -> None:
-        """With `frames`, those are the rows' records. The rows are found only after `finish_adding`."""
+        """Add rows, with their records if `frames` is given. Lookups find the rows only after `finish_adding`."""
         if len(rows) and frames:
             rows["pack"], offset = self._append(frames)
             rows["offset"], rows["line"] = frames.offsets + offset, frames.lines
@@ -191,18 +200,19 @@ class Known:
             self._write_run()
 
     def finish_adding(self) -> None:
-        """It ends all handles."""
+        """Write the added records into the index. Handles that were taken before this call become invalid."""
         self._write_run()
-        self._open_pack, self._unfinished_runs = None, 0
+        self._open_pack = None
+        self._unfinished_runs = 0
         self._packs = {number: pack for number, pack in self._packs.items() if pack.live_lines}
         sizes = [np.count_nonzero(is_needed(self.marks[first:][: len(run.rows)])) for first, run in self._placed_runs()]
         for position, run in enumerate(self._runs):
             if 3 * sizes[position] < 2 * len(run.rows) or 2 * sum(sizes[position + 1 :]) > sizes[position]:
-                return self._merge_from(position)
-        return None
+                self._merge_from(position)
+                return
 
     def wasteful_packs(self) -> list[int]:
-        """Those that are a third dead, and the small ones once there are many."""
+        """The packs that are worth rewriting: those that are a third dead, and the small ones once there are many."""
         small = [number for number, pack in self._packs.items() if 16 * pack.plain_bytes < limits.pack_bytes]
         is_crowded = len(small) > _MOST_SMALL_PACKS
         return [
@@ -219,7 +229,8 @@ class Known:
         if not self._open_pack or self._packs[self._open_pack[0]].plain_bytes >= limits.pack_bytes:
             self._open_pack = next(number for number in count() if number not in self._packs), 0
             self._packs[self._open_pack[0]] = Pack(self._files.new())
-        (number, offset), pack = self._open_pack, self._packs[self._open_pack[0]]
+        number, offset = self._open_pack
+        pack = self._packs[number]
         append_to(pack.file, [frames.content])
         self._packs[number] = pack._replace(
             lines=pack.lines + frames.all_lines, plain_bytes=pack.plain_bytes + frames.plain_bytes
@@ -233,10 +244,12 @@ class Known:
             rows, marks = _sorted(added)
             self._runs = [*self._runs, IndexRun(self._files.new([rows.view(np.uint8).data]))]
             self._unfinished_runs += 1
-            self.marks, self._stored_marks = np.concatenate([self.marks, marks]), None
+            self.marks = np.concatenate([self.marks, marks])
+            self._stored_marks = None
 
     def _merge_from(self, position: int) -> None:
-        placed, file = list(self._placed_runs())[position:], self._files.new()
+        placed = list(self._placed_runs())[position:]
+        file = self._files.new()
         all_marks = [self.marks[: placed[0][0]]]
         for pieces in ranges_of([run for _, run in placed]):
             parts = [
@@ -248,7 +261,8 @@ class Known:
             for _, run in placed:
                 run.release_pages()
         self._runs = self._runs[:position] + ([IndexRun(file)] if any(map(len, all_marks[1:])) else [])
-        self.marks, self._stored_marks = np.concatenate(all_marks), None
+        self.marks = np.concatenate(all_marks)
+        self._stored_marks = None
 
     # As a part of the stage
 
@@ -261,13 +275,16 @@ class Known:
         self._runs, self._packs, self.marks, self._stored_marks = self._saved
         for handles, earlier in reversed(self._undo):
             self.marks[handles] = earlier
-        self._added, self._rejected, self._open_pack, self._unfinished_runs = [], [], None, 0
+        self._added, self._rejected = [], []
+        self._open_pack = None
+        self._unfinished_runs = 0
         self.savepoint()
 
     def stored(self) -> KnownRef:
         if self._runs and not self._stored_marks:
             self._stored_marks = self._files.new([encoded(self.marks.view(np.uint8).data, "zst")])
-        marks, packs = [self._stored_marks] if self._stored_marks else [], self._packs
+        marks = [self._stored_marks] if self._stored_marks else []
+        packs = self._packs
         refs = iter(
             self._files.store([*(run.file for run in self._runs), *(pack.file for pack in packs.values()), *marks])
         )

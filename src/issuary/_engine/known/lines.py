@@ -1,6 +1,6 @@
-"""A known record is the latest that was crawled. Where the customer was told other values, it has those too.
+"""The line of a known record: the latest record that was crawled, and any values that were delivered instead.
 
-They stand in its field `_previous`, which no record keeps from its input.
+Those values are in the field `_previous`, which no record keeps from its input.
 """
 
 from issuary._engine.blocks.comparison import RawFields, fields_of
@@ -11,12 +11,12 @@ _KEY = b'"%b":' % PREVIOUS.encode()
 
 
 def has_untold_values(line: bytes) -> bool:
-    """It can also say so of a line that only has such a key in a nested object."""
+    """Whether the line may hold values that were never delivered. A nested key `_previous` also makes it true."""
     return _KEY in line
 
 
 def with_told_values(line: bytes, told: RawFields) -> bytes:
-    """The known line for a record whose fields the customer knows with these values. No line has its newline."""
+    """The known line for a record whose fields were last delivered with these values. Neither line has a newline."""
     return with_fields(line, {PREVIOUS: told})[:-1] if told else line
 
 

@@ -24,7 +24,7 @@ MOST_ABSENCES = 0xFFFF >> ABSENCES_SHIFT
 
 SEEN = SAME | LISTED
 RECENTLY_GONE = DEAD | MISSING
-"""Such a row has no record. It is kept for a few rounds, to tell how often ids come back."""
+"""The bits of a row whose id has gone. It has no record, and stays a few rounds to tell how often ids come back."""
 
 
 def is_live(marks: Marks) -> Mask:

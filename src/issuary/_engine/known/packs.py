@@ -32,7 +32,7 @@ class Frames(NamedTuple):
 
 
 def frames_of(lines: Spans) -> Frames:
-    """The lines follow one another, and fill their buffer."""
+    """Compress lines into frames. The lines must follow one another, and fill their buffer."""
     starts = lines.starts[np.diff(lines.starts // limits.frame_bytes, prepend=-1) != 0].tolist()
     data = memoryview(lines.data)
     packed = [encoded(data[start:end], "zst") for start, end in pairwise([*starts, len(data)])]
@@ -42,25 +42,33 @@ def frames_of(lines: Spans) -> Frames:
 
 def unpacked(content: bytes) -> tuple[Spans, Frames]:
     """The reverse of `frames_of`."""
-    view, offset, sizes, texts = memoryview(content), 0, [], []
+    view = memoryview(content)
+    offset = 0
+    sizes, texts = [], []
     while offset < len(view):
-        sizes.append(int.from_bytes(view[offset : (offset := offset + _LENGTH_BYTES)]))
-        texts.append(inflated_frame(view[offset : (offset := offset + sizes[-1])]))
+        start = offset + _LENGTH_BYTES
+        size = int.from_bytes(view[offset:start])
+        offset = start + size
+        sizes.append(size)
+        texts.append(inflated_frame(view[start:offset]))
     lines = lines_in(b"".join(texts))
     return lines, _placed(content, sizes, list(accumulate(map(len, texts), initial=0))[:-1], lines)
 
 
 def _placed(content: bytes, sizes: list[int], plain_starts: list[int], lines: Spans) -> Frames:
-    firsts, rooms = lines.starts.searchsorted(plain_starts), np.array(sizes, np.intp) + _LENGTH_BYTES
+    firsts = lines.starts.searchsorted(plain_starts)
+    rooms = np.array(sizes, np.intp) + _LENGTH_BYTES
     counts = np.diff(firsts, append=len(lines.starts))
-    offsets, numbers = (rooms.cumsum() - rooms).repeat(counts), np.arange(len(lines.starts)) - firsts.repeat(counts)
+    offsets = (rooms.cumsum() - rooms).repeat(counts)
+    numbers = np.arange(len(lines.starts)) - firsts.repeat(counts)
     return Frames(content, offsets, numbers, len(numbers), len(lines.data))
 
 
 def lines_at(paths: dict[int, str], rows: NDArray[Any]) -> list[bytes]:
     """The records of these rows of the index, in their order and without their newlines."""
     order = np.lexsort((rows["offset"], rows["pack"]))
-    rows, found = rows.take(order), list[bytes]()
+    rows = rows.take(order)
+    found: list[bytes] = []
     for own in np.split(rows, np.diff(rows["pack"]).nonzero()[0] + 1) if len(rows) else ():
         firsts = (np.diff(own["offset"], prepend=-1) != 0).nonzero()[0].tolist()
         numbers, path = own["line"].tolist(), paths[own["pack"].item(0)]

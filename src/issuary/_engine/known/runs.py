@@ -41,16 +41,16 @@ class IndexRun:
         self._directory: NDArray[np.uint32] | None = None
 
     def steps(self) -> Iterator[tuple[int, Rows]]:
-        """Its rows, a bounded number at a time, each with the position of the first."""
+        """Yield the rows, a bounded number at a time, each group with the position of its first."""
         for start in range(0, len(self.rows), limits.merge_step_ids):
             yield start, self.rows[start : start + limits.merge_step_ids]
 
     def release_pages(self) -> None:
-        """They stay in the system's cache, but no longer count as this process's."""
+        """Unload the file's pages from this process's memory. They stay in the system's cache."""
         self._content.madvise(mmap.MADV_DONTNEED)
 
     def positions_of(self, batch: Fingerprints) -> Positions:
-        """-1 for an id that is not there."""
+        """The position of each id's row in this run, or -1 for an id that is not there."""
         directory, highs = self._first_rows(), self.rows["high"]
         bucket = (batch.high >> self._shift).view(np.int64)
         position, end = directory.take(bucket).astype(np.intp), directory.take(bucket + 1)
@@ -66,7 +66,7 @@ class IndexRun:
         return found
 
     def _first_rows(self) -> NDArray[np.uint32]:
-        """For each value of a fingerprint's top bits. There are two to four rows for one."""
+        """The position of the first row for each value of a fingerprint's top bits. A value has two to four rows."""
         if self._directory is None:
             counts = np.zeros((1 << 64 - int(self._shift)) + 1, np.uint32)
             for _, rows in self.steps():
@@ -79,7 +79,8 @@ class IndexRun:
 
 def ranges_of(runs: list[IndexRun]) -> Iterator[list[slice]]:
     """Cut the runs at the same fingerprints. Those are uniform, so the pieces are about equally long."""
-    steps, starts = sum(len(run.rows) for run in runs) // limits.merge_step_ids + 1, [0] * len(runs)
+    steps = sum(len(run.rows) for run in runs) // limits.merge_step_ids + 1
+    starts = [0] * len(runs)
     for step in range(1, steps + 1):
         ends = [_first_from(run.rows["high"], (step << 64) // steps) for run in runs]
         yield list(map(slice, starts, ends))
@@ -87,5 +88,5 @@ def ranges_of(runs: list[IndexRun]) -> Iterator[list[slice]]:
 
 
 def _first_from(highs: NDArray[np.uint64], edge: int) -> int:
-    """NumPy's own search would first copy the whole column."""
+    """The position of the first value that is at least `edge`. NumPy's own search would copy the whole column."""
     return bisect_left(highs, edge, key=int)

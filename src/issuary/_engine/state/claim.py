@@ -51,7 +51,8 @@ class HeadFile:
     def swap(self, head: Head) -> None:
         """Make this the stored head, durably, unless it says nothing new."""
         head = replace(head, sequence=self.head.sequence, identity=self._identity, tokens=self._tokens)
-        if dump_head(head) == self._content:  # Not `self.head`, whose parts the stage may share and have changed.
+        # Do not compare with `self.head`: the stage may share its parts, and have changed them.
+        if dump_head(head) == self._content:
             return
         head.sequence += 1
         content = dump_head(head)
@@ -73,7 +74,8 @@ class HeadFile:
                 )
         self._store.sync()
         # The outbox is the one part that its owner goes on changing.
-        self.head, self._content = replace(head, outbox=list(map(replace, head.outbox))), content
+        self.head = replace(head, outbox=list(map(replace, head.outbox)))
+        self._content = content
 
     def check_swaps(self) -> None:
         self._store.check_swaps(self._path, self._content or b"")
@@ -83,7 +85,7 @@ class HeadFile:
 def claimed(layout: Layout, for_redo: bool = False, **noted: Any) -> Iterator[tuple[HeadFile, str]]:
     """Lock the stage and put our token in its head, which makes an older writer fail its next commit.
 
-    The head also gets the `noted` fields. Yields it and the run's scratch folder.
+    The head also gets the `noted` fields. Yields the head file and the run's scratch folder.
     """
     with ExitStack() as held:
         # A neighbour that looks for abandoned state holds the lock for a moment.
@@ -103,7 +105,10 @@ def claimed(layout: Layout, for_redo: bool = False, **noted: Any) -> Iterator[tu
 
 
 def settle_in(layout: Layout, head_file: HeadFile, *stagings: str) -> None:
-    """What follows a stage's claim. `stagings` are where its batches and their copies are staged."""
+    """Check the store, and delete what earlier runs left, once the stage is claimed.
+
+    `stagings` are the folders in which its batches and their copies are staged.
+    """
     store = layout.store
     store.at_once(
         head_file.check_swaps,
@@ -111,7 +116,7 @@ def settle_in(layout: Layout, head_file: HeadFile, *stagings: str) -> None:
         partial(_sweep, layout, head_file, stagings),
     )
     for staging in sorted(set(stagings) - {layout.path(STAGING)}):
-        # Try writing there. Only now, as the sweep takes any half-written file for an earlier run's.
+        # Test that the folder is writable. This follows the sweep, which would take the file for a leftover.
         store.write(trial := os.path.join(staging, head_file.names.next()), [])
         store.delete(trial)
 
@@ -159,7 +164,7 @@ def check_stamps(layout: Layout, head: Head, has_stamps: bool) -> None:
 
 
 def _name_abandoned_neighbours(layout: Layout) -> None:
-    """A stage whose input or name was changed leaves its old state behind, perhaps with records in it."""
+    """Warn of nearby states with unfinished work. A stage leaves one behind when its input or name is changed."""
     store = layout.store
 
     def look_at(folder: str) -> None:

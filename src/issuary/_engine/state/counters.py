@@ -10,7 +10,7 @@ from issuary._limits import limits
 
 
 class Balance(Struct):
-    """read + created = written + duplicates + filtered + rejected + the records still queued."""
+    """Where the records went: read + created = written + duplicates + filtered + rejected + those still queued."""
 
     read: int = 0
     created: int = 0
@@ -36,7 +36,7 @@ class Ledger:
     def __init__(self) -> None:
         self.balance = Balance()
         self.processed = 0
-        """Records that got an id, repeats included."""
+        """How many records got an id, repeats included."""
         self.processed_by_source: Counter[str] = Counter()
         self.repeats_by_source: Counter[str] = Counter()
         self.issued_by_source: Counter[str] = Counter()
@@ -68,17 +68,20 @@ class Ledger:
             self._written_by_queue[slot, source] += count
 
     def count_repeats(self, sources: list[str], counts: list[int]) -> None:
-        """For records that are dropped before they get to the queues."""
+        """Count repeats that are dropped before they get to the queues."""
         self.balance.duplicates += sum(counts)
         self.repeats_by_source.update({source: count for source, count in zip(sources, counts, strict=False) if count})
 
     def count_stale(self, count: int) -> None:
-        """For records that are dropped since newer ones of their source have been delivered."""
+        """Count records that are dropped because newer ones of their source have been delivered."""
         self.balance.filtered += count
         self.stats["records/stale"] += count
 
     def prune_sources(self) -> bool:
-        """Past a limit, stop telling apart the oldest of the sources that had no record since the last call."""
+        """Keep the number of counted sources within its limit, and return whether any was dropped.
+
+        The oldest sources that had no record since the last call are merged into one total.
+        """
         counts, earlier = self.processed_by_source, self._at_last_pruning
         idle = [source for source, count in counts.items() if earlier.get(source) == count]
         dropped = set(idle[: max(0, len(counts) - limits.sources_counted)])

@@ -11,23 +11,23 @@ class Signs(Struct, omit_defaults=True, frozen=True):
     losses: dict[str, str] = {}
     """Why a part of the crawl is missing. The key is the name of the input that could be mended, or else the reason."""
     small_losses: list[str] = []
-    """Why a few of its ids may be missing."""
+    """Why a few of the crawl's ids may be missing."""
     inputs: int = 0
     mended_inputs: int = 0
-    """Those among them that the round before could not use."""
+    """How many of the inputs the round before could not use."""
     blank_inputs: list[str] = []
     empty_lists: int = 0
-    """Inputs that are well formed and have no record, such as `[]`."""
+    """How many inputs are well formed and have no record, such as `[]`."""
     tables: int = 0
     open_ended_tables: int = 0
-    """Those whose last row has no line break."""
+    """How many tables have no line break after their last row."""
     lost_lines: int = 0
-    """Those that could not be read, or had no list to explode."""
+    """How many lines could not be read, or had no list to explode."""
     records_without_id: int = 0
     crawled_at: float = 0
     last_input: str = ""
     first_date: str = ""
-    """The earliest that the names of its inputs spell, as `YYYYMMDD`."""
+    """The earliest date in the names of the inputs, as `YYYYMMDD`."""
     is_doubled: bool = False
     """Whether the round is known to hold more than one crawl of the same pages."""
 
@@ -64,11 +64,11 @@ class Shift(Struct, omit_defaults=True):
 
     lost: int = 0
     scaled: int = 0
-    """Their number grew or shrank fivefold."""
+    """The ids whose number grew or shrank fivefold."""
     unnumbered: int = 0
-    """Their number gave way to a value that is none."""
+    """The ids whose number was replaced by a value that is no number."""
     alike: int = 0
-    """They went from various values to `value`."""
+    """The ids that went from various values to `value`."""
     value: str = ""
 
 
@@ -77,27 +77,27 @@ class Figures(Struct, omit_defaults=True):
 
     records: int = 0
     ids: int = 0
-    """The distinct ones."""
+    """How many distinct ids the records have."""
     rejected: int = 0
     filled: dict[str, float] = {}
-    """Of the fields that are checked."""
+    """For each field that is checked, the share of the records that have a value in it."""
     losses: list[str] = []
     small_losses: list[str] = []
     blank_inputs: list[str] = []
     empty_lists: int = 0
     unidentified: int = 0
     lines: int = 0
-    """The `unidentified` ones among these could not be read, or had no id."""
+    """Out of how many lines the `unidentified` ones came. Those could not be read, or had no id."""
     known: int = 0
-    """Of its ids, those that have a known record."""
+    """How many of the ids have a known record."""
     shifts: dict[str, Shift] = {}
     clashes: int = 0
-    """Ids for which another source has other values."""
+    """For how many ids another source has other values."""
     expected: int = 0
-    """The known ids that had no absence before this round."""
+    """How many known ids had no absence before this round."""
     absent: int = 0
-    """Of those, the ones that it lacks."""
+    """How many of the `expected` ids the round lacks."""
     away: tuple[int, int] = (0, 0)
     """How many ids had one absence before this round, and how many two. Those that have gone are among them."""
     back: tuple[int, int] = (0, 0)
-    """Of those, the ones that it has."""
+    """How many of each group of `away` the round has."""

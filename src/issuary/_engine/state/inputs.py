@@ -18,7 +18,7 @@ class Inputs:
         self.refused: dict[str, Refused] = {}
         """The inputs that were found unusable, and are still there."""
         self.prefix = ""
-        """A folder can be reached by several paths, so its spelling is not stored with the names."""
+        """The input folder as this run spells it. Names are stored without it, as several paths can lead there."""
 
     def stored_name(self, name: str) -> str:
         return INPUT_FOLDER + name.removeprefix(self.prefix) if self.prefix and name.startswith(self.prefix) else name

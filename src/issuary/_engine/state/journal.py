@@ -32,7 +32,7 @@ class Journal:
         self._size = self._saved
 
     def hand_over(self) -> Iterator[str]:
-        """Yield the file's path if it has any lines, and then start afresh."""
+        """Yield the file's path if it has any lines, and then start an empty file."""
         if self._size:
             with disk_errors("write", self.path):
                 assert self._file

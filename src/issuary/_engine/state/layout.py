@@ -36,12 +36,15 @@ def state_beside(store: Stores, folder: str) -> str:
 
 
 def side_of(store: Stores, folder: str) -> str:
-    """Where things about a folder are kept on its own volume: beside it or, failing that, hidden in it."""
+    """The folder for notes about a folder, on the same volume: beside it or, failing that, hidden in it."""
     return os.path.join(folder, f".issuary{STATE_SUFFIX}") if _has_no_side(store, folder) else folder + STATE_SUFFIX
 
 
 class Layout:
-    """The head names every place relative to the stage's folder, so a tree that is moved whole keeps working."""
+    """The places of a stage's files.
+
+    The head names each relative to the stage's folder, so a tree that is moved whole keeps working.
+    """
 
     def __init__(
         self, store: Stores, folder: str, output: str, scratch_root: str | None = None, copies: Iterable[str] = ()
@@ -54,11 +57,11 @@ class Layout:
         self.copies = list(dict.fromkeys(map(canonical, copies)))
 
     def for_each_copy(self) -> list["Layout"]:
-        """As if that folder were the output."""
+        """A layout for each folder of `copy_to`, in which that folder is the output."""
         return [Layout(self.store, self.folder, copy) for copy in self.copies]
 
     def batch_staging(self, identity: str) -> str:
-        """On the output's volume, from where a batch can be published without its bytes passing through us."""
+        """The folder in which batches are staged. It is on the output's volume, so publishing reads no bytes."""
         if self.store.same_volume(self.root, self.output):
             return self.path(STAGING)
         return os.path.join(side_of(self.store, self.output), identity, STAGING)

@@ -15,7 +15,7 @@ class Reading(Struct, array_like=True, frozen=True):
 
 
 class Published(Struct, array_like=True):
-    """One batch. Each of its files is the name of a folder of `copy_to`, or nothing, and a name within that."""
+    """A published batch. Each of its files is a pair: a folder of `copy_to` or an empty text, and a name in it."""
 
     records: int
     files: list[tuple[str, str]]
@@ -26,7 +26,7 @@ class Step(Struct, omit_defaults=True):
 
     day: int
     first: int
-    """How many readings came before it. That numbers its own."""
+    """How many readings came before this step, which is also the number of its first reading."""
     period: int = 0
     """The number of the first reading since the stage last remembered no id."""
     read: list[Reading] = []
@@ -53,7 +53,7 @@ class Lineage(Struct, omit_defaults=True):
     readings: int = 0
     period: int = 0
     since: int = 0
-    """That of the batches in the outbox."""
+    """The `since` of the batches in the outbox."""
     opened: dict[str, int] = {}
     """The `since` of each open batch."""
     dedupes: bool = False

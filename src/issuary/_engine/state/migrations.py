@@ -62,13 +62,13 @@ def _from_format_2(head: Fields, folder: str) -> None:
 
 
 def _modified(receipt: Fields | None) -> float:
-    """A local file's version is its size, its time in nanoseconds and its inode."""
+    """The time in a receipt's version, or 0. A local file's version is its size, time in nanoseconds and inode."""
     parts = receipt["version"].split("-") if receipt else []
     return int(parts[1]) / 1e9 if len(parts) == 3 and parts[1].isdecimal() else 0
 
 
 def _names(chosen: Any) -> list[str]:
-    """A script's setting maps names to titles. The command's option is a list of names, and of such pairs."""
+    """The names of the chosen fields. A script maps names to titles, and a command lists names or such pairs."""
     return [name if isinstance(name, str) else name[0] for name in chosen or ()]
 
 
@@ -99,7 +99,7 @@ FORMAT = len(_STEPS) + 1
 
 
 def migrated(head: Fields, folder: str) -> Fields:
-    """`folder` is that of the head."""
+    """Bring the head that is stored in `folder` up to the present format."""
     for step in _STEPS[head["format"] - 1 :]:
         step(head, folder)
     return head | {"format": FORMAT}

@@ -13,7 +13,7 @@ class Receipt(Struct):
     lines: int = 0
     batch_id: str = ""
     whole_lines: int = 0
-    """Set if only the first `lines` of so many are read. The rest was checked for damage."""
+    """The input's number of lines, if only the first `lines` were read. The rest was checked for damage."""
 
     @property
     def is_partial(self) -> bool:

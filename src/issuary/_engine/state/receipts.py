@@ -17,7 +17,7 @@ MOST_ABSENT_KEPT = 20_000
 
 
 def content_digest(store: Stores, path: str) -> str:
-    """As a receipt has it. Empty if the file cannot be read."""
+    """The digest of a file, in the form that a receipt has. Empty if the file cannot be read."""
     digest = xxh3_128()
     with suppress(StorageError):
         for chunk in chunks_of(store, path):
@@ -47,7 +47,7 @@ def renew(store: Stores, receipts: dict[str, Receipt], entry: Entry) -> None:
 
 
 def follow_moves(store: Stores, receipts: dict[str, Receipt], entries: Iterable[Entry], listed: Container[str]) -> None:
-    """Give each new file the receipt of a file of its name that has gone, if it may be that file."""
+    """Give each new file the receipt of a vanished file of the same name, if it may be that file."""
     absent = [path for path in receipts if path not in listed]
     by_size: dict[tuple[str, int], list[str]] = {}
     for path in absent:
@@ -68,7 +68,7 @@ def follow_moves(store: Stores, receipts: dict[str, Receipt], entries: Iterable[
 
 
 def follow_rotations(store: Stores, receipts: dict[str, Receipt], entries: Iterable[Entry], written_by: float) -> None:
-    """Know an old file that was renamed to make way for a new one, as `latest.jl` is to `monday.jl`."""
+    """Recognise an old file that was renamed to make way for a new one, as `latest.jl` is to `monday.jl`."""
     changed = [
         entry for entry in entries if entry.path not in receipts or receipts[entry.path].version != entry.version
     ]

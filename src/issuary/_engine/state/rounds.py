@@ -34,7 +34,7 @@ class Changes(Struct):
     disagreeing: int = 0
     """Ids that came more than once, with different values."""
     disagreeing_id: str = ""
-    """One of them."""
+    """One of the disagreeing ids, as an example."""
 
     def copy(self) -> "Changes":
         return msgspec.structs.replace(
@@ -51,16 +51,16 @@ class Evidence(Struct, omit_defaults=True):
     last_input: str = ""
     first_date: str = ""
     has_line_breaks: bool | None = None
-    """Whether each of its tables ended in a line break. None if it had no table."""
+    """Whether each of the round's tables ended in a line break. None if it had no table."""
     is_doubled: bool = False
     is_dated_like_last: bool = False
-    """Whether it has the crawl time and the last input of the source's round before."""
+    """Whether the round has the same crawl time and last input as its source's round before."""
     marks: dict[str, int] = {}
-    """The marks that ended it, by the state of the stage that made each. All slots of a stage have the same."""
+    """The marks that ended the round, by the state of the stage that made each. All slots have the same."""
     fresh_wait: int = 1
     """After how many absences an id goes whose first absence is in this round."""
     least_wait: int = 1
-    """After how many any id goes in this round."""
+    """After how many absences any id goes in this round."""
     failed_checks: list[str] = []
     excused_checks: list[str] = []
     """The checks of values that a person had overruled for this source before."""
@@ -70,13 +70,13 @@ class RoundReport(Struct, kw_only=True):
     """One crawl of one source."""
 
     round: int
-    """It counts up within a stage. Sources whose rounds end together share it."""
+    """The round's number, which counts up within a stage. Sources whose rounds end together share it."""
     source: str
     ended_at: str
-    """In UTC, as ISO 8601."""
+    """When the round ended, in UTC, as ISO 8601."""
     verdict: Verdict = "ok"
     records: int
-    """Those that got an id and were not rejected, repeats included."""
+    """How many records got an id and were not rejected, repeats included."""
     rejected: int
     filled: dict[str, float]
     """For each field, the share of the records that have a value in it. In a large round, from a sample."""
@@ -97,12 +97,12 @@ class RoundReport(Struct, kw_only=True):
 
     @property
     def needs_a_person(self) -> bool:
-        """Whether it failed its checks, and nobody has decided on it."""
+        """Whether the round failed its checks, and nobody has decided on it."""
         return bool(self.failures) and not self.is_accepted and self.outcome in ("published", "held")
 
     @property
     def is_delivered(self) -> bool:
-        """Whether its records were passed on."""
+        """Whether the round's records were published or released."""
         return self.outcome in ("published", "released")
 
 
@@ -121,7 +121,7 @@ class Tally(Struct, omit_defaults=True):
 
     day: int
     first_parcel: int
-    """Its gathered records are in this parcel and the later ones."""
+    """The number of the first parcel that can hold the round's gathered records."""
     gathered: int = 0
     records: int = 0
     rejected: int = 0
@@ -132,9 +132,9 @@ class Tally(Struct, omit_defaults=True):
     """An `IdSample`, where rounds are checked and changes are not tracked."""
     signs: Signs = Signs()
     unidentified: tuple[int, int] = (0, 0)
-    """How many lines that may be this source's had no id to be told, and among how many."""
+    """How many lines that may be this source's were unreadable or had no id, and out of how many lines."""
     completes_last: bool = False
-    """Whether it has only what the source's last round lacked, so that the two are judged together."""
+    """Whether the round has only what its source's last round lacked, so that the two are judged together."""
     is_announced: bool = False
     """Whether a job or a mark named this source. Otherwise only its records do."""
     marks: dict[str, int] = {}
@@ -149,7 +149,7 @@ class Tally(Struct, omit_defaults=True):
 
 
 class HeldRound(Struct):
-    """One that has ended, with its records as they were gathered. It waits for a person, or for the other slots."""
+    """A round that has ended, with its gathered records. It waits for a person, or for the other slots."""
 
     report: RoundReport
     first_parcel: int
@@ -176,12 +176,12 @@ class ReadJob(Struct, omit_defaults=True):
     key: str
     spider: str
     source: str | None
-    """That of its spider, unless the records keep their own."""
+    """The source of the job's spider. None if the records keep their own."""
     scheduled_at: float
     finished_at: float
     has_gap: bool = False
     tags: list[str] = []
-    """Those that tell which manager scheduled it."""
+    """The job's tags that tell which manager scheduled it."""
 
 
 class CrawlFile(Struct, omit_defaults=True):
@@ -189,7 +189,7 @@ class CrawlFile(Struct, omit_defaults=True):
 
     modified: float
     version: str = ""
-    """Empty if it was still being written."""
+    """The file's version. Empty if it was still being written."""
     start: Receipt | None = None
     """If earlier crawls lie before this one in the file, where they end."""
 
@@ -210,7 +210,7 @@ class CrawlMark(Struct, omit_defaults=True):
     number: int
     at: float
     sources: dict[str, SourceEnd]
-    """Empty if the batches have only retried records, and so are no crawl."""
+    """The end of each source's crawl. Empty if the batches have only retried records, and so are no crawl."""
     is_last: bool = False
     """Whether no crawl of any source goes on."""
     written: dict[str, int] = {}
@@ -224,28 +224,29 @@ class Rounds(Struct, omit_defaults=True):
 
     count: int = 0
     open: dict[str, Tally] = {}
-    """By source."""
+    """The tally of each source's open round."""
     signs: Signs = Signs()
-    """Those that came since a round last ended, and bear on all open rounds."""
+    """The signs that came since a round last ended. They bear on all open rounds."""
     unplaced_rejects: int = 0
-    """Records of the open rounds that were rejected before their source could be told."""
+    """How many records of the open rounds were rejected before their source was known."""
     read_before: int = 0
     """How many records the stage had read when a round last ended."""
     is_partial: bool = False
     """Whether the open rounds were left open with `--partial`."""
     lacked: dict[str, Lack] = {}
-    """By the name of the input."""
+    """The inputs that a round could not use, by name."""
     due: list[str | None] = []
     """The sources whose rounds are to end before the next input. None stands for all."""
     jobs: dict[str, ReadJob] = {}
-    """By a hash of the spider and its arguments."""
+    """The jobs in the open rounds, by a hash of the spider and its arguments."""
     usual_jobs: dict[str, int] = {}
     """How many jobs each spider had in its source's last crawl."""
     files: dict[str, CrawlFile] = {}
+    """The files of a command's open round."""
     last_files: dict[str, CrawlFile] = {}
-    """Those of a command's open round, and of the round before."""
+    """The files of the round before."""
     input_slots: int | None = None
-    """Over how many the ids were spread when the known records were learnt."""
+    """Over how many slots the ids were spread when the known records were learnt."""
     parcels: dict[int, FileRef] = {}
     next_parcel: int = 0
     held: list[HeldRound] = []
@@ -253,12 +254,12 @@ class Rounds(Struct, omit_defaults=True):
     troubled: list[RoundReport] = []
     """The latest report of each source, where it needs a person and is not held."""
     untold: list[RoundReport] = []
-    """Those of which the script is yet to be told."""
+    """The reports that the script's hook has yet to get."""
     unalerted: list[RoundReport] = []
     unlisted: list[RoundReport] = []
-    """Those that are in no manifest yet."""
+    """The reports that are in no manifest yet."""
     settings: dict[str, Any] | None = None
-    """With which a command can write for the stage. None if only its own script can."""
+    """The settings with which a command can write for the stage. None if only its own script can."""
     never_end: bool = False
     """Whether the stage loops, and nothing but the marks of earlier stages could end its rounds."""
     passes_changes: bool = False
@@ -266,13 +267,13 @@ class Rounds(Struct, omit_defaults=True):
     marks: FileRef | None = None
     marks_made: int = 0
     unsent_mark: CrawlMark | None = None
-    """It joins the `marks` once its batches are published."""
+    """A mark that waits for its batches to be published, and then joins `marks`."""
     written: dict[str, int] = {}
     """How many records each slot got since the last mark."""
     marks_read: dict[str, int] = {}
     """The number of the last mark that was read of each earlier stage, by the name of its state."""
     read_by_marks: int = 0
-    """How many of the records that the stage has read those marks account for."""
+    """How many of the records that the stage has read are accounted for by `marks_read`."""
 
     def objects(self) -> set[str]:
         return {ref.name for ref in (*self.parcels.values(), self.reports, self.marks) if ref}

@@ -20,7 +20,10 @@ _TIME_TO_LOCK_SECS = 2
 
 @contextmanager
 def scratch_folder(layout: Layout) -> Iterator[str]:
-    """The stage must be claimed. Beside a local state, storing a file costs no more than a link."""
+    """Yield an empty scratch folder for a claimed stage, and remove it afterwards.
+
+    By default it is inside a local state, where storing a file costs no more than a link.
+    """
     with ExitStack() as held:
         if layout.scratch_root or bucket_of(layout.folder):
             folder = held.enter_context(temporary_folder(layout.scratch_root or tempfile.gettempdir()))
@@ -35,8 +38,8 @@ def scratch_folder(layout: Layout) -> Iterator[str]:
 
 @contextmanager
 def temporary_folder(root: str, is_hidden: bool = False) -> Iterator[str]:
-    """If its run is killed, the next one that makes such a folder there removes it."""
-    prefix = "." * is_hidden + _PREFIX
+    """Yield a new folder in `root`, and remove it afterwards. Also remove those that killed runs left there."""
+    prefix = f".{_PREFIX}" if is_hidden else _PREFIX
     with ExitStack() as held:
         with disk_errors("create a folder in", root):
             os.makedirs(root, exist_ok=True)

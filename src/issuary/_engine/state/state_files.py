@@ -18,13 +18,13 @@ from issuary.errors import MissingFileError, StateError
 
 
 class StateFile:
-    """It has a `ref` once it is stored, and a `path` once it is on this machine and known to be sound."""
+    """A file of a state. It has a `ref` once it is stored, and a `path` once a sound copy is on this machine."""
 
     def __init__(self, ref: FileRef | None = None) -> None:
         self.ref, self.path = ref, ""
 
     def own(self, path: str) -> "StateFile":
-        """The scratch file at this path goes when this does."""
+        """Take this scratch file as the local copy, and delete it when this object is collected."""
         self.path = path
         delete_with(self, path)
         return self
@@ -35,7 +35,7 @@ def delete_with(holder: object, path: str) -> None:
 
 
 def _delete(path: str, owner: int) -> None:
-    if os.getpid() == owner:  # A forked worker lets go of its copies too.
+    if os.getpid() == owner:  # A forked worker collects its copies of the holders too, and must not delete their files.
         with suppress(OSError):
             os.unlink(path)
 
@@ -48,7 +48,7 @@ def digest_of(chunks: Iterable[Chunk]) -> str:
 
 
 class StateFiles:
-    """Makes, fetches and stores them. In a dry run they come from another state than they go to."""
+    """Makes, fetches and stores the files of a state. A dry run fetches from one state, and stores in another."""
 
     def __init__(self, origin: Layout, scratch: str, layout: Layout | None = None, names: ObjectNames | None = None):
         self._origin, self._scratch, self._layout, self._names = origin, scratch, layout, names
@@ -58,7 +58,7 @@ class StateFiles:
         return bool(bucket_of(self._origin.folder))
 
     def new(self, chunks: Iterable[Chunk] | None = None) -> StateFile:
-        """Without chunks, it is for the caller to write."""
+        """Make a scratch file of the chunks. Without chunks, the caller is to write the file."""
         file = StateFile().own(os.path.join(self._scratch, os.urandom(8).hex()))
         if chunks is not None:
             append_to(file, chunks)
@@ -71,7 +71,8 @@ class StateFiles:
                 if bucket_of(path):
                     copy = self.new(chunks_of(store, path))
                     with disk_errors("write", copy.path):
-                        os.rename(copy.path, path := copy.path + ".copy")
+                        path = copy.path + ".copy"
+                        os.rename(copy.path, path)
                 is_sound = digest_of(chunks_of(store, path)) == file.ref.digest
             except MissingFileError:
                 is_sound = False
@@ -107,6 +108,6 @@ class StateFiles:
 
 
 def append_to(file: StateFile, chunks: Iterable[Chunk]) -> None:
-    for chunk in chunks:  # Outside the guard, which is about this file alone.
+    for chunk in chunks:  # An error in producing a chunk must not be blamed on this file.
         with disk_errors("write", file.path), open(file.path, "ab") as stream:
             stream.write(chunk)

@@ -57,7 +57,7 @@ def states_writing_to(store: Stores, output: str, other_roots: Iterable[str] = (
 
 
 def states_named_by(store: Stores, folder: str) -> list[State]:
-    """A user may name an output folder, a folder of states, or one stage's own."""
+    """The states that a user means by a folder: an output folder, a folder of states, or one stage's state."""
     store.check(folder)
     folder = canonical(folder)
     if state := read_state(store, folder):

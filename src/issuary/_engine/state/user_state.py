@@ -19,7 +19,7 @@ from issuary.errors import ConfigurationError
 _ABSENT: Any = object()
 
 
-class _Changes:
+class _UndoLog:
     """What has happened to a state since its savepoint."""
 
     def __init__(self) -> None:
@@ -40,7 +40,7 @@ class _Dict(dict[str, Any]):
     """One of the state's own dicts. A copy of it is a plain one."""
 
     __slots__ = ("changes",)
-    changes: _Changes
+    changes: _UndoLog
 
     def _before_change(self, key: Any) -> None:
         self.changes.replaced.setdefault((id(self), key), (self, key, dict.get(self, key, _ABSENT)))
@@ -62,7 +62,7 @@ class _Dict(dict[str, Any]):
         dict.__delitem__(self, key)
 
     def __iter__(self) -> Iterator[str]:
-        """Its being here makes `dict(state)` and `{**state}` go through `__getitem__`."""
+        """Overriding this makes `dict(state)` and `{**state}` go through `__getitem__`."""
         return dict.__iter__(self)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -95,7 +95,7 @@ _NEEDING_NO_LOOK = {str, int, float, bool, type(None), _Dict}
 
 
 def _keys_to_look_at(container: Any) -> list[Any]:
-    """Where it has anything but plain values and the state's own dicts."""
+    """The keys under which a container has anything but plain values and the state's own dicts."""
     values = dict.values(container) if isinstance(container, dict) else container
     if set(map(type, values)) <= _NEEDING_NO_LOOK:
         return []
@@ -118,7 +118,7 @@ class UserState:
     """The values, and the way back to their last savepoint."""
 
     def __init__(self) -> None:
-        self._changes = _Changes()
+        self._changes = _UndoLog()
         self._root = self._own({"committed_state": self._own({})})
 
     @property
@@ -134,7 +134,7 @@ class UserState:
         self.values.update(json.loads(bytes(stored)))
 
     def encoded(self) -> msgspec.Raw:
-        """Call it at a savepoint."""
+        """The values as JSON. Call it only at a savepoint."""
         changes = self._changes
         watched, changes.watched = changes.watched, _Everything()
         try:
@@ -146,7 +146,10 @@ class UserState:
         return bool(self._changes.replaced) or any(value != was for value, was in self._changes.watched.values())
 
     def savepoint(self) -> None:
-        """Refuses, and can still be rolled back, if a value would come back from JSON as something else."""
+        """Accept the changes since the last savepoint.
+
+        Raises `ConfigurationError` if a value would come back from JSON as something else. A rollback still works then.
+        """
         changes = self._changes
         if not changes.replaced and not changes.watched:
             return
@@ -169,10 +172,16 @@ class UserState:
     def rollback(self) -> None:
         changes = self._changes
         for owner, key, was in changes.replaced.values():
-            dict.pop(owner, key, None) if was is _ABSENT else dict.__setitem__(owner, key, was)
+            if was is _ABSENT:
+                dict.pop(owner, key, None)
+            else:
+                dict.__setitem__(owner, key, was)
         for value, was in changes.watched.values():
             value.clear()
-            dict.update(value, was) if isinstance(value, dict) else value.extend(was)
+            if isinstance(value, dict):
+                dict.update(value, was)
+            else:
+                value.extend(was)
         changes.replaced = {}
 
     def _take_over(self, container: Any, key: Any, held: list[Any]) -> None:
@@ -212,4 +221,4 @@ def _check(value: Any, is_root: bool = False, where: str = "") -> None:
         raise ConfigurationError(f"committed_state has the key {odd[0]!r}, which JSON would turn into text. Use text.")
     for key in _keys_to_look_at(value):
         if not isinstance(value[key], str | int | float):
-            _check(value[key], where=where + f"[{key!r}]" * (not is_root))
+            _check(value[key], where=where if is_root else f"{where}[{key!r}]")
