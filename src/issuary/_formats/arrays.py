@@ -34,7 +34,7 @@ _AFTER_AN_ELEMENT = re.compile(rb"\s*+[,\]]")
 _START_OF_A_RUN = re.compile(rb"[\[\s]*(?=\[\s*(?:[{\]]|\Z))")
 _NEWLINE, _OPENING_BRACKET = b"\n["
 _LOWER_CASE = 0x20
-"""Also all that tells square brackets from curly ones."""
+"""The bit that makes a letter lower case. It is also the only one in which `[]` differ from `{}`."""
 
 
 class _Brackets:
@@ -44,7 +44,7 @@ class _Brackets:
         self.size = 0
         self.edges: list[int] = []
         """The offsets at which records start and end."""
-        self.first_flaw: int | None = None
+        self.first_defect: int | None = None
         """The offset of the first string that runs straight into other text. From there on, nothing is certain."""
         self._depth = 0
         self._in_string = False
@@ -69,9 +69,9 @@ class _Brackets:
         brackets = as_bits((folded == ord("{")) | (folded == ord("}")))
         after_strings = after(quotes & outside)
         after_strings[0] |= self._ends_in_closing_quote
-        flaws = after_strings & as_bits((data > ord(" ")) & (data != ord(",")) & (data != ord(":"))) & ~brackets
-        if self.first_flaw is None and flaws.any():
-            self.first_flaw = self.size + int(positions_of(flaws)[0])
+        defects = after_strings & as_bits((data > ord(" ")) & (data != ord(",")) & (data != ord(":"))) & ~brackets
+        if self.first_defect is None and defects.any():
+            self.first_defect = self.size + int(positions_of(defects)[0])
 
         positions = positions_of(brackets & outside)
         opens = folded[positions] == ord("{")
@@ -92,13 +92,13 @@ def is_left_open(line: bytes) -> bool:
 
 
 def blocks_of_values(stream: BinaryIO, scratch: str | None, notes: ReadNotes) -> Iterator[memoryview]:
-    """A line for each element of the outermost arrays, and for each object outside them.
+    """Yield blocks with a line for each element of the outermost arrays, and for each object outside them.
 
     A record that was cut short gives a line too, which is no JSON. At the very end, that line has no newline.
     """
     pieces: list[bytes] = []
     size = 0
-    for piece in notes.measured(_Values(stream, scratch, notes).lines()):
+    for piece in notes.measured(_ValueSplitter(stream, scratch, notes).lines()):
         pieces.append(piece)
         size += len(piece)
         if size >= CHUNK_BYTES // 2:
@@ -108,8 +108,8 @@ def blocks_of_values(stream: BinaryIO, scratch: str | None, notes: ReadNotes) ->
         yield memoryview(b"".join(pieces))
 
 
-class _Values:
-    """Takes many records at once while all is well, and steps through whatever else the text holds."""
+class _ValueSplitter:
+    """Splits JSON text into lines: many records at once while all is well, and otherwise token by token."""
 
     def __init__(self, stream: BinaryIO, scratch: str | None, notes: ReadNotes) -> None:
         self._stream = stream
@@ -121,7 +121,7 @@ class _Values:
         self._starts_run = True
         self._indentation: int | None = None
         self._step = CHUNK_BYTES
-        """How much is followed at a time. It shrinks where trouble is frequent, as all past the trouble is wasted."""
+        """How many bytes are scanned at a time. It shrinks where damage is frequent, as a scan past it is wasted."""
         self._has_cuts = False
 
     def lines(self) -> Iterator[bytes]:
@@ -142,7 +142,8 @@ class _Values:
             if token == b"}":
                 raise InputError("its JSON has brackets that do not match. Mend the file")
             if token in (b"[", b"]"):
-                self._in_array, self._starts_run = token == b"[", True
+                self._in_array = token == b"["
+                self._starts_run = True
             else:
                 yield self._ended(token)
 
@@ -157,7 +158,9 @@ class _Values:
         return str(memoryview(self._text)[:size], "latin-1")
 
     def _ended(self, line: bytes) -> bytes:
-        return line.removesuffix(b"\n") + b"\n" * self._has(1)
+        """The line with a newline, unless the input ends here."""
+        line = line.removesuffix(b"\n")
+        return line + b"\n" if self._has(1) else line
 
     def _next_token(self) -> tuple[int, int]:
         """Where the next bracket is, or the next value that has none."""
@@ -186,12 +189,13 @@ class _Values:
         if len(brackets.edges) < 2:
             line = self._up_to_cut(brackets.size)
         else:
-            self._has((end := brackets.edges[1]) + _GLANCE_BYTES)
+            end = brackets.edges[1]
+            self._has(end + _GLANCE_BYTES)
             line = self._up_to_cut(end, seems_whole=bool(_AFTER_AN_ELEMENT.match(self._text, end)))
         return self._one_record(brackets) if line is None else line
 
     def _whole_records(self, brackets: _Brackets) -> bytes:
-        last = min(brackets.first_flaw or brackets.size, MAX_RECORD_BYTES)
+        last = min(brackets.first_defect or brackets.size, MAX_RECORD_BYTES)
         edges = [edge for edge in brackets.edges if edge <= last] if last < brackets.size else brackets.edges
         self._has(brackets.size + _GLANCE_BYTES)
         text = bytes(memoryview(self._text)[: edges[-1]])
@@ -207,7 +211,7 @@ class _Values:
                 break
         if not count:
             return b""
-        if count < len(records) or brackets.first_flaw:
+        if count < len(records) or brackets.first_defect:
             self._slow_down(edges[2 * count - 1])
         del self._text[: edges[2 * count - 1]], records[count:]
         if any(map(_SCALARS.search, kinds_of_gap)):
@@ -248,7 +252,8 @@ class _Values:
             if is_closed or not self._has(1):
                 self._slow_down(taken)
                 self._notes.is_unclosed = not is_closed
-                return _on_one_line(record.take()) + b"\n" * is_closed
+                line = _on_one_line(record.take())
+                return line + b"\n" if is_closed else line
             brackets.follow(self._text[:CHUNK_BYTES])
 
 

@@ -22,7 +22,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def decoded_bytes(batch: Any) -> int:
-    """About the size of its values, each counted as often as it occurs."""
+    """Estimate the size of a batch's values, each counted as often as it occurs."""
 
     def size_of(column: Any) -> int:
         if pa.types.is_dictionary(column.type) and _is_text(column.type.value_type):
@@ -65,7 +65,7 @@ def _column_parts(column: Any) -> Parts:
 
 
 def _embedded(text: str) -> msgspec.Raw | str:
-    """Nothing makes a column of JSON hold JSON, and other text could add fields to its record."""
+    """Embed a JSON column's value as it is, or as text if it is no JSON. Raw text could add fields to the record."""
     try:
         json.loads(text, parse_int=str)
     except (ValueError, RecursionError):
@@ -74,7 +74,7 @@ def _embedded(text: str) -> msgspec.Raw | str:
 
 
 def _has_odd_floats(column: Any) -> bool:
-    """NaN or infinity, which msgspec would turn into null."""
+    """Whether a column has NaN or infinity, which msgspec would turn into null."""
     if pa.types.is_floating(column.type):
         return not np.isfinite(column.drop_null().to_numpy()).all()
     if pa.types.is_struct(column.type):
@@ -93,7 +93,7 @@ def _is_list(kind: Any) -> bool:
 
 
 def _is_plain(kind: Any) -> bool:
-    """Whether `_parts` can write it."""
+    """Whether `_parts` can write a column of this type."""
     if pa.types.is_timestamp(kind):
         return bool(kind.unit == "ns")  # Finer than Python's times.
     if pa.types.is_struct(kind):

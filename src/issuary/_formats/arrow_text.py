@@ -32,7 +32,7 @@ def json_texts(values: Sequence[Any]) -> Any:
 
 
 def is_utf8(data: Any) -> bool:
-    """Unlike decoding, this builds no text, and other threads run meanwhile."""
+    """Whether the data is UTF-8. Unlike decoding, this builds no text, and other threads run meanwhile."""
     try:
         _as_one(data).cast(pa.large_string())
     except pa.ArrowInvalid:
@@ -50,7 +50,10 @@ def replaced(data: bytes, old: bytes, new: bytes) -> Any:
 
 
 def spliced(data: Any, starts: Positions, ends: Positions, inserts: Sequence[bytes], choices: Positions) -> memoryview:
-    """An insert, a span of the data, an insert and so on. The spans are in order, and there is one choice more."""
+    """Join an insert, a span of the data, an insert and so on.
+
+    The spans are in order. `choices` picks the inserts, and has one element more than there are spans.
+    """
     offsets = np.empty(2 * len(starts) + len(inserts) + 1, np.int64)
     offsets[: 2 * len(starts) : 2], offsets[1 : 2 * len(starts) : 2] = starts, ends
     offsets[2 * len(starts) :] = np.cumsum([len(data), *map(len, inserts)])

@@ -22,7 +22,7 @@ from issuary._formats.records import Verbatim, describe_type, encode_line, fits_
 from issuary._formats.tables import row_type
 
 Kind = Any
-"""None while only nulls were seen, a name, a list of its elements' kind, or a dict of its fields' kinds.
+"""A column's kind: a name, a list of its elements' kind, a dict of its fields' kinds, or None if all was null.
 
 | Name | Holds | In Parquet |
 |---|---|---|
@@ -71,7 +71,7 @@ def python_type(kind: Kind) -> Any:
 
 @lru_cache(64)
 def _checked_as(kind: str) -> Any:
-    """msgspec's own types for these would take more digits than the column holds."""
+    """A type that checks values of this kind. msgspec's own types would take more digits than the column holds."""
     convert = converter_of(kind)
 
     def check(self: object, value: Any) -> None:
@@ -83,9 +83,11 @@ def _checked_as(kind: str) -> Any:
 def describe_kind(kind: Kind) -> str:
     if is_parsed(kind):
         return describe_declared(kind)
-    return (
-        "lists" if isinstance(kind, list) else "objects" if isinstance(kind, dict) else _DESCRIPTIONS.get(kind, "text")
-    )
+    if isinstance(kind, list):
+        return "lists"
+    if isinstance(kind, dict):
+        return "objects"
+    return _DESCRIPTIONS.get(kind, "text")
 
 
 def describe_value(value: Any) -> str:
@@ -104,7 +106,9 @@ def scalar_kind(value: Any) -> str:
     if isinstance(value, bool):
         return "boolean"
     if isinstance(value, int):
-        return "whole" if abs(value) <= EXACT_IN_A_FLOAT else "large" if abs(value) < 2**63 else "text"
+        if abs(value) <= EXACT_IN_A_FLOAT:
+            return "whole"
+        return "large" if abs(value) < 2**63 else "text"
     if isinstance(value, float):
         return "fraction" if not isinstance(value, Verbatim) or fits_a_float(value.text) else "text"
     return "text"
@@ -155,7 +159,9 @@ class Converter:
             return (date if kind == "date" else datetime).fromisoformat(value)
         if is_decimal(kind):
             return Decimal(value.text)
-        return value if kind in ("bool", "boolean") else int(value) if kind in ("int", "large") else float(value)
+        if kind in ("bool", "boolean"):
+            return value
+        return int(value) if kind in ("int", "large") else float(value)
 
     def _text(self, value: Any) -> str:
         if not isinstance(value, str):

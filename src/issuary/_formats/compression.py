@@ -27,13 +27,13 @@ else:
 GZIP_MAGIC = b"\x1f\x8b"
 
 USUAL_PACKING = 4
-"""How many times its size a compressed file is likely to hold."""
+"""How many times larger a compressed file is likely to be once unpacked."""
 
 _BUFFER_BYTES = 256 << 10
 
 
 class _Streams(io.RawIOBase):
-    """bz2 or xz streams, end to end. The standard readers stop without a word at a later one that is damaged."""
+    """Reads bz2 or xz streams that follow one another. The standard readers silently stop at a damaged later one."""
 
     def __init__(self, file: BinaryIO, start_stream: Callable[[], Any]) -> None:
         self._read = partial(file.read, _BUFFER_BYTES)
@@ -67,7 +67,10 @@ _OPENERS: dict[bytes, Callable[[BinaryIO], Any]] = {
 
 
 def encoded(data: bytes | bytearray | memoryview, codec: str) -> bytes | bytearray | memoryview:
-    """One gzip member or zstd frame, which can be joined with others as it is. The codec is `gz`, `zst` or empty."""
+    """Compress data as one gzip member or zstd frame, which can be concatenated with others.
+
+    The codec is `gz`, `zst`, or empty for no compression.
+    """
     if codec == "gz":
         # Level 1 of libdeflate packs as well as level 2 of zlib, in less time.
         member: bytearray = deflate.gzip_compress(data, 1)
@@ -77,7 +80,7 @@ def encoded(data: bytes | bytearray | memoryview, codec: str) -> bytes | bytearr
 
 
 def decoded(data: Any) -> bytes | bytearray:
-    """The reverse of `encoded`, for one that compressed."""
+    """Decompress what `encoded` made with `gz` or `zst`."""
     plain: bytes | bytearray = deflate.gzip_decompress(data) if data[:2] == GZIP_MAGIC else zstd.decompress(data)
     return plain
 
@@ -112,7 +115,7 @@ def write_compressed(chunks: Iterable[Any], file: BinaryIO, codec: str) -> None:
 
 
 def plain_content(file: io.RawIOBase, size: int) -> bytes | bytearray | io.BufferedReader:
-    """Whole if that is small, else as a stream."""
+    """A file's decompressed content: as bytes if it is small, and otherwise as a stream."""
     stream: Any = io.BufferedReader(file, _BUFFER_BYTES)
     content = stream.read() if size <= limits.whole_file_bytes else None
     opening = stream.peek(16) if content is None else content

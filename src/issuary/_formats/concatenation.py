@@ -16,12 +16,18 @@ Chunk = bytes | bytearray | memoryview
 
 
 def format_of_parts(whole: Format) -> str | None:
-    """The extension of files that join into one of this format. None if none do."""
-    return whole.extension if whole.syntax == "jl" else whole.syntax if whole.syntax in ("json", "csv", "tsv") else None
+    """The extension of the files that can be joined into one of this format. None if there is none."""
+    if whole.syntax == "jl":
+        return whole.extension
+    return whole.syntax if whole.syntax in ("json", "csv", "tsv") else None
 
 
 def joined(parts: Iterable[BinaryIO], whole: Format, threads: int) -> Iterator[Chunk]:
-    """There is at least one part. Each is of `format_of_parts`, and has records. Tables have the same columns."""
+    """Yield the chunks of one file that has the records of all the parts.
+
+    There must be at least one part. Each must be of `format_of_parts` and have records. Tables must have the same
+    columns.
+    """
     if whole.syntax == "jl":
         return (chunk for part in parts for chunk in _rest_of(part))
     chunks = _one_array(parts) if whole.syntax == "json" else _one_table(parts)

@@ -18,8 +18,8 @@ _SAMPLED_RECORDS = 20
 _DIGIT_OR_SLASH = re.compile("[/0-9]")
 
 
-class Verdict(Enum):
-    """What a row is."""
+class RowKind(Enum):
+    """Whether a row is a record or a header."""
 
     RECORD = auto()
     HEADER = auto()
@@ -31,12 +31,14 @@ class _Look(IntEnum):
 
     WORD = auto()
     CODE = auto()
-    """It has a digit or a slash, as few names do."""
+    """The cell has a digit or a slash, as few names do."""
     DATA = auto()
 
 
 def _look_of(cell: str) -> _Look:
-    return _Look.DATA if is_data(cell) else _Look.CODE if _DIGIT_OR_SLASH.search(cell) else _Look.WORD
+    if is_data(cell):
+        return _Look.DATA
+    return _Look.CODE if _DIGIT_OR_SLASH.search(cell) else _Look.WORD
 
 
 class Columns:
@@ -52,7 +54,7 @@ class Columns:
         self.expects_codes = False
         """Whether a row of mere words stands out from the records."""
         self.has_data_as_titles = False
-        """As with a column for each year. Otherwise a number or a link speaks against a row being a header."""
+        """Whether a title is a number or a link, as a year is. If not, such a cell speaks against a header."""
         self._id_keys = set(id_keys)
         self._headers: set[tuple[str, ...]] = set()
         self._own_titles: list[str] = []
@@ -62,7 +64,10 @@ class Columns:
 
     def begin_run(self, header: list[str]) -> None:
         if (titles := titles_of(header)) != self._own_titles:
-            self._looks, self._sampled, self.is_learning, self.expects_codes = {}, 0, True, False
+            self._looks = {}
+            self._sampled = 0
+            self.is_learning = True
+            self.expects_codes = False
         self.header, self.names, self._own_titles = header, names_of(header), titles
         self.has_data_as_titles = any(map(is_data, titles))
         self._headers.add(_in_any_order(header))
@@ -88,12 +93,12 @@ class Columns:
         return self.fits(row) and not any(look is _Look.WORD and usual > look for look, usual in looks)
 
     def is_totals(self, row: list[str]) -> bool:
-        """A label where codes or links belong, and nothing but numbers beside it."""
+        """Whether a row is one of totals: a label where codes or links belong, and only numbers beside it."""
         has_label = row[0] in TOTALS and self._looks.get(0, _Look.WORD) > _Look.WORD
         return has_label and any(row[1:]) and all(map(is_data, filter(None, row[1:])))
 
     def may_be_header(self, row: list[str]) -> bool:
-        """A quick test, which nearly all records fail."""
+        """Whether a row could be a header. This is a quick test, which nearly all records fail."""
         return not self.spellings.isdisjoint(row) or (
             self.expects_codes and not _DIGIT_OR_SLASH.search("".join(row)) and all(row)
         )
@@ -101,15 +106,16 @@ class Columns:
     def repeats_a_header(self, row: list[str]) -> bool:
         return _in_any_order(row) in self._headers
 
-    def judge(self, row: list[str]) -> Verdict:
-        """Known titles speak for a header, the more so in a column of numbers or links. Such data speaks against.
+    def judge(self, row: list[str]) -> RowKind:
+        """Decide whether a row is a record or a header.
 
-        A row that does not fit the table is no record in any case, so less is needed for it to pass for a header.
+        Known titles speak for a header, the more so in a column of numbers or links. Such data speaks against it. A row
+        that does not fit the table is no record in any case, so less is needed for it to pass for a header.
         """
         if not self.may_be_header(row):
-            return Verdict.RECORD
+            return RowKind.RECORD
         if self.repeats_a_header(row):
-            return Verdict.HEADER
+            return RowKind.HEADER
         cells = {position: cell for position, cell in enumerate(titles_of(row)) if cell}
         known = {position for position, cell in cells.items() if cell in self.spellings and not is_data(cell)}
         ids = self._id_keys & self.titles or self.titles
@@ -120,29 +126,29 @@ class Columns:
         )
         if not self.fits(row):
             if may_be_names and has_titles:
-                return Verdict.HEADER
+                return RowKind.HEADER
             # It may be a row that was cut short, and a header whose first name cannot be told from the last cell.
             is_unclear = has_titles and len(row) > len(self.header) and not is_data(row[-1]) and min(known) > 0
-            return Verdict.UNCLEAR if is_unclear else Verdict.RECORD
+            return RowKind.UNCLEAR if is_unclear else RowKind.RECORD
 
         telling = {position for position in cells if self._looks.get(position, _Look.WORD) > _Look.WORD}
         if not may_be_names or any(_look_of(cells[position]) > _Look.WORD for position in telling - known):
             is_title_among_data = any(self._looks[position] is _Look.DATA for position in telling & known)
             is_unclear = is_title_among_data and (len(known) > 1 or (may_be_names and has_id))
         elif has_titles and telling & known:
-            return Verdict.HEADER
+            return RowKind.HEADER
         else:
             lacks_usual_id = any(self._own_titles[position] in ids for position in telling)
             is_unclear = has_titles or (lacks_usual_id and len(known) + len(telling) > 1)
-        return Verdict.UNCLEAR if is_unclear else Verdict.RECORD
+        return RowKind.UNCLEAR if is_unclear else RowKind.RECORD
 
     def may_hide_a_header(self, row: list[str]) -> bool:
-        """Whether it is a header but for some text before its first name, as when a row was cut in its first cell."""
+        """Whether a row is a header with some text before its first name, as when a row was cut in its first cell."""
         if (first := row[0].removesuffix('"')) in self.spellings:
             return False
         # `image_url` is more likely a name of its own.
         ends = (title for title in self.titles if first.endswith(title) and first[: -len(title)][-1:] != "_")
-        return len(row) > 1 and any(self.judge([title, *row[1:]]) is Verdict.HEADER for title in ends)
+        return len(row) > 1 and any(self.judge([title, *row[1:]]) is RowKind.HEADER for title in ends)
 
 
 def _in_any_order(row: list[str]) -> tuple[str, ...]:

@@ -28,7 +28,7 @@ class Header(NamedTuple):
     has_id: bool
     agreeing_cells: int
     row: int
-    """From 0."""
+    """The number of the header's row, from 0."""
     delimiter: str
     cells: list[str]
     is_doubtful: bool
@@ -39,7 +39,7 @@ def titles_of(cells: Sequence[str]) -> list[str]:
 
 
 def is_data(cell: str) -> bool:
-    """Whether it is a number, a date or a link, as hardly any name of a column is."""
+    """Whether a cell is a number, a date or a link, as hardly any name of a column is."""
     return bool(_NUMBER_OR_LINK.match(cell))
 
 
@@ -63,7 +63,8 @@ def delimiter_of_table(opening: bytes, options: ReadOptions) -> str | None:
 
 def _candidates(sample: str, is_tsv: bool, options: ReadOptions) -> list[Header]:
     hint = _DELIMITER_HINT.match(sample)
-    delimiters = options.delimiter or (hint[1] if hint else "\t" * is_tsv + DELIMITERS)
+    usual = "\t" + DELIMITERS if is_tsv else DELIMITERS
+    delimiters = options.delimiter or (hint[1] if hint else usual)
     lines = io.StringIO(sample, newline="")
     # Delimiters that do not occur all give the same rows.
     absent = [delimiter for delimiter in delimiters if delimiter not in sample]
@@ -87,23 +88,25 @@ def _header_with(delimiter: str, lines: io.StringIO, has_hint: bool, options: Re
 
 
 def header_among(rows: list[list[str]], delimiter: str, has_hint: bool, options: ReadOptions) -> Header:
-    """The header is the first row that names an id field, or else the first that is mostly filled."""
+    """Find the header: the first row that names an id field, or else the first that is mostly filled."""
     titles = list(map(titles_of, rows))
     filled = [len(row) - row.count("") for row in titles]
     usual_width = Counter(len(row) for row in rows if any(row)).most_common(1)[0][0] if any(filled) else 0
-    numbers = range(has_hint, len(rows))
-    id_keys, most_filled = set(options.id_keys), min(usual_width, max(filled, default=0))
+    first_row = 1 if has_hint else 0
+    numbers = range(first_row, len(rows))
+    id_keys = set(options.id_keys)
+    most_filled = min(usual_width, max(filled, default=0))
     with_id = [n for n in numbers if not id_keys.isdisjoint(map(str.strip, titles[n], repeat('"')))]
     full = [n for n in numbers if len(rows[n]) >= usual_width and 2 * filled[n] > most_filled]
     # What is skipped must be clearly less than a row of the table, or records could go unseen.
     whole = [n for n in numbers if filled[n] == len(rows[n]) == usual_width > 1]
     named = [n for n in with_id if filled[n] >= min(2, usual_width) and n <= min(whole, default=n)]
-    row = options.header_row - 1 if options.header_row else next(iter(named + full), int(has_hint))
+    row = options.header_row - 1 if options.header_row else next(iter(named + full), first_row)
     cells = rows[row] if row < len(rows) else []
     agreeing = sum(len(cells) - 1 for other in rows[row:] if len(other) == len(cells))
     is_doubtful = not options.header_row and row in with_id and row + 1 in with_id and rows[row + 1] != cells
     # A record may hold the id's name too, and then shows itself by a number or a link.
     is_doubtful = is_doubtful and sum(map(is_data, titles[row + 1])) <= sum(map(is_data, titles[row]))
-    # One that has all the names is the header of an appended run, perhaps after a row that was cut short.
+    # A row that has all the names is the header of an appended run, perhaps after a row that was cut short.
     is_doubtful = is_doubtful and not all(title in delimiter.join(rows[row + 1]) for title in titles[row])
     return Header(row in with_id, agreeing, row, delimiter, cells, is_doubtful)

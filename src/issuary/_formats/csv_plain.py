@@ -25,7 +25,7 @@ _encode = msgspec.json.Encoder().encode
 _ESCAPES = [_encode(chr(code))[1:-1] for code in range(128)]
 
 
-class Sieve:
+class CellFilter:
     """Finds the cells that may be one of some texts, by their lengths and their first and last bytes."""
 
     def __init__(self, texts: Iterable[str]) -> None:
@@ -47,19 +47,19 @@ class PlainRows(NamedTuple):
     """Whole rows, as the places of their cells."""
 
     cells: Spans
-    """Without the quotes around them."""
+    """The place of each cell, without the quotes around it."""
     row_ends: Positions
     lines: int
     as_json_text: NDArray[np.uint8]
-    """The same bytes, but the first of two quotes is a backslash."""
+    """The chunk's bytes, with a backslash in place of the first of each doubled quote."""
     needing_escapes: Positions
 
     @property
     def size(self) -> int:
         return int(self.row_ends[-1])
 
-    def doubtful(self, titles: Sieve, columns: Columns) -> Iterator[str]:
-        """The text of each row that may be blank, a header or a total: all that are, and seldom any other."""
+    def doubtful(self, titles: CellFilter, columns: Columns) -> Iterator[str]:
+        """The text of each row that may be blank, a header or a total. It misses none, and seldom has another."""
         data, codes, row_starts = self.cells.data, self.cells.codes, np.append(0, self.row_ends)
         starts, ends = (places.reshape(len(self.row_ends), -1) for places in self.cells[1:])
         blank = np.arange(len(starts))
@@ -117,7 +117,8 @@ def plain_rows(chunk: bytes, width: int, delimiter: str, has_quoting: bool) -> P
     ends = ends[: np.searchsorted(ends, size)]
     if not np.array_equal(ends[width - 1 :: width] + 1, row_ends):
         return None
-    starts, has_return = np.append(0, ends[:-1] + 1), codes[row_ends - 2] == _RETURN
+    starts = np.append(0, ends[:-1] + 1)
+    has_return = codes[row_ends - 2] == _RETURN
     ends[width - 1 :: width] -= has_return
 
     # A doubled quote counts as one that closes and one that opens. Any other must be one of the two around a cell.

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from issuary._formats.csv_columns import TOTALS, Columns, Verdict, names_of
+from issuary._formats.csv_columns import TOTALS, Columns, RowKind, names_of
 from issuary._formats.csv_header import DELIMITERS, MARKS, Header, find_header, titles_of
 from issuary._formats.csv_text import LINE_ENDINGS, RowTooLongError, TableText, as_text
 from issuary._formats.lines import blocks_of_lines
@@ -26,7 +26,7 @@ from issuary.errors import InputError
 _CHUNK_BYTES = 2 << 20
 _MOST_JSON_BYTES = 16 << 20
 _LEAST_BYTES_PER_COLUMN = 1 << 10
-"""With less, reading rows in bulk takes longer to set up than it saves."""
+"""With fewer bytes for each column, reading rows in bulk takes longer to set up than it saves."""
 _BYTES_WORTH_AN_IMPORT = 2 << 20
 _LONGEST_HEADER = 64 << 10
 _NO_CONTENT = ("", "sep=")
@@ -43,7 +43,7 @@ def blocks_of_table(
     """A CSV or TSV file as blocks of JSON lines. Only a last row that may yet grow lacks its newline."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
     header = find_header(stream.peek().decode("utf-8-sig", "replace"), is_tsv, options)
-    rows = _Rows(stream, header, options, notes)
+    rows = _RowReader(stream, header, options, notes)
     parts: list[bytes | memoryview] = []
     size = 0
     for part in rows.as_lines():
@@ -67,13 +67,13 @@ def blocks_of_table(
 
 
 def _is_worth_arrow(chunk: bytes) -> bool:
-    """Importing Arrow takes as long as reading many megabytes row by row, so a process waits until it has met some."""
+    """Whether the process has met enough CSV to import Arrow, which takes as long as reading megabytes row by row."""
     global _bytes_met
     _bytes_met += len(chunk)
     return _bytes_met >= _BYTES_WORTH_AN_IMPORT or "pyarrow.compute" in sys.modules
 
 
-class _Rows:
+class _RowReader:
     """Turns each row of one table into a line: a record, a stand-in for a row that is none, or a blank."""
 
     def __init__(self, stream: io.BufferedReader, header: Header, options: ReadOptions, notes: ReadNotes) -> None:
@@ -134,17 +134,20 @@ class _Rows:
         names = self._columns.names
         self._text.header_line = line.removeprefix(codecs.BOM_UTF8) if len(names) > 1 else b""
         self._record_of = _record_maker(tuple(names))
-        self._sieve: Any = None
+        self._cell_filter: Any = None
         # A cell of one byte can become a name of any length.
         self._chunk_bytes = min(_CHUNK_BYTES, _MOST_JSON_BYTES * len(names) // len(_encode(names)))
 
     def _plain_lines(self, chunk: bytes) -> memoryview | None:
-        """The chunk's whole rows at once, if each is simply a record. Otherwise they are left to be read singly."""
+        """Convert the chunk's whole rows at once.
+
+        None if any may not be a plain record, and they must be read singly.
+        """
         columns = self._columns
         width = len(columns.names)
         if not (self._may_be_plain and width * _LEAST_BYTES_PER_COLUMN <= len(chunk) and _is_worth_arrow(chunk)):
             return None
-        from issuary._formats.csv_plain import Sieve, plain_rows
+        from issuary._formats.csv_plain import CellFilter, plain_rows
 
         if not width or not (rows := plain_rows(chunk, width, self._delimiter, self._has_quoting)):
             return None
@@ -152,9 +155,9 @@ class _Rows:
             self._may_swallow_rows or (width > 1 and self._text.header_line in chunk)
         ):
             return None
-        if self._sieve is None:
-            self._sieve = Sieve([*columns.spellings, *TOTALS, "sep=", "\ufeffsep="])
-        if not all(map(self._is_just_a_record, self._parsed(rows.doubtful(self._sieve, columns)))):
+        if self._cell_filter is None:
+            self._cell_filter = CellFilter([*columns.spellings, *TOTALS, "sep=", "\ufeffsep="])
+        if not all(map(self._is_just_a_record, self._parsed(rows.doubtful(self._cell_filter, columns)))):
             return None
         self._text.skip(rows.size, rows.lines)
         self._number += len(rows.row_ends)
@@ -168,7 +171,7 @@ class _Rows:
         if not row or (row[0].lstrip(MARKS).strip() in _NO_CONTENT and _is_blank(row)) or columns.is_totals(row):
             return False
         return not columns.may_be_header(row) or (
-            columns.judge(row) is Verdict.RECORD and not columns.may_hide_a_header(row)
+            columns.judge(row) is RowKind.RECORD and not columns.may_hide_a_header(row)
         )
 
     def _line_of(self, row: list[str]) -> bytes:
@@ -190,10 +193,10 @@ class _Rows:
         text, columns = self._text, self._columns
         if _is_blank(row):
             return b"\n"
-        verdict, fits = columns.judge(row), columns.fits(row)
+        kind, fits = columns.judge(row), columns.fits(row)
         # Only the next row shows whether the width has changed, or a header has run into a row that was cut short.
         is_same_width = fits or (bool(row[0]) and columns.repeats_a_header(row))
-        next_fits = verdict is Verdict.HEADER and (is_same_width or self._next_row_fits(row, []))
+        next_fits = kind is RowKind.HEADER and (is_same_width or self._next_row_fits(row, []))
         if (columns.may_hide_a_header(row) or not (fits or next_fits)) and (line := self._split_at_header()):
             return line
         if text.decode_error and self.last_may_grow and text.decode_error.reason == "unexpected end of data":
@@ -203,7 +206,7 @@ class _Rows:
             self._take_header(row, b"".join(text.row))
             self._notes.header_rows.append(self._number)
             return b"\n"
-        is_unclear = verdict is Verdict.UNCLEAR or (verdict is Verdict.HEADER and len(row) > len(columns.header))
+        is_unclear = kind is RowKind.UNCLEAR or (kind is RowKind.HEADER and len(row) > len(columns.header))
         if is_unclear and not self._options.header_row:
             raise InputError(
                 f"its row {self._number} may be a record, or the header of a run that was appended. If it is a header, "
@@ -278,7 +281,10 @@ class _Rows:
         return False
 
     def _split_at_header(self) -> bytes | None:
-        """If a header ends one of the row's lines, the row was cut there, and a later run goes on from that header."""
+        """Split the row where a header ends one of its lines, and return the stand-in for the part that was cut.
+
+        A later run goes on from that header. Returns None if the row has no header in it.
+        """
         text, columns = self._text, self._columns
         titles = "|".join(map(re.escape, sorted(columns.titles)))
         title = re.compile(f'(?=[{MARKS}]*"?(?:{titles})"? *(?:{re.escape(self._delimiter)}|[\r\n]))')
@@ -291,7 +297,7 @@ class _Rows:
                 except (csv.Error, UnicodeEncodeError):
                     continue
                 if columns.repeats_a_header(header) or (
-                    columns.judge(header) is Verdict.HEADER and self._next_row_fits(header, text.row[number + 1 :])
+                    columns.judge(header) is RowKind.HEADER and self._next_row_fits(header, text.row[number + 1 :])
                 ):
                     text.put_back(number + 1, text.row[number + 1 :])
                     self.last_may_grow = False

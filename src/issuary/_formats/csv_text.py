@@ -19,16 +19,16 @@ _MANY_LINES = 1000
 
 
 class RowTooLongError(Exception):
-    """The row in hand has passed the size limit, or has gone on for long past the header of a later run."""
+    """The current row has passed the size limit, or has gone on for long past the header of a later run."""
 
 
 def as_text(line: bytes) -> str:
-    """A cut may fall inside a character, so whether bad bytes are a fault is known only once the row is."""
+    """Decode a line, keeping any bad bytes. They may come from a cut inside a character, which shows only later."""
     return line.decode(errors="surrogateescape")
 
 
 class TableText:
-    """Keeps the lines of the row in hand, so that they can be read again if it turns out to be cut short."""
+    """An iterator of a table's lines. It keeps those of the current row, to read them again if that was cut short."""
 
     def __init__(self, stream: io.BufferedReader, has_quoting: bool, rows_above: int) -> None:
         if stream.peek().startswith(codecs.BOM_UTF8):
@@ -37,7 +37,7 @@ class TableText:
         self.line_number = 0
         self.header_line = b""
         self.decode_error: UnicodeDecodeError | None = None
-        """The first in the row in hand."""
+        """The first decoding error in the current row."""
         self._stream = stream
         self._has_quoting = has_quoting
         self._row_bytes = 0
@@ -80,16 +80,18 @@ class TableText:
         return any(lead and not lead.endswith(b'"') for lead in leads)
 
     def begin_row(self) -> None:
-        self.row, self._row_bytes, self.decode_error = [], 0, None
+        self.row = []
+        self._row_bytes = 0
+        self.decode_error = None
 
     def put_back(self, kept: int, lines: list[bytes]) -> None:
-        """The row keeps its first lines, and these take the place of the others."""
+        """Keep the row's first `kept` lines, drop the others, and have `lines` be read next."""
         self.line_number -= max(len(self.row) - kept, len(lines))
         del self.row[kept:]
         self._waiting.extendleft(reversed(lines))
 
     def lines_ahead(self) -> Iterator[bytes]:
-        """Some of those after the row, which are still to be read."""
+        """Peek at some of the lines after the row, without consuming them."""
         size = 0
         for number in count():
             if number == len(self._waiting):
@@ -100,7 +102,7 @@ class TableText:
             yield self._waiting[number]
 
     def chunk_ahead(self, size: int) -> bytes:
-        """What comes next, or nothing while some of the last chunk is left."""
+        """Read the next chunk. It is empty while earlier text is left, or if lone carriage returns end the lines."""
         if self._chunk_bytes_left > 0 or self._waiting or self._any_ending:
             return b""
         chunk = self._stream.read(size)
@@ -116,7 +118,9 @@ class TableText:
         escaped, quote = re.escape(delimiter), '"' if self._has_quoting else "(?!)"
         closed = f'(?:{quote}[^"]*+")*+'
         cells = re.compile(f"(?:{closed}(?!{quote})[^{escaped}]*+{escaped})*+{closed}(?:({quote})|(.))?", re.DOTALL)
-        record, lines, state = GrowingRecord(scratch), deque(self.row), ""
+        record = GrowingRecord(scratch)
+        lines = deque(self.row)
+        state = ""
         self.line_number -= len(lines)
         self.begin_row()
         for line in chain(iter(lambda: lines.popleft() if lines else b"", b""), iter(self._next_line, b"")):
@@ -125,7 +129,12 @@ class TableText:
             for start in range(0, len(line), _MOST_BYTES_AHEAD):
                 # One character stands for all the text so far: in quotes, in a bare cell, or where a quote may open.
                 found = cells.match(state + as_text(line[start : start + _MOST_BYTES_AHEAD]))
-                state = '"' if found and found[1] else "\n" if found and found[2] else ""
+                if found and found[1]:
+                    state = '"'
+                elif found and found[2]:
+                    state = "\n"
+                else:
+                    state = ""
             if line.endswith(LINE_ENDINGS):
                 self.line_number += 1
                 if state != '"':

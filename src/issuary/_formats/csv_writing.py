@@ -79,8 +79,12 @@ class CsvWriter:
         return values
 
     def _rows(self, values: list[Any]) -> memoryview:
-        """Null is empty, and text is quoted. All else is its JSON, which is quoted if it is a list or an object."""
-        cells, width = lines_in(replaced(encode_lines(values), b'"', b'""')), len(self._columns)
+        """Format the values as rows.
+
+        Null is empty, and text is quoted. All else is its JSON, which is quoted if it is a list or an object.
+        """
+        cells = lines_in(replaced(encode_lines(values), b'"', b'""'))
+        width = len(self._columns)
         codes = cells.codes
         first = codes[cells.starts]
         is_text, is_null = first == ord('"'), first == ord("n")
@@ -92,7 +96,8 @@ class CsvWriter:
         escaped = np.flatnonzero(np.bincount(np.searchsorted(cells.ends, np.flatnonzero(codes == ord("\\")), "right")))
         escaped = escaped[is_text[escaped]]
         texts = [self._encoded(values[cell]).replace(b'"', b'""') for cell in escaped.tolist()]
-        ends[escaped], initials[escaped] = starts[escaped], [text[0] for text in texts]
+        ends[escaped] = starts[escaped]
+        initials[escaped] = [text[0] for text in texts]
 
         # A row of one empty cell would be a blank line.
         is_quoted = is_text | (first == ord("[")) | (first == ord("{")) | (is_null & (width == 1))
@@ -127,6 +132,7 @@ def _joints(styles: Positions, width: int, delimiter: str) -> tuple[list[bytes],
     """What can stand between the contents of two cells, and which of that goes before each cell and after the last."""
     parts = (_CLOSINGS, (delimiter, "\r\n", ""), _OPENINGS)
     separators = np.zeros(len(styles) + 1, np.intp)
-    separators[::width], separators[0] = 1, 2
+    separators[::width] = 1
+    separators[0] = 2
     choices = np.ravel_multi_index((np.append(_BARE, styles), separators, np.append(styles, _BARE)), (3, 3, 3))
     return ["".join(joint).encode() for joint in product(*parts)], choices

@@ -19,7 +19,7 @@ Convert = Callable[[Any], Any]
 EXACT_IN_A_FLOAT = 2**53
 
 NO_VALUE = ("", "None")
-"""As Scrapy's CSV and XML feeds spell null."""
+"""The texts that stand for null in Scrapy's CSV and XML feeds."""
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,400})(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d([.,]\d{1,6}0*)?)? ?(Z|[+-]\d\d(:?[0-5]\d)?)?)?", re.ASCII)
 _BOOLEANS = {"true": True, "false": False}
@@ -39,7 +39,7 @@ def is_decimal(kind: object) -> bool:
 
 
 def is_parsed(kind: object) -> bool:
-    """Whether it is a declared type whose values may come as text, and then must be read."""
+    """Whether a kind is a declared type whose values may come as text, and then must be parsed."""
     return kind in ("int", "float", "bool", "date", "timestamp") or is_decimal(kind)
 
 
@@ -96,7 +96,7 @@ class TypedField:
 
 @lru_cache(256)
 def _readings(path: str) -> list[tuple[str, str | None]]:
-    """A dot may also be part of a key. So each key that the path can start with, and what then remains of it."""
+    """Each key that the path can start with, and the rest of the path. A dot may also be part of a key."""
     return [(path, None), *((path[: dot.start()], path[dot.end() :]) for dot in re.finditer(r"\.", path))]
 
 
@@ -107,7 +107,10 @@ def _as_text(value: Any) -> str | None:
 
 
 def _as_number(value: Any) -> int | float:
-    """Text with a zero in front is a code, and a comma means different things in different countries."""
+    """A number, or the number that a text spells.
+
+    Text with a zero in front is refused as a code. So is a comma, which means different things in different countries.
+    """
     if isinstance(value, str) and (match := _NUMBER.fullmatch(value.strip())):
         return Verbatim(match[0].lstrip("+")) if match[2] or match[3] else int(match[0])
     if isinstance(value, bool) or not isinstance(value, int | float):
@@ -170,7 +173,8 @@ def _as_decimal(precision: int, scale: int, pads: bool, value: Any) -> Verbatim:
 
 
 def _as_bool(value: Any) -> bool:
-    if not isinstance(parsed := _BOOLEANS.get(value.strip().lower()) if isinstance(value, str) else value, bool):
+    parsed = _BOOLEANS.get(value.strip().lower()) if isinstance(value, str) else value
+    if not isinstance(parsed, bool):
         raise ValueError
     return parsed
 
@@ -182,7 +186,7 @@ def _moment(value: Any) -> datetime:
 
 
 def _as_date(value: Any) -> str:
-    """Many programs write a date as its midnight. Any other time would be lost."""
+    """A date as ISO text. Midnight is accepted, as many programs write dates so. Any other time would be lost."""
     if (moment := _moment(value)).time() != time():
         raise ValueError
     return moment.date().isoformat()

@@ -14,7 +14,7 @@ Sightings = dict[str, set[str]]
 
 _SAMPLED_BYTES = 16 << 10
 _SHORTEST_WITH_A_TYPO = 4
-"""Shorter names are a letter apart by chance, as `ip` and `id` are."""
+"""The shortest name in which a typo is suspected. Shorter ones are a letter apart by chance, like `ip` and `id`."""
 _SEPARATORS = re.compile(r"[\s_-]")
 _DIGITS = re.compile(r"\d")
 
@@ -28,7 +28,7 @@ class Sought(NamedTuple):
 
 
 def sightings_in(lines: bytes, sought: Iterable[Sought]) -> Sightings:
-    """Nearly always the first records have a field, and the others are not decoded."""
+    """Look for the fields in a block of lines. The first records nearly always have them, and the rest is skipped."""
     sample = records_in(lines[: lines.find(b"\n", _SAMPLED_BYTES) + 1 or None])
     sightings, records = Sightings(), None
     for path, is_thorough in sought:
@@ -42,8 +42,9 @@ def sightings_in(lines: bytes, sought: Iterable[Sought]) -> Sightings:
 
 
 def _deeper_paths(path: str, records: list[Any]) -> set[str]:
-    """Such as `seller.email` for `email`."""
-    found, level = set[str](), [(key, decoded_value(value)) for record in records for key, value in record.items()]
+    """The paths that end in this one, such as `seller.email` for `email`."""
+    found: set[str] = set()
+    level = [(key, decoded_value(value)) for record in records for key, value in record.items()]
     while level:
         found.update(name for name, _ in level if name.endswith(f".{path}"))
         elements = [(name, element) for name, value in level if type(value) is list for element in value]
@@ -60,7 +61,10 @@ def _may_have(lines: bytes, path: str) -> bool:
 
 
 def _paths_like(path: str, values: list[Any]) -> Iterator[str]:
-    """A dot may be part of a key. A step into a list is a position, or goes into each element."""
+    """Yield the paths in the values that are this one, or near it.
+
+    A dot may be part of a key. A step into a list is a position, or goes into each element.
+    """
     objects = [value for value in values if type(value) is dict]
     for key in set[str]().union(*objects):
         if _is_near(key, path) or path in parents_of(key):
@@ -78,12 +82,12 @@ def _paths_like(path: str, values: list[Any]) -> Iterator[str]:
 
 @lru_cache(4096)
 def _is_near(name: str, other: str) -> bool:
-    """Whether they differ at most in case and separators, and by one letter or two that are swapped."""
+    """Whether two names differ at most in case, in separators, and by one letter or two that are swapped."""
     short, long = sorted((_SEPARATORS.sub("", text).casefold() for text in (name, other)), key=len)
     if short == long:
-        return name == other or name.startswith("_") == other.startswith("_")  # As `_id` and `id` are two fields.
+        return name == other or name.startswith("_") == other.startswith("_")  # `_id` and `id` are two fields.
     if len(long) < _SHORTEST_WITH_A_TYPO or _DIGITS.sub("", short) == _DIGITS.sub("", long):
-        return False  # As `phone` and `phone2` are.
+        return False  # Short names differ by chance, and `phone` and `phone2` are two fields.
     while short[:1] == long[:1]:
         short, long = short[1:], long[1:]
     is_swap = short[1::-1] + short[2:] == long

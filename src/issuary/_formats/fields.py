@@ -61,7 +61,7 @@ def top_level_keys(names: Iterable[str]) -> list[str]:
 
 
 def decode_each_line(decoder: msgspec.json.Decoder[Any], lines: Spans) -> list[Any]:
-    """All the lines of a buffer in one call. Raises one of `DECODE_ERRORS` unless each is just one object."""
+    """Decode all the lines of a buffer in one call. Raises one of `DECODE_ERRORS` unless each is just one object."""
     # msgspec takes no notice of lines. But no value has `}` and then `{` in it, so none goes on in the next line.
     if (lines.codes[lines.starts] == ord("{")).all() and (lines.codes[lines.ends - 2] == ord("}")).all():
         rows = decoder.decode_lines(lines.data)
@@ -129,7 +129,8 @@ class FieldReader:
                 try:
                     record = decode_exactly(lines[len(rows)])
                 except RecordError as error:
-                    errors[len(rows)], record = str(error), {}
+                    errors[len(rows)] = str(error)
+                    record = {}
                 rows.append(self._decoder.type(*[record.get(name, ABSENT) for name in self._attributes]))
         return rows, errors
 

@@ -7,7 +7,10 @@ from issuary._formats.records import Record
 
 
 def flattened(record: Record, whole: Container[str]) -> Record:
-    """Lists, and the objects at the paths in `whole`, stay as they are. An object with no fields becomes null."""
+    """The record with dotted names in place of nested objects.
+
+    Lists, and the objects at the paths in `whole`, stay as they are. An object with no fields becomes null.
+    """
     flat: Record = {}
     # A stack, as a record may be nested about as deeply as Python can recurse.
     levels = [("", iter(record.items()))]
@@ -29,11 +32,12 @@ def flattened(record: Record, whole: Container[str]) -> Record:
 
 
 def _free_name(name: str, value: Any, flat: Record, record: Record) -> str:
-    """A key that has a dot of its own keeps its name, and another value for that name gets a number."""
+    """A name for a value whose dotted name is taken. It gets a number, unless the two values are the same."""
     candidate, number = name, 1
     # To Python, `true` equals 1.
     while (other := flat.get(candidate, record.get(candidate, value))) != value or type(other) is not type(value):
-        candidate = f"{name}_{(number := number + 1)}"
+        number += 1
+        candidate = f"{name}_{number}"
     return candidate
 
 

@@ -18,7 +18,7 @@ class _Kind(NamedTuple):
     extensions: str
     opening: bytes
     syntax: str = ""
-    """That under which it is read after all, if its name or the user says so."""
+    """The syntax as which such a file is read after all, if its name or the user says so."""
 
 
 # The first that matches counts, and a workbook is a zip archive too.

@@ -26,7 +26,8 @@ def block_bytes(sample: bytes | bytearray) -> int:
 
 
 def _blocks_in_memory(plain: bytes | bytearray) -> Iterator[memoryview]:
-    start, size = 0, len(plain) // math.ceil(len(plain) / block_bytes(plain) or 1)
+    start = 0
+    size = len(plain) // math.ceil(len(plain) / block_bytes(plain) or 1)
     while start < len(plain):
         end = plain.find(b"\n", start + size) + 1 or len(plain)
         yield memoryview(plain)[start:end]
@@ -56,13 +57,15 @@ def blocks_of_lines(
 
 
 def gathered(pieces: Iterable[bytes | memoryview], least_bytes: int) -> Iterator[bytes]:
-    """The pieces, joined into blocks of at least that size, but for the last."""
+    """Join the pieces into blocks of at least `least_bytes`. The last may be smaller."""
     waiting: list[bytes | memoryview] = []
     size = 0
     for piece in pieces:
         waiting.append(piece)
-        if (size := size + len(piece)) >= least_bytes:
-            piece, waiting, size = b"".join(waiting), [], 0
+        size += len(piece)
+        if size >= least_bytes:
+            piece = b"".join(waiting)
+            waiting, size = [], 0
             yield piece
     if size:
         yield b"".join(waiting)

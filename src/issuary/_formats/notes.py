@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass
 class ReadNotes:
-    """A reader fills this in as it goes. It is complete once the last block has been taken."""
+    """The notes that a reader takes as it goes. They are complete once the last block has been taken."""
 
     header_rows: list[int] = field(default_factory=list)
     """The numbers of a table's rows that were skipped, as the headers of appended runs. Lines have the same numbers."""
@@ -15,11 +15,11 @@ class ReadNotes:
     is_unclosed: bool = False
     """Whether the input ends inside a JSON array, a JSON object or an XML feed."""
     is_blank: bool = False
-    """Whether it has nothing but white space."""
+    """Whether the input has nothing but white space."""
     _offset: int = 0
 
     def measured(self, lines: Iterable[bytes]) -> Iterator[bytes]:
-        """Pass on a reader's lines, and keep track of the offset for `note_unclosed_run`."""
+        """Yield a reader's lines, and keep track of the offset for `note_unclosed_run`."""
         for line in lines:
             self._offset += len(line)
             yield line

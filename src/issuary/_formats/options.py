@@ -13,18 +13,18 @@ class ReadOptions(NamedTuple):
     encoding: str | None = None
     delimiter: str | None = None
     header_row: int = 0
-    """From 1, or 0 to find it."""
+    """The number of the header's row, from 1. With 0, the reader finds it."""
     id_keys: tuple[str, ...] = ()
     """Names that a table's header is likely to have."""
     quoting: Literal[0, 3] = csv.QUOTE_MINIMAL
     scratch: str | None = None
     """Where records past the size limit are kept. Without it they are only reported."""
     format: str | None = None
-    """A result of `input_format_named`. It takes the place of what a file's name says."""
+    """The syntax, as `input_format_named` gives it. It overrides what a file's name says."""
     sheet: str | None = None
     """The one sheet of a workbook that is read."""
     needs_line_break: bool = False
-    """Whether a table's last row is taken to have been cut if it has none."""
+    """Whether a table's last row counts as cut short if it has no line break."""
 
 
 class CsvStyle(NamedTuple):
@@ -32,15 +32,15 @@ class CsvStyle(NamedTuple):
 
     guards_formulas: bool = True
     delimiter: str = ","
-    """That of CSV. TSV always has tabs."""
+    """The delimiter of CSV. TSV always has tabs."""
     has_bom: bool = False
     has_decimal_comma: bool = False
     id_columns: tuple[str, ...] = ()
-    """Whole numbers have no point in these. A cell is read as text, and the text 7.0 is another id than 7."""
+    """The columns in which whole numbers get no point. A cell is read as text, and 7.0 is another id than 7."""
 
 
 OF_OWN_FILES = ReadOptions(header_row=1)
-"""For batch files, in which nothing needs to be guessed."""
+"""The options for reading batch files, in which nothing needs to be guessed."""
 
 
 def input_format_named(name: object) -> str | None:

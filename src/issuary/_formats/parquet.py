@@ -33,7 +33,7 @@ def blocks_of_parquet(stream: BinaryIO, scratch: str | None) -> Iterator[memoryv
 
 
 def _local_copy(stream: BinaryIO, scratch: str | None) -> BinaryIO:
-    """The footer comes last, and is needed first."""
+    """Copy the stream to a temporary file, as Parquet's footer comes last and is needed first."""
     with disk_errors("write in", scratch or tempfile.gettempdir()):
         copy = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
         copy.writelines(iter(partial(stream.read, _BLOCK_BYTES), b""))
@@ -55,7 +55,10 @@ def _batches(copy: BinaryIO) -> Iterator[Any]:
 
 
 def _rows_at_once(file: Any, number: int) -> int:
-    """The stored size counts a value that repeats only once, so the first rows are measured too."""
+    """How many rows of a row group make a block.
+
+    The stored size counts a value that repeats only once, so the first rows are measured too.
+    """
     group = file.metadata.row_group(number)
     row_bytes = group.total_byte_size / max(1, group.num_rows)
     if group.num_rows > _SAMPLED_ROWS:
@@ -67,5 +70,9 @@ def _rows_at_once(file: Any, number: int) -> int:
 def _within_limit(block: memoryview, scratch: str | None) -> memoryview:
     if len(block) <= MAX_RECORD_BYTES:
         return block
-    record, lines = GrowingRecord(scratch), bytes(block).splitlines(keepends=True)
-    return memoryview(b"".join(record.add(line) or record.take() for line in lines))  # type: ignore[func-returns-value]
+    record = GrowingRecord(scratch)
+    lines = []
+    for line in bytes(block).splitlines(keepends=True):
+        record.add(line)
+        lines.append(record.take())
+    return memoryview(b"".join(lines))

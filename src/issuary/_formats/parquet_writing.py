@@ -32,8 +32,9 @@ _ARROW_TYPES = {
 
 
 def write_parquet(blocks: Iterable[bytes], columns: Columns, file: BinaryIO) -> Counter[str]:
-    """The columns are settled, and hold every value."""
-    rows, convert = max(1, _CELLS_PER_GROUP // (leaves(columns) + 1)), Converter()
+    """Write the lines as Parquet, and count the changed values. The columns must be final, and hold every value."""
+    rows = max(1, _CELLS_PER_GROUP // (leaves(columns) + 1))
+    convert = Converter()
     schema = pa.schema(
         (label_of(name), pa.json_() if kind in ("json", "nested") else _arrow_type(kind))
         for name, kind in columns.items()
@@ -77,7 +78,7 @@ def _arrays_of(block: bytes, columns: Columns, convert: Converter) -> list[Any]:
         typed = pa.schema((name, _arrow_type(kind, dates_as_text=True)) for name, kind in parsed.items())
         whole = pa_json.ReadOptions(use_threads=False, block_size=len(block))
         table = pa_json.read_json(pa.BufferReader(block), whole, pa_json.ParseOptions(typed, False, "ignore"))
-        table.validate(full=True)  # It lets half a character through.
+        table.validate(full=True)  # The parser lets half a character through.
         arrays = {name: table[name].cast(_arrow_type(kind)) for name, kind in parsed.items()}
     records = records_of(block) if len(arrays) < len(columns) else []
     for name, kind in columns.items():
@@ -93,7 +94,7 @@ def _has_json(kind: Kind) -> bool:
 
 
 def _arrow_type(kind: Kind, dates_as_text: bool = False) -> Any:
-    """Arrow's parser of JSON reads no text as a date."""
+    """The Arrow type of a kind. `dates_as_text` is for Arrow's JSON parser, which reads no text as a date."""
     if isinstance(kind, list):
         return pa.list_(_arrow_type(kind[0], dates_as_text))
     if isinstance(kind, dict):
@@ -105,7 +106,8 @@ def _arrow_type(kind: Kind, dates_as_text: bool = False) -> Any:
 
 def _kind_of(arrow_type: Any) -> Kind:
     if pa.types.is_list(arrow_type):
-        return (inner := _kind_of(arrow_type.value_type)) and [inner]
+        inner = _kind_of(arrow_type.value_type)
+        return [inner] if inner else None
     if pa.types.is_struct(arrow_type):
         fields = {field.name: _kind_of(field.type) for field in arrow_type}
         return fields if all(fields.values()) else None

@@ -53,13 +53,13 @@ class FieldProfile:
     filled: int = 0
     """How many values are neither null nor empty."""
     fit_for_id: int = 0
-    """How many are text or a whole number, alone or as a list of one."""
+    """How many values are text or a whole number, alone or as a list of one."""
     examples: list[str] = field(default_factory=list)
-    """As JSON, perhaps cut short."""
+    """A few values as JSON, perhaps cut short."""
     hashes: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
-    """The least of those of its distinct values. They are a fair sample, so memory does not grow with the records."""
+    """The lowest hashes of the distinct values. They are a fair sample, so memory does not grow with the records."""
     counts: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
-    """How often each of them came."""
+    """How often the value of each of those hashes came."""
 
     @property
     def is_exact(self) -> bool:
@@ -85,10 +85,8 @@ class FieldProfile:
             order = hashes.argsort(kind="stable")
             hashes, counts = hashes[order], np.concatenate((self.counts, other.counts[:wanted]))[order]
             firsts = np.append(True, hashes[1:] != hashes[:-1]).nonzero()[0]
-            self.hashes, self.counts = (
-                hashes[firsts[:_HASHES_KEPT]],
-                np.add.reduceat(counts, firsts)[:_HASHES_KEPT].copy(),
-            )
+            self.hashes = hashes[firsts[:_HASHES_KEPT]]
+            self.counts = np.add.reduceat(counts, firsts)[:_HASHES_KEPT].copy()
 
 
 @dataclass
@@ -144,8 +142,10 @@ def _records_in(name: str, first_line: int, lines: bytes, profile: Profile) -> l
         try:
             records.append(decode_record(line))
         except RecordError as error:
-            profile.unreadable += not line.isspace()
-            if not line.isspace() and len(profile.faults) < _FAULTS_KEPT:
+            if line.isspace():
+                continue
+            profile.unreadable += 1
+            if len(profile.faults) < _FAULTS_KEPT:
                 stand_in = unreadable_in(line)
                 profile.faults.append(f"{name}, line {number}: {stand_in.reason if stand_in else error}")
     return records
@@ -164,7 +164,8 @@ def _add_fields(profile: Profile, objects: list[Record], prefix: str, depth: int
 
 
 def _columns_of(objects: list[Record]) -> dict[str, list[Any]]:
-    keys, width = list(objects[0]) if objects else [], len(objects[0]) if objects else 0
+    keys = list(objects[0]) if objects else []
+    width = len(keys)
     # Mostly all have the same keys in the same order.
     if sum(map(len, objects)) == width * len(objects) and list(chain.from_iterable(objects)) == keys * len(objects):
         values = list(chain.from_iterable(map(dict.values, objects)))
@@ -183,7 +184,9 @@ def _profile_of_values(values: list[Any]) -> FieldProfile:
     texts = encode_lines(values).split(b"\n")[:-1]
     hashes, counts = np.unique(_hashes_of(texts), return_counts=True)
     is_filled = ~np.isin(hashes, _hashes_of(list(_EMPTY)))
-    fit_for_id = types["int"] + (types["text"] and types["text"] - values.count(""))
+    fit_for_id = types["int"]
+    if types["text"]:
+        fit_for_id += types["text"] - values.count("")
     if types["list"]:
         fit_for_id += sum(type(one[0]) in (str, int) for one in values if type(one) is list and len(one) == 1)
     shown = [text for text in dict.fromkeys(texts[:_LOOKED_AT_FOR_EXAMPLES]) if text not in _EMPTY]

@@ -17,7 +17,7 @@ def as_bits(mask: Mask) -> Bits:
 
 
 def as_flags(bits: Bits, size: int) -> NDArray[np.uint8]:
-    """A 0 or a 1 for each of the first bytes."""
+    """Unpack the bits into a 0 or a 1 for each of the first `size` bytes."""
     return np.unpackbits(bits.view(np.uint8), count=size, bitorder="little")
 
 

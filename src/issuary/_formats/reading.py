@@ -35,9 +35,9 @@ def is_table(name: str, options: ReadOptions | None = None) -> bool:
 def read_blocks(
     file: io.RawIOBase, size: int, name: str, options: ReadOptions, notes: ReadNotes | None = None
 ) -> Iterator[memoryview]:
-    """Blocks that are bounded in bytes and, roughly, in records. Only the last can lack its final newline.
+    """Yield a file's records as blocks of JSON lines, which are bounded in bytes and, roughly, in records.
 
-    Whatever else the reader finds out is added to `notes`.
+    Only the last block can lack its final newline. Whatever else the reader finds out is added to `notes`.
     """
     notes = notes or ReadNotes()
     syntax, named = _syntax_of(name, options), format_of(name)
@@ -100,7 +100,7 @@ def _blocks_of_xml(content: Any, opening: bytes, notes: ReadNotes) -> Iterator[m
 def _blocks_of_json(
     content: Any, opening: bytes, syntax: str, options: ReadOptions, notes: ReadNotes
 ) -> Iterator[memoryview]:
-    """How the first record is laid out tells how they all are."""
+    """Read JSON as lines, arrays or indented objects, going by how the first record is laid out."""
     is_array = opening.startswith(b"[") if syntax == "json" else _ARRAY.match(opening)
     if (is_array and not _ARRAY_ON_A_LINE_BEFORE_RECORDS.match(opening)) or _INDENTED_OBJECT.match(opening):
         return _blocks_of_values(content, options, notes)
@@ -127,7 +127,7 @@ def _blocks_of_values(content: Any, options: ReadOptions, notes: ReadNotes) -> I
 
 
 def _noting_open_end(blocks: Iterator[memoryview], notes: ReadNotes) -> Iterator[memoryview]:
-    """Pass on JSON lines, and note whether the last is cut short. That one line may wrap all the records."""
+    """Yield the blocks, and note whether the last line is cut short. That one line may wrap all the records."""
     for block in blocks:
         if bytes(block[-1:]) != b"\n":
             from issuary._formats.arrays import is_left_open
@@ -144,7 +144,7 @@ def _first_record(opening: bytes) -> tuple[bytes, bytes]:
         # A line that was cut may take the next one for a value, but not the one after that.
         lines = list(filter(None, map(bytes.rstrip, opening[: error.pos].splitlines())))
         goes_on = len(lines) > 2 and (lines[0].endswith((b"[", b",")) or not lines[1].startswith(b"{"))
-        return opening[: error.pos] if goes_on else b"", b""
+        return (opening[: error.pos] if goes_on else b""), b""
     except RecursionError:
         return b"", b""
     return opening[:end], opening[end:]

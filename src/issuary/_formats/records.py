@@ -85,7 +85,7 @@ def decode_record(line: bytes) -> Record:
 
 
 def decode_exactly(line: bytes) -> Record:
-    """Slower, but it reads all that Python writes, and every number keeps its text."""
+    """Decode a record with Python's `json`. It is slower, but reads all that Python writes, and keeps numbers' text."""
     try:
         value = json.loads(line.decode(), parse_constant=Verbatim, parse_float=Verbatim)
     except UnicodeDecodeError as error:
@@ -102,7 +102,7 @@ def decode_exactly(line: bytes) -> Record:
 
 
 def encode_line(value: Any) -> bytes:
-    """JSON and a newline. Dates become ISO text, decimals text, and sets lists."""
+    """Encode a value as JSON and a newline. Dates become ISO text, decimals text, and sets lists."""
     try:
         return _encode(value) + b"\n"
     except _ENCODE_ERRORS:
@@ -122,7 +122,7 @@ def encode_lines(values: Sequence[Any]) -> bytes:
 
 
 def encode_texts(values: Sequence[Any]) -> list[str]:
-    """The JSON of each."""
+    """The JSON text of each value."""
     return encode_lines(values).decode().split("\n")[:-1]
 
 

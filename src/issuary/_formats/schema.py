@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -45,9 +44,10 @@ class _MisfitError(RecordError):
 
     def __init__(self, path: str, kind: Kind, value: Any, is_published: bool) -> None:
         wider = "json" if isinstance(value, list | dict) or not isinstance(kind, str) or kind == "nested" else "text"
+        target = "a new folder " if is_published else ""
         super().__init__(
             f"the field {path!r} is {describe_value(value)}, but its column holds {describe_kind(kind)}. Correct the "
-            f"value, or write {'a new folder ' * is_published}with --type {path}={wider} (output_types)"
+            f"value, or write {target}with --type {path}={wider} (output_types)"
         )
 
 
@@ -58,9 +58,10 @@ class Schema:
     """
 
     def __init__(self, declared: Mapping[str, str], is_typed: bool, is_flat: bool = False) -> None:
-        """`declared` has kinds by dotted path. Unless `is_typed`, as for CSV, only those can refuse a value.
+        """`declared` has the user's kinds by dotted path.
 
-        With `is_flat`, the records' objects were flattened.
+        Unless `is_typed`, only those columns can refuse a value, as in CSV. `is_flat` says that the records' objects
+        were flattened.
         """
         self.columns: Columns = {}
         self.published: Columns = {}
@@ -80,14 +81,15 @@ class Schema:
         self.columns = self._saved
 
     def admit(self, line: bytes) -> None:
-        """Raises `RecordError`, with nothing changed, if the record does not fit."""
+        """Widen the columns for one record. Raises `RecordError`, with nothing changed, if it does not fit."""
         if not (self._decoded_for is self.columns and self._fits(line)):
-            before, self.columns = self.columns, self._with_record(self.columns, line)
+            before = self.columns
+            self.columns = self._with_record(before, line)
             if self.columns is before:
                 self._decoder()
 
     def admit_all(self, block: bytes) -> bool:
-        """False, with nothing changed, if any record does not fit.
+        """Widen the columns for a block's records. Returns False, with nothing changed, if any does not fit.
 
         Most fit the columns as they are, which msgspec tells fast. Only those near one that does not are examined.
         """
@@ -103,7 +105,7 @@ class Schema:
         return True
 
     def include(self, name: str) -> None:
-        """Have the column, whether or not a record so far has it."""
+        """Add the column, whether or not a record so far has it."""
         if name not in self.columns:
             self.columns = self.columns | {name: self._declared.get(name)}
 
@@ -118,7 +120,7 @@ class Schema:
         self.columns = self.published | {name: kind for name, kind in self.columns.items() if name not in taken}
 
     def respect(self, other: Columns) -> None:
-        """Should our records have a field of another delivery in the same folder, its column gets the same kind."""
+        """Give any field that we share with another delivery in the same folder the kind that it has there."""
         self._of_others = other | self._of_others
         self.follow({name: kind for name, kind in other.items() if name in self.columns})
 
@@ -127,22 +129,27 @@ class Schema:
         self._takes_anything = True
         try:
             if not self.admit_all(block):
-                deque(map(self.admit, as_lines(block)), maxlen=0)
+                for line in as_lines(block):
+                    self.admit(line)
         finally:
             self._takes_anything = False
 
     def publish(self) -> list[str]:
-        """Settle the columns, for files that are about to be written. Return those that earlier files lack."""
-        earlier, shown = self.published, self._flat_columns() if self._is_flat else self.columns
+        """Fix the columns, for files that are about to be written. Return the columns that earlier files lack."""
+        earlier = self.published
+        shown = self._flat_columns() if self._is_flat else self.columns
         if self.is_typed:
-            shown = {name: _settled(kind) for name, kind in shown.items()}
+            shown = {name: _final_kind(kind) for name, kind in shown.items()}
         self.published = shown
         if self.is_typed:
             self.columns = self.columns | shown
         return list(_additions(earlier, shown)) if earlier else []
 
     def _flat_columns(self) -> Columns:
-        """The fields of an object stand where it does. An object that is sometimes null needs no column for that."""
+        """The columns of flattened records, with an object's fields where the object stood.
+
+        An object that is sometimes null needs no column for that.
+        """
         positions = {name: position for position, name in enumerate(self.columns)}
         parents = {name: [parent for parent in parents_of(name) if parent in positions] for name in positions}
         emptied = {parent for own in parents.values() for parent in own if self.columns[parent] is None}
@@ -179,7 +186,8 @@ class Schema:
             if name not in columns or kind != columns[name]:
                 changes[name] = kind
         if changes:
-            check_width(columns := columns | changes)
+            columns = columns | changes
+            check_width(columns)
         return columns
 
     def _with_column(self, name: str, kind: Kind, value: Any) -> Kind:
@@ -262,17 +270,20 @@ def case_clashes(kind: Kind, prefix: str = "") -> Iterator[list[str]]:
         yield from (names for names in spellings.values() if len(names) > 1)
 
 
-def _settled(kind: Kind) -> Kind:
-    """A column that has only had nulls becomes text, which holds the most. Parquet has no object without fields."""
+def _final_kind(kind: Kind) -> Kind:
+    """The kind with which a column is written.
+
+    One that has only had nulls becomes text, which holds the most. Parquet has no object without fields.
+    """
     if isinstance(kind, list):
-        return [_settled(kind[0])]
+        return [_final_kind(kind[0])]
     if isinstance(kind, dict):
-        return {key: _settled(inner) for key, inner in kind.items()} or "nested"
+        return {key: _final_kind(inner) for key, inner in kind.items()} or "nested"
     return kind or "text"
 
 
 def _covers(kind: Kind, other: Kind) -> bool:
-    """Whether it holds all that the other does."""
+    """Whether a column of `kind` holds every value that one of `other` does."""
     if isinstance(kind, list) and isinstance(other, list):
         return _covers(kind[0], other[0])
     if isinstance(kind, dict) and isinstance(other, dict):
@@ -313,6 +324,6 @@ def _may_have_long_fraction(block: bytes) -> bool:
             return False
         lines = lines_in(block)
         block = b"".join(lines.take(np.unique(lines.ends.searchsorted(suspects, "right"))).texts())
-    with suppress(ValueError):  # It was in a text.
+    with suppress(ValueError):  # The match may be inside a text, and be no number.
         return not all(fits_a_float(text.decode()) for text in _LONG_FRACTION.findall(block))
     return True

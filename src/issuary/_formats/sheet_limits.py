@@ -8,7 +8,7 @@ from issuary.errors import RecordError
 MOST_RECORDS = 1_048_575
 """The most records in a sheet. The header takes one more row."""
 LONGEST_CELL = 32_767
-"""A cell's most UTF-16 units, of which an emoji takes two. A line of no more bytes than that has no longer cell."""
+"""The most UTF-16 units in a cell. An emoji takes two. A line of no more bytes than this has no longer cell."""
 
 
 def text_in_cell(value: Any) -> str:

@@ -11,9 +11,9 @@ Positions = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
 _LONG_LINE_BYTES = 600
-"""From here on, finding each newline costs less than comparing every byte."""
+"""From this length of line on, finding each newline costs less than comparing every byte."""
 _BITS_OF_A_LONG_SPAN = 11
-"""From 1 kB on, a copy of its own costs a span less than the detour through an array."""
+"""The bit length of 1 kB. A span that long is copied faster on its own than through an array."""
 
 
 class Spans(NamedTuple):
@@ -31,7 +31,7 @@ class Spans(NamedTuple):
         return Spans(self.data, self.starts[chosen], self.ends[chosen])
 
     def spread(self, present: Mask) -> "Spans":
-        """These where the mask is set, and empty ones elsewhere."""
+        """Spans for the whole mask: these where it is set, and empty ones elsewhere."""
         starts, ends = np.zeros((2, len(present)), np.intp)
         starts[present], ends[present] = self.starts, self.ends
         return Spans(self.data, starts, ends)
@@ -50,7 +50,7 @@ class Spans(NamedTuple):
 
 
 def distinct(numbers: NDArray[Any]) -> list[int]:
-    """Asked for no counts, NumPy would import its masked arrays, which takes a twentieth of a small run."""
+    """The distinct numbers, sorted. Without `return_counts`, NumPy would import its masked arrays, which is slow."""
     found: list[int] = np.unique(numbers, return_counts=True)[0].tolist()
     return found
 
@@ -61,7 +61,7 @@ def ending_at(data: bytes | bytearray, ends: Positions) -> Spans:
 
 
 def lines_in(data: bytes | bytearray) -> Spans:
-    """The data ends in a newline, and so does each span."""
+    """The span of each line, with its newline. The data must end in one."""
     if isinstance(data, bytes) and data.find(b"\n") >= _LONG_LINE_BYTES:
         return ending_at(data, np.fromiter(map(len, io.BytesIO(data)), np.intp).cumsum())
     return ending_at(data, (np.frombuffer(data, np.uint8) == ord("\n")).nonzero()[0] + 1)
@@ -84,7 +84,10 @@ def interleave(columns: Sequence[Spans], room: memoryview | None = None) -> tupl
 
 
 def _copy(spans: Spans, lengths: Positions, target: memoryview, destinations: Positions) -> None:
-    """An array's elements have one width. Two, overlapping, cover any span that is up to twice the shortest."""
+    """Copy the spans to their destinations, in groups of about equal length.
+
+    An array's elements have one width. Two that overlap cover any span of up to twice the shortest in its group.
+    """
     bit_lengths = np.minimum(np.frexp(lengths)[1], _BITS_OF_A_LONG_SPAN)
     for bits in (np.bincount(bit_lengths)[1:].nonzero()[0] + 1).tolist():
         alike = (bit_lengths == bits).nonzero()[0]
@@ -102,5 +105,5 @@ def _copy(spans: Spans, lengths: Positions, target: memoryview, destinations: Po
 
 
 def _windows(data: bytes | bytearray | memoryview, width: int) -> NDArray[Any]:
-    """Element n is the `width` bytes from offset n."""
+    """A view of the data whose element n is the `width` bytes from offset n."""
     return np.ndarray(max(0, len(data) - width + 1), (np.void, width), data, strides=(1,))

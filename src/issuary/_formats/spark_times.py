@@ -11,7 +11,7 @@ import pyarrow as pa
 
 
 def with_nanoseconds(coarse: Any, fine: Any) -> Any:
-    """One column, read in both ways. Where it has nanoseconds, its times become ISO text, at whatever depth."""
+    """Merge the two readings of one column. Where it has nanoseconds, its times become ISO text, at any depth."""
     kind = coarse.type
     if kind == fine.type:
         return coarse

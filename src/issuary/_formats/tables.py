@@ -28,7 +28,7 @@ def check_width(names: Sized) -> None:
 
 
 def distinct_names(titles: Iterable[str]) -> list[str]:
-    """A column with no name, or with that of another, gets one from its position."""
+    """Distinct names for the columns. One with no title, or with that of another, gets its position added."""
     names: dict[str, None] = {}
     for position, name in enumerate(titles, 1):
         while not name or name in names:
@@ -38,7 +38,7 @@ def distinct_names(titles: Iterable[str]) -> list[str]:
 
 
 def pieces(block: bytes, rows: int) -> Iterator[bytes]:
-    """Runs of up to that many lines."""
+    """Split a block into pieces of up to `rows` lines."""
     if np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")) <= rows:
         return iter([block])
     cuts = [0, *lines_in(block).ends[rows - 1 : -1 : rows].tolist(), len(block)]
@@ -61,7 +61,7 @@ def row_type(types: dict[str, Any], takes_others: bool = False) -> Any:
 
 
 def row_decoder(row: Any) -> Decode:
-    """A fraction in a field of any type keeps its text. A class of our own is called with the value to check."""
+    """A decoder of rows. A fraction in an untyped field keeps its text, and a class of ours checks its own values."""
     return msgspec.json.Decoder(row, float_hook=msgspec.Raw, dec_hook=lambda check, value: check(value)).decode_lines
 
 

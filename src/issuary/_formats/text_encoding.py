@@ -26,7 +26,7 @@ def is_utf8_name(encoding: str | None) -> bool:
 
 
 def wrong_encoding(name: str, cause: str, right: str) -> InputError:
-    """The option holds for all the files of a run, and would spoil the others."""
+    """The error for a file in another encoding. It advises a separate run, as the option holds for all files."""
     if right == "utf-8":
         return InputError(f"{cause}. Read {shlex.quote(name)} in a run without --encoding (input_encoding)")
     return InputError(
@@ -82,7 +82,8 @@ class Recoded(io.RawIOBase):
     def _recoded(self, chunk: bytes) -> bytes:
         if not chunk.isascii():
             signs = _NO_SIGN_OF_UTF8.sub("", self._decode_as_utf8(chunk))
-            self._other_bytes += (invalid := signs.count("\N{REPLACEMENT CHARACTER}"))
+            invalid = signs.count("\N{REPLACEMENT CHARACTER}")
+            self._other_bytes += invalid
             self._utf8_characters += len(signs) - invalid
         if b"\n" + codecs.BOM_UTF8 in chunk:
             raise InputError(

@@ -52,7 +52,7 @@ class GrowingRecord:
                 self._spill(parts, self._scratch)
 
     def take(self) -> bytes:
-        """The record or its stand-in."""
+        """Return the record, or its stand-in if it is too long, and start a new one."""
         parts, path, size = self._parts, self._path, self.size
         self._parts, self._path, self.size = [], "", 0
         if parts or not size:

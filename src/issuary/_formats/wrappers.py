@@ -15,7 +15,7 @@ KEY_FIELD = "_key"
 
 
 def explode_advice(line: bytes, id_keys: Collection[str]) -> str | None:
-    """A sentence for a record that lacks the id, but seems to hold the real records. None for any other."""
+    """Advice on `--explode` for a record that lacks the id, but seems to hold the real records. Otherwise None."""
     try:
         record = decode_record(line)
     except RecordError:
@@ -49,7 +49,7 @@ def _members(record: Record) -> Iterator[tuple[str, Any]]:
 
 
 def _are_alike(values: list[Any]) -> bool:
-    """Whether there are several, and they are all objects with a field in common, or all lists of such objects."""
+    """Whether there are several values, and all are objects with a field in common, or all lists of such objects."""
     is_of_lists = all(isinstance(value, list) for value in values)
     objects = [value[0] for value in values if value] if is_of_lists else values
     return (

@@ -42,7 +42,7 @@ def output_format_named(name: str) -> Format:
 def write_batch(
     blocks: Iterable[Any], output: Format, columns: Columns, style: CsvStyle, file: BinaryIO
 ) -> Counter[str]:
-    """The blocks hold whole lines. Return how many values were `guarded` or `replaced` to fit the format."""
+    """Write blocks of whole lines as a file. Return how many values were `guarded` or `replaced` to fit the format."""
     changes: Counter[str] = Counter()
     if output.syntax == "parquet":
         from issuary._formats.parquet_writing import write_parquet
@@ -64,11 +64,13 @@ def write_batch(
 
 
 def _as_array(chunks: Iterable[bytes], changes: Counter[str]) -> Iterator[bytes]:
-    """Strict JSON, which has no NaN or infinity."""
+    """Yield the lines as one array of strict JSON, in which NaN and infinity become null."""
 
     def strict(found: re.Match[bytes]) -> bytes:
-        changes["replaced"] += not found[1]
-        return found[1] or b"null"
+        if found[1]:
+            return found[1]
+        changes["replaced"] += 1
+        return b"null"
 
     before = b"[\n"
     for chunk in filter(None, chunks):

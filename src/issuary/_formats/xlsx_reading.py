@@ -33,7 +33,8 @@ def blocks_of_workbook(stream: BinaryIO, name: str, options: ReadOptions, notes:
         raise InputError(str(MissingExtraError("reading it", "xlsx"))) from None
 
     with disk_errors("write in", options.scratch or tempfile.gettempdir()):
-        copy = tempfile.NamedTemporaryFile(suffix=".xlsx", dir=options.scratch)  # noqa: SIM115  Its index comes last.
+        # A workbook's index comes last, so it cannot be streamed.
+        copy = tempfile.NamedTemporaryFile(suffix=".xlsx", dir=options.scratch)  # noqa: SIM115
         shutil.copyfileobj(stream, copy)
         copy.flush()
     try:
@@ -61,7 +62,8 @@ def _chosen_sheets(book: Any, name: str, wanted: str | None) -> list[str]:
 
 
 def _lines(book: Any, name: str, options: ReadOptions, notes: ReadNotes) -> Iterator[bytes]:
-    number, columns_by_sheet = 0, dict[str, set[str]]()
+    number = 0
+    columns_by_sheet: dict[str, set[str]] = {}
     for sheet in _chosen_sheets(book, name, options.sheet):
         rows = book.get_sheet_by_name(sheet, load_merged_cells=False).iter_rows(
             preserve_errors=True, empty_as_none=True
@@ -94,7 +96,8 @@ def _lines_of_sheet(
     if header.is_doubtful:
         raise InputError(f"the header of its sheet {sheet!r} is unclear. Set --header-row (input_header_row)")
     yield from [b"\n"] * min(header.row + 1, len(first_rows))
-    columns, names = Columns(header.cells, options.id_keys), names_of(header.cells, keep_last_unnamed=True)
+    columns = Columns(header.cells, options.id_keys)
+    names = names_of(header.cells, keep_last_unnamed=True)
     untitled = [name for name, title in zip(names, header.cells, strict=True) if not title.strip()]
     if first_rows[header.row + 1 :]:
         columns_by_sheet[sheet] = set(names)
@@ -116,7 +119,7 @@ def _lines_of_sheet(
 
 
 def _value(cell: Any) -> Any:
-    """Excel has no whole numbers of its own. An error, such as #N/A, becomes its text."""
+    """A cell's value. A whole float becomes an integer, as Excel has none. An error, such as #N/A, becomes its text."""
     if type(cell) is float:
         return int(cell) if cell.is_integer() and abs(cell) < EXACT_IN_A_FLOAT else cell
     return getattr(cell, "value", cell)

@@ -12,12 +12,12 @@ from issuary.errors import InputError
 
 MOST_UNPACKED_BYTES = 256 << 20
 MOST_CELLS = 16_000_000
-"""A sheet is read whole. It takes up to 2.3 times its XML in memory, and 32 bytes for each cell, empty or not."""
+"""The limits of a sheet, which is read whole. It takes up to 2.3 times its XML in memory, and 32 bytes a cell."""
 
 _CHUNK_BYTES = 256 << 10
 _SAMPLE_BYTES, _SAMPLE_STEP = 4096, 8
 _LONGEST_IN_EXCEL = 3 * LONGEST_CELL
-"""In bytes of UTF-8."""
+"""The most bytes of UTF-8 that a cell of Excel holds."""
 _OVERLAP_BYTES = 200
 _TOO_LARGE = "Split it, or save it as CSV"
 
@@ -72,7 +72,7 @@ def _check_extent(archive: ZipFile, sheet: ZipInfo) -> None:
 
 
 def _check_text(archive: ZipFile, sheet: ZipInfo, text_sizes: Positions) -> None:
-    """The file has each shared text once, but in memory each cell gets a copy."""
+    """Refuse a sheet with too much text. The file has each shared text once, but in memory each cell gets a copy."""
     longest, total = int(text_sizes.max()), 0
     if longest * sheet.file_size // _SHORTEST_USE <= MOST_UNPACKED_BYTES:
         return
@@ -87,7 +87,7 @@ def _check_text(archive: ZipFile, sheet: ZipInfo, text_sizes: Positions) -> None
 
 
 def _overlapping_chunks(archive: ZipFile, part: ZipInfo) -> Iterator[bytes]:
-    """A cell's tags that one chunk cuts are whole in the next."""
+    """Yield a part's content in chunks that overlap, so that tags which one chunk cuts are whole in the next."""
     chunk = b""
     with archive.open(part) as content:
         while more := content.read(_CHUNK_BYTES):

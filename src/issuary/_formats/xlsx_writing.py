@@ -25,18 +25,19 @@ from issuary._formats.tables import distinct_names, records_of
 
 _SHOWN_DIGITS = 15
 _FIRST_DAY = date(1900, 3, 1)
-"""Excel counts a 29 February 1900, and no day before that year."""
+"""The first day that Excel gets right. It counts a 29 February 1900, and no day before that year."""
 _TIME_FORMATS = {"date": "yyyy-mm-dd", "timestamp": "yyyy-mm-dd hh:mm:ss"}
 _BYTES_AT_ONCE = 1 << 18
 
 
 def write_workbook(blocks: Iterable[bytes], columns: Columns, file: BinaryIO) -> Counter[str]:
-    """A stage keeps its batches within a sheet's limits, but a script's own writer or merged keywords can pass them.
+    """Write the lines as a workbook, and count the changed values.
 
-    Then rows go on in a further sheet, and a cell in further columns. So the lines are measured first.
+    A stage keeps its batches within a sheet's limits, but a script's own writer or merged keywords can pass them. Then
+    rows go on in a further sheet, and a cell in further columns. So the lines are measured first.
     """
     with tempfile.TemporaryDirectory(prefix="issuary-") as folder, open(f"{folder}/lines", "w+b") as lines:
-        rows, count = _Rows(columns), 0
+        rows, count = _RowMaker(columns), 0
         for block in blocks:
             lines.write(block)
             count += block.count(b"\n")
@@ -61,7 +62,7 @@ def write_workbook(blocks: Iterable[bytes], columns: Columns, file: BinaryIO) ->
     return Counter(replaced=rows.convert.replaced)
 
 
-class _Rows:
+class _RowMaker:
     """Gives each record's cells under their titles."""
 
     def __init__(self, columns: Columns) -> None:
@@ -70,7 +71,7 @@ class _Rows:
         self._titles = list(map(label_of, columns))
         self._typed = [(name, kind) for name, kind in columns.items() if _is_time(kind) or is_decimal(kind)]
         self._further_cells: dict[str, int] = {}
-        """For the columns in which some value takes more than one."""
+        """How many further cells each column needs, where some value does not fit in one."""
 
     def make_room_for(self, block: bytes) -> None:
         for line in as_lines(block):
@@ -89,7 +90,7 @@ class _Rows:
         return {label_of(name): Format().set_num_format(_TIME_FORMATS[kind]) for name, kind in times}
 
     def widths(self) -> dict[str, float]:
-        """Excel shows a date that is wider than its column as ####."""
+        """The widths of the columns of times. Excel shows a date that is wider than its column as ####."""
         return {label_of(name): len(_TIME_FORMATS[kind]) + 2 for name, kind in self._typed if _is_time(kind)}
 
     def of(self, record: Record) -> dict[str, Any]:
@@ -104,7 +105,7 @@ class _Rows:
         return dict(zip(self._titles, cells, strict=True))
 
     def _cell(self, value: Any) -> Any:
-        """A number is text if Excel would lose any of its digits."""
+        """A value as Excel gets it. A number becomes text if Excel would lose any of its digits."""
         if value is None or isinstance(value, bool | date):
             return value
         if isinstance(value, int) and abs(value) < 10**_SHOWN_DIGITS:
@@ -126,7 +127,8 @@ class _Rows:
 
     def _spread_long_texts(self, cells: list[Any]) -> None:
         for name, count in self._further_cells.items():
-            cell = cells[position := list(self._columns).index(name)]
+            position = list(self._columns).index(name)
+            cell = cells[position]
             cells[position], *further = _parts_of(cell) if isinstance(cell, str) else [cell]
             cells += further + [None] * (count - len(further))
 

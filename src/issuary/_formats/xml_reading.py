@@ -66,7 +66,9 @@ class _Feed:
     def __init__(self, stream: BinaryIO, notes: ReadNotes) -> None:
         self._stream = stream
         self._notes = notes
-        self._text, self._position, self._is_all_read = b"", 0, False
+        self._text = b""
+        self._position = 0
+        self._is_all_read = False
         self._read_more()
         self._encodings: set[str] = set()
         # Scrapy ends lines with a bare newline, so a carriage return in its feed belongs to a value.
@@ -77,7 +79,8 @@ class _Feed:
         while self._position < len(self._text) or not self._is_all_read:
             token = _BETWEEN_RECORDS.match(self._text, self._position)
             assert token
-            kind, end, is_whole = token.lastgroup, token.end(), token.lastgroup != "stray"
+            kind, end = token.lastgroup, token.end()
+            is_whole = kind != "stray"
             if kind == "start" and is_in_root and not token[kind].endswith(b"/>"):
                 end, is_whole = _end_of_record(self._text, token["name"], end)
             if end == len(self._text) and not self._is_all_read:
@@ -108,7 +111,9 @@ class _Feed:
                 f"an element in its root is longer than {MAX_RECORD_BYTES >> 20} MB. Make each record such an element"
             )
         more = self._stream.read(max(min(_CHUNK_BYTES, limits.block_bytes), len(waiting)))
-        self._text, self._position, self._is_all_read = waiting + more, 0, not more
+        self._text = waiting + more
+        self._position = 0
+        self._is_all_read = not more
 
     def _note_declaration(self, declaration: bytes) -> None:
         if self._notes.is_unclosed:
@@ -166,25 +171,33 @@ def _end_of_record(text: bytes, name: bytes, start: int) -> tuple[int, bool]:
     for edge in _edges_of(name).finditer(text, start):
         if edge.lastgroup == "run":
             return edge.start(), False
-        if not (depth := depth + (edge.lastgroup == "start") - (edge.lastgroup == "end")):
-            return edge.end(), True
+        if edge.lastgroup == "start":
+            depth += 1
+        elif edge.lastgroup == "end":
+            depth -= 1
+            if not depth:
+                return edge.end(), True
     return len(text), False
 
 
 def _as_xml(record: bytes) -> Element:
     builder, parser = TreeBuilder(), expat.ParserCreate("utf-8")
-    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
-    parser.CharacterDataHandler, parser.buffer_text = builder.data, True
+    parser.StartElementHandler = builder.start
+    parser.EndElementHandler = builder.end
+    parser.CharacterDataHandler = builder.data
+    parser.buffer_text = True
     parser.Parse(record, True)
     return builder.close()
 
 
 def _as_scrapy_wrote(record: bytes) -> Element:
-    """Scrapy makes a tag of any key, such as `Screen size`, and writes control characters as they are.
+    """Parse a record as Scrapy writes it. Raises `ValueError` if the record has any other markup.
 
-    XML allows neither. Raises `ValueError` if the record has any other markup than Scrapy's.
+    Scrapy makes a tag of any key, such as `Screen size`, and writes control characters as they are. XML allows neither.
     """
-    builder, open_tags, parts = TreeBuilder(), list[str](), _TAG.split(record.decode())
+    builder = TreeBuilder()
+    open_tags: list[str] = []
+    parts = _TAG.split(record.decode())
     for tag, text in zip(parts[1::2], parts[2::2], strict=True):
         if open_tags and tag == f"/{open_tags[-1]}":
             builder.end(open_tags.pop())
@@ -216,7 +229,7 @@ def _value_of(element: Element, is_indented: bool) -> Any:
 
 
 def _fields_of(element: Element, is_indented: bool) -> dict[str, Any]:
-    """Scrapy writes no attribute, no name twice in an object, and no text beside elements. Others' are kept too."""
+    """An element's fields. Attributes, repeated names and text beside elements are kept, though Scrapy writes none."""
     fields: dict[str, Any] = {f"@{name}": value for name, value in element.items()}
     repeated: set[str] = set()
     text = element.text or ""
