@@ -20,7 +20,7 @@ from issuary._storage.bucket_parts import in_parts
 from issuary._storage.bucket_reading import ObjectReader
 from issuary._storage.local import read_chunks
 from issuary._storage.paths import key_of
-from issuary._storage.store import Chunk, Entry, Listing, Reader
+from issuary._storage.store import Chunk, Entry, Listing, OpenFile
 from issuary.errors import MissingFileError, StorageError
 
 RETRIES = 12
@@ -34,7 +34,7 @@ _SWAP_REMEDY = "Upgrade it, or set state_folder to a place in another store."
 
 
 def _client_of(bucket: str, access: Access) -> BucketClient:
-    """A vendor's module is imported only here, as the libraries of each are slow to import."""
+    """Make the client for a bucket. A vendor's module is imported only here, as its libraries are slow to import."""
     patience = Patience(RETRIES, FIRST_PAUSE.total_seconds(), SILENCE_LIMIT.total_seconds())
     if bucket.startswith("s3://"):
         from issuary._storage.s3 import S3Client
@@ -66,7 +66,7 @@ class BucketStore:
         self._swapped: dict[str, tuple[bytes, str]] = {}
         """The content and the tag that our last swap gave each path."""
         self._needs_bare_tags = False
-        """Some servers, such as DigitalOcean's, refuse an ETag in a condition unless its quotes are taken off."""
+        """Whether the server refuses an ETag in a condition unless its quotes are taken off, as DigitalOcean's does."""
         self._connect()
 
     def _connect(self) -> None:
@@ -98,7 +98,7 @@ class BucketStore:
             return self._client.describe(_readable(path))
         return None
 
-    def open(self, path: str) -> Reader:
+    def open(self, path: str) -> OpenFile:
         return ObjectReader(self._client, _readable(path))
 
     def read(self, path: str, part: slice | None = None) -> bytes:
@@ -116,7 +116,8 @@ class BucketStore:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def write(self, path: str, chunks: Iterable[Chunk], batch_id: str = "", expected_bytes: int = 0) -> None:
-        client, metadata = self._client, {BATCH_ID: batch_id} if batch_id else {}
+        client = self._client
+        metadata = {BATCH_ID: batch_id} if batch_id else {}
         parts = in_parts(_writable(path), chunks, client.part_sizes(expected_bytes))
         if len(first := next(parts)) < PART_BYTES:
             client.put(path, first, metadata)
@@ -137,7 +138,8 @@ class BucketStore:
     def swap(self, path: str, content: bytes, expected: bytes | None) -> bool:
         if (tag := self._tag_if_it_holds(_writable(path), expected)) is None:
             return False
-        write_id, usual, bare = os.urandom(8).hex(), self._spelled(tag), tag.strip('"')
+        write_id = os.urandom(8).hex()
+        usual, bare = self._spelled(tag), tag.strip('"')
         for spelling in dict.fromkeys([usual, bare]):
             try:
                 self._swapped[path] = content, self._client.put(path, content, {WRITE_ID: write_id}, spelling)

@@ -18,14 +18,14 @@ Metadata = Mapping[str, str]
 BATCH_ID = "issuary-batch"
 """The name in an object's metadata of its `Entry.batch_id`."""
 WRITE_ID = "issuary-write"
-"""The name of a random value, by which a write whose reply was lost recognises the object that it made."""
+"""The name in an object's metadata of a random value, by which a write whose reply was lost knows its object."""
 
 CONTENT_TYPE = "application/octet-stream"
 PART_BYTES = 8 << 20
 CONNECTIONS_KEPT = 48
 
 _CONNECT_SECS = 30
-_MOST_RETRIES = {Trouble.LASTING: 0, Trouble.SILENCE: 3, Trouble.STALE_KEY: 4}
+_MOST_RETRIES = {Trouble.PERMANENT: 0, Trouble.SILENCE: 3, Trouble.STALE_KEY: 4}
 # GCS takes one write a second to an object, and answers 429 to more.
 _TOO_FAST_PAUSE_SECS = 1
 
@@ -47,7 +47,7 @@ class Patience(NamedTuple):
         return min(_CONNECT_SECS, self.silence_secs)
 
 
-class Backoff:
+class RequestBackoff:
     """The pauses between the attempts at one request."""
 
     def __init__(self, patience: Patience) -> None:
@@ -55,13 +55,16 @@ class Backoff:
         self._failures: Counter[Trouble] = Counter()
 
     def wait_after(self, failure: Failure) -> None:
-        """Raises the failure's error if there have been enough attempts."""
-        patience, trouble, earlier = self._patience, failure.trouble, self._failures.total()
+        """Sleep before the next attempt, or raise the failure's error if there have been enough attempts."""
+        patience, trouble = self._patience, failure.trouble
+        earlier = self._failures.total()
         if earlier >= patience.retries or self._failures[trouble] >= _MOST_RETRIES.get(trouble, patience.retries):
             raise failure.error
         self._failures[trouble] += 1
         pause = min(patience.first_pause_secs * 3**earlier, patience.longest_pause_secs) * random.uniform(0.5, 1)
-        time.sleep(pause + _TOO_FAST_PAUSE_SECS * (trouble is Trouble.TOO_FAST))
+        if trouble is Trouble.TOO_FAST:
+            pause += _TOO_FAST_PAUSE_SECS
+        time.sleep(pause)
 
 
 class Description(NamedTuple):
@@ -69,11 +72,11 @@ class Description(NamedTuple):
 
     entry: Entry
     tag: str
-    """What a condition names this version by: its ETag on S3, and its generation on GCS."""
+    """The name of this version in a condition: its ETag on S3, and its generation on GCS."""
     write_id: str
 
 
-class Page(NamedTuple):
+class ListingPage(NamedTuple):
     """One reply to a listing. Each entry's path is a key."""
 
     objects: list[Entry]
@@ -93,7 +96,7 @@ class Download(NamedTuple):
     description: Description
     body: Body
     is_partial: bool
-    """Whether the server has heeded a wish to start in the middle."""
+    """Whether the server has honoured a request to start in the middle."""
     is_gzip_encoded: bool = False
     is_inflated: bool = False
     """Whether the server inflates the stored bytes, so that their number is unknown."""
@@ -118,7 +121,7 @@ class BucketClient(abc.ABC):
     @abc.abstractmethod
     def list_page(
         self, folder: str, prefix: str, token: str | None, delimiter: str, most: int, retries: int | None
-    ) -> Page:
+    ) -> ListingPage:
         """Up to `most` of the keys that start with `prefix`. `folder` is what an error names."""
 
     @abc.abstractmethod
@@ -158,8 +161,8 @@ class BucketClient(abc.ABC):
         """Classify an error of the vendor's library. `what` begins the message, as in "Cannot read PATH"."""
 
     def _retrying(self, what: str, attempt: Callable[[], T], retries: int | None = None) -> T:
-        """Call until it works. The vendors' own retries are off, as they give up on different things at other times."""
-        backoff = Backoff(self.patience if retries is None else self.patience._replace(retries=retries))
+        """Call `attempt` until it works. The vendors' own retries are off, as each follows other rules."""
+        backoff = RequestBackoff(self.patience if retries is None else self.patience._replace(retries=retries))
         while True:
             try:
                 result = attempt()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from issuary.errors import MissingFileError, StorageError
 
 _HTTP_LIBRARIES = ("botocore", "google", "requests", "urllib3")
-_PASSING_CODES = {"ConditionalRequestConflict", "IncompleteBody", "OperationAborted", "RequestTimeout", "conflict"}
+_TRANSIENT_CODES = {"ConditionalRequestConflict", "IncompleteBody", "OperationAborted", "RequestTimeout", "conflict"}
 _STALE_KEY_CODES = {"ExpiredToken", "InvalidToken", "TokenRefreshRequired"}
 
 
@@ -30,8 +30,8 @@ class UploadGoneError(StorageError):
 class Trouble(enum.Enum):
     """The kinds of failure, by what trying again can do for them."""
 
-    LASTING = enum.auto()
-    PASSING = enum.auto()
+    PERMANENT = enum.auto()
+    TRANSIENT = enum.auto()
     TOO_FAST = enum.auto()
     SILENCE = enum.auto()
     STALE_KEY = enum.auto()
@@ -50,10 +50,8 @@ def refusal(what: str, status: int, code: str, bucket: str, key_remedy: str) -> 
     The status can be 200, as S3 reports some errors in the body of a reply that it has already begun.
     """
     answer = f"{status} {code}".strip()
-    trouble, error = (
-        Trouble.LASTING,
-        StorageError(f"{what}: the server answered {answer}. Put that right and start again."),
-    )
+    trouble = Trouble.PERMANENT
+    error = StorageError(f"{what}: the server answered {answer}. Put that right and start again.")
     if code == "NoSuchBucket":
         error = StorageError(f"{what}: the bucket {bucket} does not exist. Check its name, or create it.")
     elif code == "NoSuchUpload":
@@ -72,15 +70,15 @@ def refusal(what: str, status: int, code: str, bucket: str, key_remedy: str) -> 
     elif status in (401, 403) or code in _STALE_KEY_CODES:
         remedy = f"{key_remedy}, for a key that may list, read, write and delete there."
         error = StorageError(f"{what}: the key was refused ({answer}). {remedy}")
-        trouble = Trouble.STALE_KEY if status == 401 or code in _STALE_KEY_CODES else Trouble.LASTING
+        trouble = Trouble.STALE_KEY if status == 401 or code in _STALE_KEY_CODES else Trouble.PERMANENT
     elif status == 400 and not code:
         trouble = Trouble.STALE_KEY  # A reply to HEAD has no body in which to say ExpiredToken.
     elif status == 501:
         error = StorageError(f"{what}: the server lacks conditional writes ({answer}). Upgrade it, or use another.")
     elif status == 429:
         trouble = Trouble.TOO_FAST
-    elif status in (200, 408) or status >= 500 or code in _PASSING_CODES:
-        trouble = Trouble.PASSING
+    elif status in (200, 408) or status >= 500 or code in _TRANSIENT_CODES:
+        trouble = Trouble.TRANSIENT
     return Failure(trouble, error)
 
 
@@ -88,23 +86,24 @@ def breakdown(what: str, error: BaseException) -> Failure:
     """Classify a request that got no complete reply, by the error that the libraries have wrapped."""
     while (cause := error.__cause__ or error.__context__) and type(error).__module__.startswith(_HTTP_LIBRARIES):
         error = cause
-    trouble, reason = Trouble.PASSING, (getattr(error, "strerror", None) or "the connection broke").lower()
+    trouble = Trouble.TRANSIENT
+    reason = (getattr(error, "strerror", None) or "the connection broke").lower()
     remedy = "Put that right and start again."
     if isinstance(error, TimeoutError):
         trouble, reason = Trouble.SILENCE, "timed out"
     elif isinstance(error, ssl.SSLCertVerificationError):
-        trouble, reason = Trouble.LASTING, f"its certificate is refused: {error.verify_message}"
+        trouble, reason = Trouble.PERMANENT, f"its certificate is refused: {error.verify_message}"
         remedy = "If its authority is a private one, name that in REQUESTS_CA_BUNDLE."
     elif isinstance(error, FileNotFoundError):
-        trouble, reason = Trouble.LASTING, "the file of certificates is missing"
+        trouble, reason = Trouble.PERMANENT, "the file of certificates is missing"
         remedy = "Check AWS_CA_BUNDLE, REQUESTS_CA_BUNDLE and the profile's ca_bundle."
     return Failure(trouble, StorageError(f"{what}: the server cannot be reached ({reason}). {remedy}"))
 
 
 def odd_reply(what: str, error: Exception) -> Failure:
-    """A reply that could not be taken apart. A page from a proxy must not pass for a success, or for no results."""
+    """Classify a reply that could not be parsed. A proxy's page must not pass for a success, or for no results."""
     message = f"{what}: the reply is not that of a bucket ({type(error).__name__}). Check the endpoint and any proxy."
-    return Failure(Trouble.LASTING, StorageError(message))
+    return Failure(Trouble.PERMANENT, StorageError(message))
 
 
 def no_key(bucket: str, cause: object, remedy: str) -> StorageError:

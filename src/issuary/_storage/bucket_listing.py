@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 
-from issuary._storage.bucket_client import BucketClient, Page
+from issuary._storage.bucket_client import BucketClient, ListingPage
 from issuary._storage.paths import key_of
 from issuary._storage.store import Entry, Listing
 
@@ -12,15 +12,16 @@ logger = logging.getLogger("issuary")
 
 MOST_ODD_KEYS_NAMED = 1000
 _ODD_NAMES = ("", ".", "..")
-"""No path leads to a key that has one of these between its slashes."""
+"""The names that no path can have between its slashes, so that no path leads to a key with one."""
 
 
 def _pages(
     client: BucketClient, folder: str, prefix: str, delimiter: str = "", most: int = 1000, retries: int | None = None
-) -> Iterator[Page]:
+) -> Iterator[ListingPage]:
     token = None
     while True:
-        yield (page := client.list_page(folder, prefix, token, delimiter, most, retries))
+        page = client.list_page(folder, prefix, token, delimiter, most, retries)
+        yield page
         if not (token := page.next_token):
             return
 

@@ -12,9 +12,11 @@ def in_parts(path: str, chunks: Iterable[Chunk], sizes: Iterator[int]) -> Iterat
     with disk_errors("write", path):
         for chunk in chunks:
             while len(part) + len(chunk) > size:
-                room, chunk = size - len(part), memoryview(chunk)
+                room = size - len(part)
+                chunk = memoryview(chunk)
                 part += chunk[:room]
                 yield bytes(part)
-                part, size, chunk = bytearray(), next(sizes), chunk[room:]
+                chunk = chunk[room:]
+                part, size = bytearray(), next(sizes)
             part += chunk
     yield bytes(part)

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from issuary._storage.bucket_client import Backoff, Body, BucketClient
+from issuary._storage.bucket_client import Body, BucketClient, RequestBackoff
 from issuary._storage.bucket_errors import ConditionFailedError, PastTheEndError
-from issuary._storage.store import CHUNK_BYTES, Reader
+from issuary._storage.store import CHUNK_BYTES, OpenFile
 from issuary.errors import MissingFileError, StorageError
 
 
-class ObjectReader(Reader):
+class ObjectReader(OpenFile):
     """Streams an object's stored bytes. If the connection breaks, as an idle one does, it resumes where it was."""
 
     _body: Body | None = None
@@ -42,7 +42,7 @@ class ObjectReader(Reader):
             self._body = None
 
     def _next_chunk(self, most_bytes: int) -> bytes:
-        backoff = Backoff(self._client.patience)
+        backoff = RequestBackoff(self._client.patience)
         while True:
             body = self._body if self._body is not None else self._resume()
             try:

@@ -24,8 +24,8 @@ from issuary._storage.bucket_client import (
     BucketClient,
     Description,
     Download,
+    ListingPage,
     Metadata,
-    Page,
     Patience,
     version_of,
 )
@@ -65,18 +65,19 @@ class GCSClient(BucketClient):
 
     def list_page(
         self, folder: str, prefix: str, token: str | None, delimiter: str, most: int, retries: int | None
-    ) -> Page:
-        def attempt() -> Page:
+    ) -> ListingPage:
+        def attempt() -> ListingPage:
             which = {"prefix": prefix, "delimiter": delimiter or None, "page_token": token, "page_size": most}
             listing = self._gcs.list_blobs(**which, fields=_LISTED_FIELDS, **self._one_attempt)
             page = next(listing.pages)
-            return Page([_entry(blob.name, blob) for blob in page], list(page.prefixes), listing.next_page_token)
+            return ListingPage([_entry(blob.name, blob) for blob in page], list(page.prefixes), listing.next_page_token)
 
         return self._retrying(f"Cannot list {folder}", attempt, retries)
 
     def _look_up(self, path: str) -> tuple[Blob, Description]:
         def attempt() -> tuple[Blob, Description]:
-            (blob := self._blob(path)).reload(**self._one_attempt)
+            blob = self._blob(path)
+            blob.reload(**self._one_attempt)
             write_id = (blob.metadata or {}).get(WRITE_ID, "")
             return blob, Description(_entry(path, blob), _tag(blob), write_id)
 
@@ -87,7 +88,8 @@ class GCSClient(BucketClient):
 
     def read(self, path: str, part: slice | None = None) -> tuple[bytes, str]:
         def attempt() -> tuple[bytes, str]:
-            blob, wanted = self._blob(path), {"start": part.start, "end": part.stop - 1} if part else {}
+            blob = self._blob(path)
+            wanted = {"start": part.start, "end": part.stop - 1} if part else {}
             content = blob.download_as_bytes(**wanted, raw_download=True, checksum=None, **self._one_attempt)
             return content, _tag(blob)
 
@@ -100,16 +102,18 @@ class GCSClient(BucketClient):
             with suppress(MissingFileError):
                 reply = self._retrying(f"Cannot read {path}", partial(self._stream, blob.media_link, start))
                 # For some content types GCS inflates an object whatever the request says.
-                is_gzip, comes_as_gzip = (
-                    blob.content_encoding == "gzip",
-                    reply.headers.get("Content-Encoding") == "gzip",
-                )
-                is_partial, is_inflated = reply.status_code == 206, is_gzip and not comes_as_gzip
+                is_gzip = blob.content_encoding == "gzip"
+                comes_as_gzip = reply.headers.get("Content-Encoding") == "gzip"
+                is_partial = reply.status_code == 206
+                is_inflated = is_gzip and not comes_as_gzip
                 return Download(description, reply.raw, is_partial, is_gzip and comes_as_gzip, is_inflated)
         raise StorageError(f"Cannot read {path}: it keeps being replaced. Start again.")
 
     def _stream(self, link: str, start: int) -> Any:
-        """The client's own reader makes a request for each range, and GCS ignores ranges in what it inflates."""
+        """Stream an object in one request.
+
+        The client's own reader makes a request for each range, and GCS ignores ranges in what it inflates.
+        """
         headers = {"Accept-Encoding": "gzip"} | ({"Range": f"bytes={start}-"} if start else {})
         reply = self._session.get(link, headers=headers, stream=True, timeout=self._timeout)
         if not reply.ok:
@@ -118,7 +122,8 @@ class GCSClient(BucketClient):
 
     def put(self, path: str, content: bytes, metadata: Metadata, if_tag: str | None = None) -> str:
         def attempt() -> str:
-            blob, generation = self._blob(path, metadata), None if if_tag is None else int(if_tag)
+            blob = self._blob(path, metadata)
+            generation = None if if_tag is None else int(if_tag)
             blob.upload_from_string(content, CONTENT_TYPE, if_generation_match=generation, **self._one_attempt)
             return _tag(blob)
 
@@ -161,11 +166,11 @@ class GCSClient(BucketClient):
         if isinstance(error, RetryError):
             return self.failure_of(what, error.cause)
         if isinstance(error, DataCorruption):
-            return Failure(Trouble.PASSING, StorageError(f"{what}: it was damaged on its way. Start again."))
+            return Failure(Trouble.TRANSIENT, StorageError(f"{what}: it was damaged on its way. Start again."))
         if isinstance(error, (GoogleAPICallError, InvalidResponse)):
             return refusal(what, error.response.status_code, _code_of(error.response), self.bucket, _KEY_REMEDY)
         if isinstance(error, GoogleAuthError):
-            trouble = Trouble.PASSING if isinstance(error, TransportError) or error.retryable else Trouble.STALE_KEY
+            trouble = Trouble.TRANSIENT if isinstance(error, TransportError) or error.retryable else Trouble.STALE_KEY
             return Failure(trouble, no_key(self.bucket, error.args[0], _KEY_REMEDY))
         if isinstance(error, (OSError, HTTPError)) and not isinstance(error, requests.JSONDecodeError):
             return breakdown(what, error)
@@ -173,14 +178,14 @@ class GCSClient(BucketClient):
 
 
 def _code_of(reply: requests.Response) -> str:
-    """The JSON API has one reason for a missing object and a missing bucket, and only its text tells them apart."""
+    """The error code of a reply. Only the text tells a missing bucket from a missing object."""
     if reply.status_code == 404 and "bucket does not exist" in reply.text:
         return "NoSuchBucket"
     return match[1] if (match := _REASON.search(reply.text)) else "error"
 
 
 def _tag(blob: Blob) -> str:
-    """Fails for a reply that is not from GCS, as that names no generation."""
+    """The object's generation. This raises for a reply that is not from GCS, as that names none."""
     return str(int(blob.generation))
 
 

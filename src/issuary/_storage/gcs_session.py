@@ -20,7 +20,7 @@ os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
 
 
 class _SendingInPieces(HTTPAdapter):
-    """A socket's timeout covers a whole send. A body that is a file goes in pieces, so that only silence counts."""
+    """Sends each body in pieces. A socket's timeout covers a whole send, and is meant to limit only silence."""
 
     def send(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(request.body, bytes):
@@ -31,7 +31,8 @@ class _SendingInPieces(HTTPAdapter):
 def create_client() -> tuple[Client, AuthorizedSession]:
     """The client, and the session through which it sends."""
     if emulator := os.environ.get("STORAGE_EMULATOR_HOST"):
-        key, endpoint = credentials.Credentials("none"), emulator if "://" in emulator else f"http://{emulator}"
+        key = credentials.Credentials("none")
+        endpoint = emulator if "://" in emulator else f"http://{emulator}"
         options = {"api_endpoint": endpoint.rstrip("/")}
     else:
         key, options = _find_key(), {}

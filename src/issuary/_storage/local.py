@@ -17,7 +17,7 @@ from typing import Any
 from issuary._disk_errors import disk_errors
 from issuary._storage import open_files
 from issuary._storage.renaming import rename_without_replacing
-from issuary._storage.store import CHUNK_BYTES, Chunk, Entry, Listing, Reader
+from issuary._storage.store import CHUNK_BYTES, Chunk, Entry, Listing, OpenFile
 from issuary.errors import ConfigurationError, NameTakenError, StorageError
 
 SYNCED_LATER_BYTES = 128 << 10
@@ -67,7 +67,7 @@ def replace_file(finished: str, path: str) -> None:
 
 def _sync_each(paths: list[str], unsynced: set[str]) -> None:
     for path in paths:
-        # First, so that what another thread changes meanwhile is left for the next sync.
+        # Discard it before the flush, so that what another thread changes meanwhile is left for the next sync.
         unsynced.discard(path)
         try:
             with disk_errors("sync", path), suppress(FileNotFoundError):
@@ -98,7 +98,7 @@ def locked(path: str, flags: int, operation: int) -> Iterator[None]:
             os.close(descriptor)
 
 
-class _FileReader(Reader):
+class _FileReader(OpenFile):
     """A local file. It is intact while its path has the size, time and inode that it was opened with."""
 
     def __init__(self, path: str, file: FileIO) -> None:
@@ -158,7 +158,7 @@ class LocalStore:
             return _entry(path, os.stat(path))
         return None
 
-    def open(self, path: str) -> Reader:
+    def open(self, path: str) -> OpenFile:
         with disk_errors("open", path):
             return _FileReader(path, FileIO(path))
 
@@ -190,7 +190,7 @@ class LocalStore:
             try:
                 os.link(local_path, path)
             except OSError:
-                # Another volume, or one without hard links.
+                # The path is on another volume, or on one without hard links.
                 self.write(path, read_chunks(local_path))
             else:
                 if os.path.getsize(path) > SYNCED_LATER_BYTES:

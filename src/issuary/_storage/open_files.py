@@ -21,7 +21,10 @@ def being_written(paths: list[str]) -> set[str]:
 
 
 def _ask_kernel(path: str) -> bool | None:
-    """Linux refuses a read lease on a file that is open for writing. Only the file's owner may ask."""
+    """Whether a file is open for writing, or None if the kernel does not say.
+
+    Linux refuses a read lease on such a file. Only the file's owner may ask for a lease.
+    """
     if sys.platform != "linux":
         return None
     try:

@@ -34,8 +34,13 @@ class _LocalCopy(io.FileIO):
 
 
 def open_object(store: Store, path: str, mode: str = "r", buffering: int = -1, *text: Any, **named: Any) -> IO[Any]:
-    """Takes the arguments of `open`."""
+    """Open an object as a file. The other arguments are those of `open`."""
     raw = _LocalCopy(store, path, mode.replace("t", ""))
-    kind = io.BufferedRandom if "+" in mode else io.BufferedReader if "r" in mode else io.BufferedWriter
-    buffered: Any = kind(raw)
+    buffered: Any
+    if "+" in mode:
+        buffered = io.BufferedRandom(raw)
+    elif "r" in mode:
+        buffered = io.BufferedReader(raw)
+    else:
+        buffered = io.BufferedWriter(raw)
     return buffered if "b" in mode else io.TextIOWrapper(buffered, *text, **named)

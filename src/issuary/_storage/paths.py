@@ -6,7 +6,7 @@ import re
 from issuary.errors import ConfigurationError
 
 STATE_SUFFIX = ".state"
-"""Ends the name of a folder that holds the state of stages. Listings for users leave such folders out."""
+"""The suffix of a folder that holds the state of stages. Listings for users leave such folders out."""
 
 _BUCKET = re.compile(r"(s3|gs)://[\w.-]+(?=/|$)", re.ASCII)
 # One slash is what `pathlib` leaves of two.
@@ -48,9 +48,9 @@ def relative(path: str, folder: str) -> str:
     return os.path.relpath(path, folder) if bucket_of(path) == bucket_of(folder) else path
 
 
-def follow(folder: str, way: str) -> str:
-    """The reverse of `relative`."""
-    return tidy(way if bucket_of(way) else os.path.join(folder, way))
+def follow(folder: str, path: str) -> str:
+    """Resolve a path that is relative to the folder. This is the reverse of `relative`."""
+    return tidy(path if bucket_of(path) else os.path.join(folder, path))
 
 
 def shown(path: str) -> str:

@@ -23,8 +23,8 @@ from issuary._storage.bucket_client import (
     BucketClient,
     Description,
     Download,
+    ListingPage,
     Metadata,
-    Page,
     Patience,
     version_of,
 )
@@ -38,9 +38,9 @@ T = TypeVar("T")
 Reply = dict[str, Any]
 
 EVEN_PARTS = 9000
-"""An upload may have 10,000 parts. So many of them have one size, as some servers demand of all."""
+"""How many of an upload's 10,000 possible parts have the same size. Some servers demand that of all parts."""
 PARTS_PER_DOUBLING = 112
-"""If the stream goes on, the other parts grow, to 4 GiB at the last."""
+"""After the even parts, the size doubles each time this many have been sent, up to 4 GiB."""
 
 _PARTS_AT_ONCE = 4
 _KEY_REMEDY = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
@@ -70,8 +70,8 @@ class S3Client(BucketClient):
 
     def list_page(
         self, folder: str, prefix: str, token: str | None, delimiter: str, most: int, retries: int | None
-    ) -> Page:
-        def page_of(reply: Reply) -> Page:
+    ) -> ListingPage:
+        def page_of(reply: Reply) -> ListingPage:
             if reply["IsTruncated"] and "NextContinuationToken" not in reply:
                 raise StorageError(f"Cannot list all of {folder}: the server lacks version 2 of listings. Upgrade it.")
             objects = [
@@ -79,7 +79,7 @@ class S3Client(BucketClient):
                 for one in reply.get("Contents", [])
             ]
             prefixes = [one["Prefix"] for one in reply.get("CommonPrefixes", [])]
-            return Page(objects, prefixes, reply.get("NextContinuationToken"))
+            return ListingPage(objects, prefixes, reply.get("NextContinuationToken"))
 
         given = {name: value for name, value in (("Delimiter", delimiter), ("ContinuationToken", token)) if value}
         listing = partial(self._s3.list_objects_v2, Prefix=prefix, MaxKeys=most, **given)
@@ -92,7 +92,9 @@ class S3Client(BucketClient):
     def read(self, path: str, part: slice | None = None) -> tuple[bytes, str]:
         def content_and_tag(reply: Reply) -> tuple[bytes, str]:
             content = reply["Body"].read()
-            return content[part] if part and "ContentRange" not in reply else content, reply["ETag"]
+            if part and "ContentRange" not in reply:
+                content = content[part]
+            return content, reply["ETag"]
 
         wanted = {"Range": f"bytes={part.start}-{part.stop - 1}"} if part else {}
         get = partial(self._s3.get_object, Key=key_of(path), **wanted)
@@ -114,7 +116,7 @@ class S3Client(BucketClient):
         return {"Key": key_of(path), "Metadata": dict(metadata), "ContentType": CONTENT_TYPE, "Headers": headers}
 
     def _headers(self, if_tag: str | None) -> dict[str, str]:
-        """Those of a request that creates an object: a put, a copy, or the start of an upload in parts."""
+        """The headers of a request that creates an object: a put, a copy, or the start of an upload in parts."""
         if if_tag is None:
             return self._creation_headers
         return self._creation_headers | {"If-None-Match" if if_tag == self.if_absent else "If-Match": if_tag}
@@ -156,16 +158,14 @@ class S3Client(BucketClient):
         if isinstance(error, (*_NETWORK_ERRORS, OSError)):
             return breakdown(what, error)
         if isinstance(error, exceptions.ParamValidationError):
-            return Failure(Trouble.LASTING, StorageError(f"{what}: S3 allows no such name. Check its spelling."))
+            return Failure(Trouble.PERMANENT, StorageError(f"{what}: S3 allows no such name. Check its spelling."))
         if isinstance(error, exceptions.ClientError) and not error.operation_name.startswith("AssumeRole"):
-            status, code = (
-                error.response["ResponseMetadata"]["HTTPStatusCode"],
-                error.response.get("Error", {}).get("Code"),
-            )
+            status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+            code = error.response.get("Error", {}).get("Code")
             # Where a reply has no body, botocore gives the status as its code.
             return refusal(what, status, "" if code in (None, str(status)) else code, self.bucket, _KEY_REMEDY)
         if isinstance(error, (exceptions.BotoCoreError, exceptions.ClientError)):
-            return Failure(Trouble.PASSING, no_key(self.bucket, error, _KEY_REMEDY))
+            return Failure(Trouble.TRANSIENT, no_key(self.bucket, error, _KEY_REMEDY))
         return odd_reply(what, error)
 
 
@@ -181,13 +181,13 @@ def _description(path: str, reply: Reply) -> Description:
 
 
 def _checked_body(content: bytes) -> dict[str, Any]:
-    """A bucket with Object Lock refuses a body that comes without a checksum."""
+    """The arguments for a body with its checksum, without which a bucket with Object Lock refuses it."""
     digest = hashlib.md5(content, usedforsecurity=False).digest()
     return {"Body": content, "ContentMD5": base64.b64encode(digest).decode()}
 
 
 def _send_several_at_once(send: Callable[[int, bytes], Reply], parts: Iterator[bytes]) -> list[Reply]:
-    """Larger parts go fewer at a time, to spare memory."""
+    """Send the parts on threads, and return the replies in order. Larger parts go fewer at a time, to spare memory."""
     sent: list[Reply] = []
     sending: deque[Future[Reply]] = deque()
     with ThreadPoolExecutor(_PARTS_AT_ONCE, "issuary-part") as pool:

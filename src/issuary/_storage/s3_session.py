@@ -13,7 +13,7 @@ from botocore.session import Session
 from issuary._storage.access import Access
 from issuary._storage.bucket_client import CONNECTIONS_KEPT, Patience
 
-# Its debug messages quote each request and reply, with tokens and a role's keys.
+# botocore's debug messages quote each request and reply, with tokens and a role's keys.
 logging.getLogger("botocore").setLevel(logging.WARNING)
 
 # A loader keeps the descriptions of the services, which take 16 MB and most of the time that a new client needs.
@@ -28,7 +28,8 @@ def create_client(access: Access, patience: Patience) -> Any:
     if session.get_credentials() is None:
         raise NoCredentialsError
     if access.aws_role:
-        provider, session = _Role(session, access), _new_session(access)
+        provider = _Role(session, access)
+        session = _new_session(access)
         session.register_component("credential_provider", CredentialResolver([provider]))
     session.get_credentials().get_frozen_credentials()  # A role that cannot be assumed fails now.
     config = Config(

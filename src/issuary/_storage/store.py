@@ -13,13 +13,13 @@ CHUNK_BYTES = 1 << 20
 
 
 class Entry(NamedTuple):
-    """A file or an object, as a listing or a look finds it."""
+    """A file or an object, as a listing or `stat` finds it."""
 
     path: str
     size: int
     modified: float
     version: str
-    """Changes whenever the content may have changed."""
+    """A text that changes whenever the content may have changed."""
     batch_id: str = ""
     """In a bucket, an id that tells one batch published twice from two batches. Entries from a listing lack it."""
 
@@ -31,8 +31,8 @@ class Listing(NamedTuple):
     folders: list[str]
 
 
-class Reader(io.RawIOBase):
-    """One version of a file, from start to end."""
+class OpenFile(io.RawIOBase):
+    """An open file, which reads one version from start to end."""
 
     entry: Entry
 
@@ -45,7 +45,10 @@ class Reader(io.RawIOBase):
 
 
 class Store(Protocol):
-    """A change is visible, whole, when its method returns. It survives a power cut once `sync` has returned."""
+    """A place for files.
+
+    A change is visible, whole, when its method returns. It survives a power cut once `sync` has returned.
+    """
 
     def check(self, folder: str) -> None:
         """Raise early, with the remedy, if the folder's store cannot be used."""
@@ -59,7 +62,7 @@ class Store(Protocol):
     def stat(self, path: str) -> Entry | None:
         """The file's entry, or None if it is missing."""
 
-    def open(self, path: str) -> Reader:
+    def open(self, path: str) -> OpenFile:
         """Open the file's present version for reading."""
 
     def read(self, path: str, part: slice | None = None) -> bytes:
@@ -69,7 +72,7 @@ class Store(Protocol):
         """Memory-map a file that never changes, perhaps through a copy in `scratch`. The map outlives file and copy."""
 
     def write(self, path: str, chunks: Iterable[Chunk], batch_id: str = "", expected_bytes: int = 0) -> None:
-        """Create or replace a file. No reader sees a part of it. With its size, a huge one needs less memory."""
+        """Create or replace a file atomically. With `expected_bytes`, a huge upload needs less memory."""
 
     def adopt(self, local_path: str, path: str, batch_id: str = "") -> None:
         """Store a local file, which must not change for as long as `path` exists."""

@@ -12,7 +12,7 @@ from issuary._storage import transfer
 from issuary._storage.access import Access
 from issuary._storage.local import LocalStore
 from issuary._storage.paths import bucket_of
-from issuary._storage.store import Chunk, Entry, Listing, Reader, Store
+from issuary._storage.store import Chunk, Entry, Listing, OpenFile, Store
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -64,7 +64,7 @@ class Stores:
     def stat(self, path: str) -> Entry | None:
         return self._of(path).stat(path)
 
-    def open(self, path: str) -> Reader:
+    def open(self, path: str) -> OpenFile:
         return self._of(path).open(path)
 
     def read(self, path: str, part: slice | None = None) -> bytes:
@@ -99,11 +99,12 @@ class Stores:
             turn = self._turns.setdefault(destination, threading.Lock())
         with turn:
             if origin is target:
-                return origin.move(source, destination)
+                origin.move(source, destination)
+                return
             if not transfer.has_arrived(origin, source, target, destination):
                 transfer.send(origin, source, target, destination)
         target.sync()
-        return origin.delete(source)
+        origin.delete(source)
 
     def delete(self, path: str) -> None:
         self._of(path).delete(path)

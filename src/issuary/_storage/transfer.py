@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 from functools import partial
 
-from issuary._storage.store import CHUNK_BYTES, Entry, Reader, Store
+from issuary._storage.store import CHUNK_BYTES, Entry, OpenFile, Store
 from issuary.errors import MissingFileError, NameTakenError, StorageError
 
 
@@ -20,7 +20,7 @@ def send(origin: Store, source: str, target: Store, destination: str) -> None:
         target.write(destination, iter(partial(file.read, CHUNK_BYTES), b""), file.entry.batch_id, file.entry.size)
 
 
-def content_of(file: Reader) -> Iterator[bytes]:
+def content_of(file: OpenFile) -> Iterator[bytes]:
     """The file's bytes, inflated if it is a GCS object with `Content-Encoding: gzip`, as Google's own tools do."""
     stream = gzip.GzipFile(fileobj=file) if getattr(file, "is_gzip_encoded", False) else file
     try:
