@@ -16,7 +16,7 @@ _NOT_HERE = {
 
 
 class _Explainer:
-    """It is asked last, so only about modules that were not found."""
+    """An import hook that explains the modules of `_NOT_HERE`. It comes last, so it sees only failed imports."""
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> None:

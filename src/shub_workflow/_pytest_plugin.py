@@ -14,7 +14,8 @@ def local_cloud(monkeypatch: pytest.MonkeyPatch) -> Iterator["LocalCloud"]:
     """An empty local cloud, at which the environment points."""
     from shub_workflow.testing import LocalCloud
 
-    (cloud := LocalCloud())._start()
+    cloud = LocalCloud()
+    cloud._start()
     with cloud._held:
         # Through `monkeypatch`, so that a test's own changes to these variables are undone in the right order.
         for name, value in cloud._environment.items():

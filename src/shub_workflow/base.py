@@ -11,7 +11,7 @@ from issuary._cloud.job_tags import HANDLED, MARK, NAME_TAG, PARENT_NAME_TAG, RU
 from issuary._cloud.jobs import ACTIVE, ENDED, STATES, outcome_of
 from shub_workflow._flow.children import Children, project_of
 from shub_workflow._flow.marks import without_tags_of_one_job
-from shub_workflow._flow.verdict import Verdict
+from shub_workflow._flow.verdict import FlowOutcome
 from shub_workflow.script import BaseLoopScriptProtocol, JobDict, JobKey, Outcome
 from shub_workflow.utils import resolve_project_id
 
@@ -41,7 +41,7 @@ class WorkFlowManagerProtocol(BaseLoopScriptProtocol, Protocol):
         def resume_finished_job_hook(self, job: JobDict) -> None: ...
 
 
-class WorkFlowManager(Children, Verdict, WorkFlowManagerProtocol):
+class WorkFlowManager(Children, FlowOutcome, WorkFlowManagerProtocol):
     """A loop script that starts jobs, called its children, and keeps track of them.
 
     If it is started again with the same name and flow id, it finds its children and resumes.

@@ -76,7 +76,8 @@ class _ReplyCheck:
         if response.status_code < 400:
             self._key_has_worked = True
             return
-        response.content  # noqa: B018  Reading it frees the connection.
+        # Reading the content frees the connection.
+        response.content  # noqa: B018
         if response.status_code != 401:
             response.raise_for_status()
         refusal = Unauthorized(

@@ -24,9 +24,10 @@ def join_command_line(words: Iterable[str]) -> str:
 
 
 def _escape(match: re.Match[str]) -> str:
-    backslashes, quote = match[1] or "", match[2] if match[1] else '"'
+    backslashes = match[1] or ""
+    quote = match[2] if backslashes else '"'
     if quote is not None:
-        return 2 * backslashes + '\\"' * len(quote)
+        return 2 * backslashes + ('\\"' if quote else "")
     # Only before a quote do both rules read two backslashes as one, so a run of them is followed by an empty pair.
     return backslashes if len(backslashes) == 1 else 2 * backslashes + '""'
 
@@ -44,8 +45,12 @@ def split_command_line(line: str) -> list[str]:
             in_word = False
             continue
         if text.endswith('"'):
-            pairs, escaped = divmod(len(text) - 1, 2)
-            text, quoted = "\\" * pairs + '"' * escaped, quoted if escaped else not quoted
+            pairs, is_escaped = divmod(len(text) - 1, 2)
+            text = "\\" * pairs
+            if is_escaped:
+                text += '"'
+            else:
+                quoted = not quoted
         words.append((words.pop() if in_word else "") + text)
         in_word = True
     return words

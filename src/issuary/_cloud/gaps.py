@@ -28,7 +28,7 @@ class GapRule(NamedTuple):
     complete_outcomes: Sequence[str] = ()
     """The close reasons, besides `finished`, of a job that came to the end of its site."""
     max_lost_pages: int | None = None
-    """The most lost pages that are a few. With None, that is 2% of the job's pages."""
+    """The most lost pages that still count as a few. With None, that is 2% of the job's pages."""
 
 
 def gap_in(job: Mapping[str, Any], rule: GapRule, errors_logged: Callable[[], Iterable[str]]) -> Gap | None:

@@ -41,7 +41,10 @@ def stream_items(
                 raise NotReadyError("its items are not there") from None
             backoff.wait_after(error)
             continue
-        if received == listed_count or received == (stored := _stored_count(client, key)):
+        if received == listed_count:
+            return
+        stored = _stored_count(client, key)
+        if received == stored:
             return
         if received > stored or received == before:
             raise NotReadyError(f"it gave {received:,} items, but has {stored:,}")

@@ -7,21 +7,21 @@ FLOW_TAG, NAME_TAG, PARENT_NAME_TAG = "FLOW_ID=", "NAME=", "PARENT_NAME="
 TASK_TAG = "TASK_ID="
 RETRIED_FROM_TAG = "RETRIED_FROM="
 RUN_TAG = "FLOW_RUN="
-"""Tells apart the runs of a flow whose id is reused. A manager with this tag owns only the jobs that have it too."""
+"""The tag that tells apart the runs of a flow whose id is reused. A manager with it owns only jobs that have it."""
 
 MARK = "issuary_child"
-"""The metadata field for a `Mark`. It is sent with the request that starts the job, so no child lacks it."""
+"""The metadata field for a `ChildMark`. It is sent with the request that starts the job, so no child lacks it."""
 HANDLED = "issuary_handled"
 """The metadata field that says that the script's outcome hooks have returned, and lists the jobs they added."""
 
 
-class Mark(TypedDict, total=False):
+class ChildMark(TypedDict, total=False):
     """Why a child was started."""
 
     id: str
     """The unique id of a spider's job, or the id of a graph's task or part."""
     after: str | None
-    """Tells apart the jobs that have the same id, by naming the one before this."""
+    """The job before this one, which tells apart jobs that have the same id."""
     retry_of: str | None
     """The key of the failed job that this one makes up for."""
     manager_task: str | None
@@ -33,12 +33,12 @@ class Mark(TypedDict, total=False):
     resources: int
     """The index of the set of resources that the job holds, among its task's alternatives."""
     graph: dict[str, dict[str, list[str]]]
-    """For the web page: the tasks that follow each outcome of each task. It is left out while it has not changed."""
+    """The tasks that follow each outcome of each task, for the web page. It is left out while it has not changed."""
 
 
-def mark_of(job: Mapping[str, Any]) -> Mark:
-    """The job's `Mark`. It is empty for a clone, and for a job that shub-workflow started."""
-    return cast(Mark, job.get(MARK) or {})
+def mark_of(job: Mapping[str, Any]) -> ChildMark:
+    """The job's `ChildMark`. It is empty for a clone, and for a job that shub-workflow started."""
+    return cast(ChildMark, job.get(MARK) or {})
 
 
 def made_up_for(job: Mapping[str, Any]) -> set[str]:

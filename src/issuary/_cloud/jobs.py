@@ -71,12 +71,14 @@ def recent_past() -> int:
 
 
 def list_jobs(project: Any, start: int = 0, count: int | None = None, **filters: Any) -> Iterator[dict[str, Any]]:
-    """Each matching job once, newest first, even if jobs change meanwhile.
+    """Yield each matching job once, newest first, even if jobs change meanwhile.
 
     A job that enters another of the wanted states moves to the front, where a listing of several pages has already
     been. Such jobs come last.
     """
-    states, seen, newest = filters.get("state") or (), set(), None
+    states = filters.get("state") or ()
+    seen = set()
+    newest = None
     for row in _paged(project, start, count, filters):
         seen.add(row["key"])
         newest = newest or row.get("ts")
@@ -127,7 +129,10 @@ def start_job(
     """
     from scrapinghub.client.exceptions import DuplicateJobError
 
-    mark, since, backoff, may_have_started = os.urandom(8).hex(), recent_past(), Backoff(), False
+    mark = os.urandom(8).hex()
+    since = recent_past()
+    backoff = Backoff()
+    may_have_started = False
     marked = as_fields(meta) | {REQUEST_MARK: mark}
 
     def marked_job() -> str | None:
@@ -138,7 +143,8 @@ def start_job(
         try:
             return str(project.jobs.run(spider, meta=marked, **options).key)
         except DuplicateJobError:
-            if key := (may_have_started and marked_job()) or _find_twin():
+            key = marked_job() if may_have_started else None
+            if key := key or _find_twin():
                 return key
             raise
         except Exception as error:

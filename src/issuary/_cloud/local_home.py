@@ -35,11 +35,11 @@ class LocalHome:
         (self.folder / ".gitignore").write_text("*\n")
 
     def run_file(self, name: str) -> Path:
-        """It holds the run that a pipeline's manager is in, until that is over."""
+        """The file that holds the run which a pipeline's manager is in, until that run is over."""
         return self.folder / f"{name}.run"
 
     def open_runs(self) -> set[str]:
-        """Those that a manager of any of the project's pipelines is in, or will resume."""
+        """The runs that a manager of any of the project's pipelines is in, or will resume."""
         runs = set()
         for file in self.folder.glob(self.run_file("*").name):
             with suppress(FileNotFoundError):

@@ -31,7 +31,7 @@ class PageCount(NamedTuple):
 
     @property
     def lost(self) -> int:
-        """One page can fail several times, as when a pipeline raises for each of its items."""
+        """How many pages were lost. One page can fail several times, as when a pipeline raises for each item."""
         return min(sum(self.causes.values()), self.asked_for)
 
 
@@ -66,7 +66,9 @@ class _Stats:
         self.files_downloaded = self["file_status_count/downloaded"] + self["file_status_count/cached"]
 
         # The reason for a retry is "503 Service Unavailable", an exception's class, or any word of the spider's.
-        self.retried_statuses, self.retried_exceptions, self.other_retries = Counter[str](), Counter[str](), 0
+        self.retried_statuses = Counter[str]()
+        self.retried_exceptions = Counter[str]()
+        self.other_retries = 0
         for reason, count in self.under("retry/reason_count/").items():
             if (status := reason.partition(" ")[0]) in self.statuses:
                 self.retried_statuses[status] += count
@@ -117,8 +119,8 @@ def _less(causes: Counter[str], excused: int) -> Counter[str]:
 def _responses_held_back(stats: _Stats) -> int:
     """The responses that a project's own middleware kept from the spider, usually to ask again through a new proxy."""
     redirects = sum(stats.statuses[status] for status in _REDIRECTS)
-    passed_on = stats["response_received_count"] + redirects + stats.retried_statuses.total()
-    return max(0, stats.statuses.total() - passed_on)
+    accounted_for = stats["response_received_count"] + redirects + stats.retried_statuses.total()
+    return max(0, stats.statuses.total() - accounted_for)
 
 
 def _failed_session_starts(stats: _Stats) -> int:
@@ -159,7 +161,8 @@ class _Logged(NamedTuple):
 
 
 def _read_log(errors: Iterable[str]) -> _Logged:
-    download_errors, pipeline_errors, start_has_failed = 0, 0, False
+    download_errors = pipeline_errors = 0
+    start_has_failed = False
     for message in errors:
         if message.startswith(_DOWNLOAD_ERROR):
             download_errors += 1

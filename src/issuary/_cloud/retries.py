@@ -23,7 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _LONGEST_RETRY_AFTER_SECS = 3600
 _MOST_REFUSALS = 6
 """How many times in a row an API key that has worked may get a 401 before we give up."""
-_PASSING_STATUSES = {408, 429, 500, 502, 503, 504, *range(520, 530)}
+_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504, *range(520, 530)}
 
 _patient = ContextVar("patient", default=True)
 
@@ -61,10 +61,10 @@ def is_transient(error: BaseException) -> bool:
     ):
         return False
     if status := status_of(error):
-        return status in _PASSING_STATUSES or getattr(error, "key_has_worked", False)
+        return status in _TRANSIENT_STATUSES or getattr(error, "key_has_worked", False)
     broken_off = requests.exceptions.ChunkedEncodingError, requests.exceptions.ContentDecodingError
-    passing = ServerError, requests.HTTPError, requests.ConnectionError, requests.Timeout, *broken_off
-    return isinstance(error, passing) and not isinstance(error, requests.exceptions.SSLError)
+    transient = ServerError, requests.HTTPError, requests.ConnectionError, requests.Timeout, *broken_off
+    return isinstance(error, transient) and not isinstance(error, requests.exceptions.SSLError)
 
 
 class Backoff:
@@ -75,7 +75,12 @@ class Backoff:
 
     def delay_after(self, error: Exception) -> float:
         """The seconds to wait before a retry. Raises the error if it is permanent, or if the attempts are used up."""
-        self._refusals = (self._refusals if self.failures else 0) + 1 if status_of(error) == 401 else 0
+        if status_of(error) != 401:
+            self._refusals = 0
+        elif self.failures:
+            self._refusals += 1
+        else:
+            self._refusals = 1
         self.failures += 1
         attempts = int(os.environ.get("DASH_RETRY_MAX", 1440)) if _patient.get() else 1
         if not is_transient(error):
@@ -89,7 +94,7 @@ class Backoff:
         level = logging.getLevelNamesMapping().get(
             os.environ.get("DASH_RETRY_LOGGING_LEVEL", "").upper(), logging.ERROR
         )
-        # Not the reply's text, which could echo the request.
+        # The reply's text is not logged, as it could echo the request.
         cause = f"status {status}" if (status := status_of(error)) else type(error).__name__
         logger.log(level, "Scrapy Cloud failed (%s). Attempt %d follows in %.1f s.", cause, self.failures + 1, delay)
         return delay
@@ -132,7 +137,8 @@ def dash_retry_decorator(function: Function) -> Function:
         while True:
             try:
                 for value in islice(function(*args, **kwargs), given, None):
-                    given, backoff.failures = given + 1, 0
+                    given += 1
+                    backoff.failures = 0
                     yield value
                 return
             except Exception as error:
@@ -156,8 +162,10 @@ def dash_retry_decorator(function: Function) -> Function:
             try:
                 position = 0
                 async for value in function(*args, **kwargs):
-                    if (position := position + 1) > given:
-                        given, backoff.failures = position, 0
+                    position += 1
+                    if position > given:
+                        given = position
+                        backoff.failures = 0
                         yield value
                 return
             except Exception as error:

@@ -17,7 +17,8 @@ def resumed_lines(ask: Callable[[dict[str, Any]], Iterator[str]], params: dict[s
     while True:
         try:
             for last in _whole_lines(ask(params)):
-                given, backoff.failures = given + 1, 0
+                given += 1
+                backoff.failures = 0
                 yield last
             return
         except Exception as error:
@@ -33,7 +34,7 @@ def resumed_lines(ask: Callable[[dict[str, Any]], Iterator[str]], params: dict[s
 
 
 def _whole_lines(lines: Iterator[str]) -> Iterator[str]:
-    """Only the last line can have been cut, so each is held back until another follows."""
+    """Yield the lines, and raise if the last was cut short. Each is held back until another follows."""
     from requests.exceptions import ChunkedEncodingError
 
     held = ""

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from issuary._cloud.job_tags import FLOW_TAG, HANDLED, MARK, PARENT_NAME_TAG, RUN_TAG, TASK_TAG, Mark, mark_of
+from issuary._cloud.job_tags import FLOW_TAG, HANDLED, MARK, PARENT_NAME_TAG, RUN_TAG, TASK_TAG, ChildMark, mark_of
 from issuary._cloud.jobs import ACTIVE, ENDED, STATES, as_fields, outcome_of, recent_past
 from issuary._cloud.retries import is_cloud_error, status_of
 from shub_workflow._flow.marks import as_metadata, current_start
@@ -14,7 +14,7 @@ from shub_workflow.script import BaseLoopScript, JobDict, JobKey, Outcome
 
 logger = logging.getLogger("shub_workflow.script")
 
-_KEYS_PER_REQUEST = 100  # They go into the URL.
+_KEYS_PER_REQUEST = 100  # The keys go into the URL, whose length is limited.
 
 
 def project_of(jobkey: str) -> int:
@@ -31,7 +31,7 @@ class Children(BaseLoopScript):
 
     def __init__(self, argv: Sequence[str] | None = None) -> None:
         self._is_marked: dict[str, bool] = {}
-        """For each child that was started or resumed, by key, whether its metadata has a `Mark`."""
+        """For each child that was started or resumed, by key, whether its metadata has a `ChildMark`."""
         self._unlisted: set[str] = set()
         self._listed: dict[str, JobDict] = {}
         self._ended_rows: dict[str, JobDict] = {}
@@ -77,10 +77,11 @@ class Children(BaseLoopScript):
         except Exception as error:
             start.refusal = "duplicate" if isinstance(error, DuplicateJobError) else "error"
             raise
-        start.key, self._is_marked[key] = JobKey(key), True
+        start.key = JobKey(key)
+        self._is_marked[key] = True
         return key
 
-    def _twin(self, project_id: str, spider: str, mark: Mark) -> JobKey | None:
+    def _twin(self, project_id: str, spider: str, mark: ChildMark) -> JobKey | None:
         """The key of an unknown child that has this mark.
 
         A killed manager's last request to start a job may arrive after the next manager has listed the children.
@@ -143,7 +144,7 @@ class Children(BaseLoopScript):
 
     def _list(self, project_id: int, missing: set[str]) -> None:
         def take(jobs: Iterable[JobDict], unless_given: JobDict) -> None:
-            """A list is lazy, so no page is fetched once all jobs are found."""
+            """Keep the jobs that are sought. A listing is lazy, so no page is fetched once all are found."""
             jobs = iter(jobs)
             while missing and (job := next(jobs, None)) is not None:
                 if job["key"] in missing:

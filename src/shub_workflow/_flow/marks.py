@@ -1,4 +1,4 @@
-"""How a manager gives its `Mark` to the jobs that it starts."""
+"""How a manager gives its `ChildMark` to the jobs that it starts."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from issuary._cloud.job_tags import Mark
+from issuary._cloud.job_tags import ChildMark
 from shub_workflow.script import JobKey
 from shub_workflow.utils.clone_job import BaseClonner
 
@@ -23,23 +23,25 @@ def as_metadata(value: Any) -> Any:
     """The value in JSON's types. Other types become what the client would send for them as a spider argument."""
 
     def plain(other: Any) -> Any:
-        return other.decode() if isinstance(other, bytes) else [*other] if isinstance(other, set) else str(other)
+        if isinstance(other, bytes):
+            return other.decode()
+        return list(other) if isinstance(other, set) else str(other)
 
     return json.loads(json.dumps(value, default=plain))
 
 
 @dataclass
-class Start:
+class JobStart:
     """One try at starting a child.
 
     It is passed in a context variable, as scripts override and mock the methods that the call goes through.
     """
 
-    mark: Mark
+    mark: ChildMark
     key: JobKey | None = None
     refusal: Literal["duplicate", "error"] | None = None
 
-    def settle(self, returned: JobKey | None) -> JobKey | None:
+    def record_key(self, returned: JobKey | None) -> JobKey | None:
         """Keep and return the job's key, even if an override of the scheduling call forgot to return it."""
         self.key = returned or self.key
         return self.key
@@ -49,14 +51,14 @@ class Start:
         return self.refusal == "error" or (self.refusal is None and refusals >= _MOST_UNEXPLAINED_REFUSALS)
 
 
-current_start: ContextVar[Start | None] = ContextVar("current_start", default=None)
+current_start: ContextVar[JobStart | None] = ContextVar("current_start", default=None)
 
 
 @contextmanager
-def starting(mark: Mark) -> Iterator[Start]:
+def starting(mark: ChildMark) -> Iterator[JobStart]:
     """Give this mark to the jobs that are scheduled within the block. The fields of an enclosing mark win."""
     outer = current_start.get()
-    start = Start(mark | outer.mark if outer else mark)
+    start = JobStart((mark | outer.mark) if outer else mark)
     token = current_start.set(start)
     try:
         yield start

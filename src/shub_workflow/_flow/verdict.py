@@ -14,7 +14,7 @@ CLOSED_WITH_FAULTS = "workflow/closed_with_faults"
 """The stat that tells a flow that failed from a manager that crashed, where the platform hides the exit status."""
 
 
-class Verdict(BaseLoopScript):
+class FlowOutcome(BaseLoopScript):
     """The methods of `WorkFlowManager` that keep its final failures, and report them."""
 
     base_failed_outcomes: Sequence[str] = (
@@ -33,10 +33,10 @@ class Verdict(BaseLoopScript):
         self._failures: dict[str, str] = {}
         """For each job or task that failed and that no retry has made up for, a description."""
         self._cut_short: dict[str, str] = {}
-        """The same for those that did not do their work, although their outcome is not in `failed_outcomes`."""
+        """A description of each job or task that did not do its work, although its outcome is no failure."""
         self._jobs_left = 0
         self._wants_more_cycles = True
-        self._was_signalled = self._has_crashed = self._is_unfinished = self._is_settled = False
+        self._was_signalled = self._has_crashed = self._is_unfinished = self._has_chosen_close_reason = False
         super().__init__(argv)
 
     def _is_failure(self, outcome: str) -> bool:
@@ -47,7 +47,7 @@ class Verdict(BaseLoopScript):
 
         A script that has removed an outcome from `failed_outcomes` means to accept it.
         """
-        if self._is_failure(outcome) or outcome in Verdict.base_failed_outcomes:
+        if self._is_failure(outcome) or outcome in FlowOutcome.base_failed_outcomes:
             return False
         return is_bad_outcome(outcome) or bool((scrapystats or {}).get("finish_reason_error"))
 
@@ -68,7 +68,9 @@ class Verdict(BaseLoopScript):
     def _counted_stats(self) -> dict[str, float]:
         counts = {"workflow/failed_jobs": len(self._failures), "workflow/unfinished_jobs": self._jobs_left}
         counts["workflow/jobs_cut_short"] = len(self._cut_short)
-        counts[CLOSED_WITH_FAULTS] = int(self._is_settled and not self._has_crashed and self._ended_with_faults())
+        counts[CLOSED_WITH_FAULTS] = int(
+            self._has_chosen_close_reason and not self._has_crashed and self._ended_with_faults()
+        )
         return super()._counted_stats() | {key: count for key, count in counts.items() if count}
 
     def _loop_goes_on(self, wanted: bool) -> bool:
@@ -82,11 +84,11 @@ class Verdict(BaseLoopScript):
 
     def _close(self) -> None:
         if self._loop_has_started:
-            self._settle_close_reason()
-            self._is_settled = True
+            self._choose_close_reason()
+            self._has_chosen_close_reason = True
         super()._close()
 
-    def _settle_close_reason(self) -> None:
+    def _choose_close_reason(self) -> None:
         """Choose the manager's close reason. This runs before `on_close`, which can read the reason and replace it."""
         unstarted, running = self._count_jobs_left()
         # A manager with one cycle never meant to wait for its jobs.

@@ -11,7 +11,7 @@ from sentry_sdk.transport import Transport
 from spidermon.contrib.actions import sentry as action
 
 _TIMEOUT_SECS = 30
-# Some releases of the client cut a text at 1,024.
+# The longest text in an event. By default, some releases of the client cut one at 1,024 characters.
 _MOST_CHARACTERS = 100_000
 
 

@@ -45,8 +45,10 @@ class SlackSender:
 
     def _post(self, recipient: str, attachments: str | None, alert: Alert) -> None:
         # Spidermon drops a message to a user whom it cannot find. It has the names in lower case.
-        if recipient.startswith("@") and (recipient := recipient.lower())[1:] not in self.slack_handler.users:
-            raise ConfigurationError("Slack has no such user. Correct SPIDERMON_SLACK_RECIPIENTS.")
+        if recipient.startswith("@"):
+            recipient = recipient.lower()
+            if recipient[1:] not in self.slack_handler.users:
+                raise ConfigurationError("Slack has no such user. Correct SPIDERMON_SLACK_RECIPIENTS.")
         self.slack_handler.send_message(recipient, f"{alert.subject}\n{alert.body}", attachments=attachments)
 
 

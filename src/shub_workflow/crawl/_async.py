@@ -23,7 +23,7 @@ class AsyncSchedulerCrawlManagerMixin(BaseLoopScriptAsyncMixin, GeneratorCrawlMa
 
         async def send(job: PlannedJob) -> None:
             with manager._sending(job) as (start, params, spider):
-                start.settle(await self.schedule_spider_with_jobargs(params, spider))
+                start.record_key(await self.schedule_spider_with_jobargs(params, spider))
 
         jobs = manager._begin_cycle()
         for error in await asyncio.gather(*map(send, jobs), return_exceptions=True):
@@ -37,4 +37,4 @@ class AsyncSchedulerCrawlManagerMixin(BaseLoopScriptAsyncMixin, GeneratorCrawlMa
         """Start and watch a job as `CrawlManager` does, but through `async_schedule_spider`."""
         manager = cast("GeneratorCrawlManager", self)
         with manager._starting_spider(job_args_override, spider) as (start, spider, keywords):
-            return start.settle(await self.async_schedule_spider(spider, **keywords))
+            return start.record_key(await self.async_schedule_spider(spider, **keywords))

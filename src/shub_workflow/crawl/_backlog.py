@@ -10,12 +10,12 @@ from shub_workflow.crawl._params import FullJobParams
 
 @dataclass(eq=False, slots=True)
 class PlannedJob:
-    """A job that is still to be started. `id`, `after` and `retry_of` go into the job's `Mark`."""
+    """A job that is still to be started. `id`, `after` and `retry_of` go into the job's `ChildMark`."""
 
     params: FullJobParams
     id: str
     after: str | None = None
-    """Set only for a retry, to tell it from the earlier job that has the same id."""
+    """What tells a retry from the earlier job that has the same id. It is None for any other job."""
     retry_of: str | None = None
     is_delayed: bool = False
     sequence: tuple[int, int] | None = None

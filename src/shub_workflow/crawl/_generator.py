@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from issuary._cloud.job_tags import HANDLED, RETRIED_FROM_TAG, made_up_for, mark_of
 from issuary._cloud.jobs import is_script, outcome_of
-from shub_workflow._flow.marks import Start, starting
+from shub_workflow._flow.marks import JobStart, starting
 from shub_workflow.crawl._backlog import PlannedJob
 from shub_workflow.crawl._params import JobParams, copied, get_jobseq, with_jobseq
 from shub_workflow.crawl._picking import JobPicking
@@ -35,9 +35,10 @@ class GeneratorCrawlManager(JobPicking):
 
     def workflow_loop(self) -> Any:
         """Check which jobs have ended, and start others in their place. Return False once no job is left."""
-        for job in (jobs := self._begin_cycle()):
+        jobs = self._begin_cycle()
+        for job in jobs:
             with self._sending(job) as (start, params, spider):
-                start.settle(self.schedule_spider_with_jobargs(params, spider))
+                start.record_key(self.schedule_spider_with_jobargs(params, spider))
         return bool(jobs) or any(self._count_jobs_left())
 
     def bad_outcome_hook(
@@ -49,7 +50,10 @@ class GeneratorCrawlManager(JobPicking):
         """
         retry = copied(job_args_override)
         arguments = retry.get("spider_args") or {}
-        if self._was_ended_on_purpose(outcome) or (used := int(arguments.get("retry_num", 0))) >= self.MAX_RETRIES:
+        if self._was_ended_on_purpose(outcome):
+            return
+        used = int(arguments.get("retry_num", 0))
+        if used >= self.MAX_RETRIES:
             return
         retry["spider_args"] = arguments | {"retry_num": str(used + 1)}
         tags = [tag for tag in retry.get("tags") or () if not tag.startswith(RETRIED_FROM_TAG)]
@@ -95,7 +99,9 @@ class GeneratorCrawlManager(JobPicking):
         self._remember_listed(job)
         if not self._is_its_own(job) or not self._is_in_this_flow(job):
             return
-        key, outcome, note = job["key"], Outcome(outcome_of(job)), cast(dict[str, Any] | None, job.get(HANDLED))
+        key = job["key"]
+        outcome = Outcome(outcome_of(job))
+        note = cast(dict[str, Any] | None, job.get(HANDLED))
         has_failed = self._is_failure(outcome)
         if self._was_cut_short(outcome, job.get("scrapystats")) and not self._was_retried(job):
             self._record_cut_short(key, *self._as_started(job), outcome)
@@ -164,7 +170,7 @@ class GeneratorCrawlManager(JobPicking):
         return self._last_number, 0
 
     @contextmanager
-    def _sending(self, job: PlannedJob) -> Iterator[tuple[Start, JobParams, SpiderName]]:
+    def _sending(self, job: PlannedJob) -> Iterator[tuple[JobStart, JobParams, SpiderName]]:
         """Do all that goes before and after scheduling a picked job. The caller makes or awaits the call itself."""
         assert job.sequence is not None
         spider, params = self._spider_and_params(None, job.params)
@@ -182,6 +188,8 @@ class GeneratorCrawlManager(JobPicking):
             self._backlog.delay(job)
 
     def _count_jobs_left(self) -> tuple[int, int]:
-        """An unexhausted generator counts as one job. Asking it for the next could use up an entry."""
-        unstarted = len(self._backlog) + len(self._picks) + len(self._ended_unseen) + (not self._is_exhausted)
+        """Count the jobs left. An unexhausted generator counts as one, as asking it for more could use up an entry."""
+        unstarted = len(self._backlog) + len(self._picks) + len(self._ended_unseen)
+        if not self._is_exhausted:
+            unstarted += 1
         return unstarted, len(self._running_job_keys)

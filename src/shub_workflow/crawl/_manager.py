@@ -42,7 +42,8 @@ class CrawlManager(SpiderScheduling, SpiderStatsAggregatorMixin):
             for key in sorted(self._running_job_keys, reverse=self.running_jobs_reverse_check):
                 if key not in self._running_job_keys:  # A hook has taken it out.
                     continue
-                if outcome := self._ended_unseen.pop(key)[2] if key in self._ended_unseen else self.is_finished(key):
+                outcome = self._ended_unseen.pop(key)[2] if key in self._ended_unseen else self.is_finished(key)
+                if outcome:
                     outcomes[key] = outcome
                     self._follow_outcome(key, outcome)
                 else:
@@ -91,7 +92,8 @@ class CrawlManager(SpiderScheduling, SpiderStatsAggregatorMixin):
         if self._has_found_its_job or not self._is_its_own(job) or not self._is_in_this_flow(job):
             return
         if mark_of(job) or self._id_of_listed(job) == self._id_of(self.spider or "", {}):
-            self._has_found_its_job, outcome = True, Outcome(outcome_of(job))
+            self._has_found_its_job = True
+            outcome = Outcome(outcome_of(job))
             # A graph starts its task again in order to have the spider run again.
             if not (self._own_task and self._is_failure(outcome)):
                 self._ended_unseen[job["key"]] = *self._as_started(job), outcome
@@ -127,7 +129,8 @@ class CrawlManager(SpiderScheduling, SpiderStatsAggregatorMixin):
         return self._spider_of(job), cast(JobParams, params)
 
     def _follow_outcome(self, key: JobKey, outcome: Outcome) -> None:
-        metadata, has_failed = self.get_job_metadata(key), self._is_failure(outcome)
+        metadata = self.get_job_metadata(key)
+        has_failed = self._is_failure(outcome)
         spider, params = self._running_job_keys[key]
         logger.log(logging.WARNING if has_failed else logging.INFO, "Job %s of %s has ended: %s.", key, spider, outcome)
         row = self._ended_rows.get(key)
@@ -140,7 +143,8 @@ class CrawlManager(SpiderScheduling, SpiderStatsAggregatorMixin):
         try:
             self.finished_metadata_hook(key, metadata)
             self._running_job_keys.pop(key, None)
-            (self.bad_outcome_hook if has_failed else self.finished_ok_hook)(spider, outcome, params, key)
+            hook = self.bad_outcome_hook if has_failed else self.finished_ok_hook
+            hook(spider, outcome, params, key)
             self._after_outcome_hooks(self._ended_job)
         finally:
             self._ended_job = None

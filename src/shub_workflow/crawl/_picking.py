@@ -21,7 +21,7 @@ class _JobIds(set[str]):
     """The default set of the ids of started jobs: exact, and in memory."""
 
     def close(self) -> None:
-        """There is nothing to release."""
+        """Do nothing, as there is nothing to release."""
 
 
 class JobPicking(CrawlManager, GeneratorCrawlManagerProtocol):
@@ -104,7 +104,8 @@ class JobPicking(CrawlManager, GeneratorCrawlManagerProtocol):
 
     def _add(self, job: PlannedJob) -> None:
         """Put a job into the backlog. A retry gets `after`, so that it is not skipped for having a known id."""
-        ended, (number, retry) = self._ended_job, get_jobseq(job.params.get("tags"))
+        ended = self._ended_job
+        number, retry = get_jobseq(job.params.get("tags"))
         # The hook of a job that succeeded may pass its tags on to a job of another kind.
         if number and (not ended or ended.has_failed or ended.id == job.id):
             job.after = f"{number}.{retry}"
@@ -136,7 +137,8 @@ class JobPicking(CrawlManager, GeneratorCrawlManagerProtocol):
         def has_room() -> bool:
             return len(self._running_job_keys) + len(self._picks) < limit
 
-        accepted, self._running_counts = self._accepted_jobs(), self._count_running()
+        accepted = self._accepted_jobs()
+        self._running_counts = self._count_running()
         try:
             while has_room() and (job := next(accepted, None)):
                 if has_room():
@@ -160,7 +162,8 @@ class JobPicking(CrawlManager, GeneratorCrawlManagerProtocol):
                     self._backlog.remove(job)
                     yield job
         for entry in self._parameters:
-            if not self._is_repeat(job := self._plan(None, from_generator(entry))):
+            job = self._plan(None, from_generator(entry))
+            if not self._is_repeat(job):
                 if self.can_schedule_job_with_params(job.params):
                     yield job
                 else:
@@ -172,7 +175,8 @@ class JobPicking(CrawlManager, GeneratorCrawlManagerProtocol):
         self._resume_before_using(job.params.get("project_id"))
         if len(self._running_job_keys) != running:
             self._running_counts = self._count_running()
-        if is_repeat := self._was_started(job) or (job.id, job.after) in self._picks:
+        is_repeat = self._was_started(job) or (job.id, job.after) in self._picks
+        if is_repeat:
             logger.warning(
                 "A job of %s is skipped, as this flow already has a job with its id, %s. "
                 "To run it again, give it other arguments or use a new flow id.",

@@ -8,16 +8,16 @@ from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from issuary._cloud.job_tags import Mark
+from issuary._cloud.job_tags import ChildMark
 from issuary.errors import ConfigurationError
-from shub_workflow._flow.marks import Start, starting
+from shub_workflow._flow.marks import JobStart, starting
 from shub_workflow.base import WorkFlowManager
 from shub_workflow.crawl._params import JOB_PARAMETERS, JobParams, copied, get_jobseq
 from shub_workflow.crawl._protocols import CrawlManagerProtocol
 from shub_workflow.script import JobKey, SpiderName
 from shub_workflow.utils import hashstr
 
-# These say how a manager runs, and not what it crawls.
+# The options that say how a manager runs, and not what it crawls.
 _NEUTRAL_OPTIONS = (
     *("flow_id", "project_id", "children_tag", "load_sc_settings", "loop_mode", "max_running_time"),
     *("max_running_jobs", "units", "job_settings", "name"),
@@ -95,18 +95,18 @@ class SpiderScheduling(WorkFlowManager, CrawlManagerProtocol):
     ) -> Any:
         """Start and watch a job whose parameters override the manager's options. Return its key, or None."""
         with self._starting_spider(job_args_override, spider) as (start, spider, keywords):
-            return start.settle(self.schedule_spider(spider, **keywords))
+            return start.record_key(self.schedule_spider(spider, **keywords))
 
     @contextmanager
     def _starting_spider(
         self, override: Mapping[str, Any] | None, spider: str | None
-    ) -> Iterator[tuple[Start, SpiderName, dict[str, Any]]]:
+    ) -> Iterator[tuple[JobStart, SpiderName, dict[str, Any]]]:
         """Do all that goes before and after scheduling a job. The caller makes or awaits the call itself."""
         spider, params = self._spider_and_params(spider, override)
         job_id, keywords = self._id_of(spider, params), self._keywords(params)
         keywords["job_settings"] = self.get_job_settings(keywords.get("job_settings"))
         retry_of = self._failure_met_by(spider, params) or self._failed_keys.get(job_id)
-        mark: Mark = {"id": job_id, "retry_of": retry_of, "command": self._command, "override": {**params}}
+        mark: ChildMark = {"id": job_id, "retry_of": retry_of, "command": self._command, "override": {**params}}
         with starting(mark) as start:
             yield start, spider, {"units": self.args.units} | keywords
         if start.key is not None:

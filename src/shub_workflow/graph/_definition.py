@@ -134,7 +134,8 @@ class GraphDefinition(WorkFlowManager):
         return self._parts[task_id]
 
     def _split(self, task_id: TaskId, count: int) -> list[TaskId]:
-        entry, parts = self.jobs_graph.pop(task_id), [TaskId(f"{task_id}.{index}") for index in range(count)]
+        entry = self.jobs_graph.pop(task_id)
+        parts = [TaskId(f"{task_id}.{index}") for index in range(count)]
         for index, part in enumerate(parts):
             if part in self._tasks:
                 raise AssertionError(f"A task has the id {part!r}, as does a part of task {task_id}. Rename one.")

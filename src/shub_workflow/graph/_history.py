@@ -11,7 +11,7 @@ from shub_workflow.script import JobDict
 _Order = tuple[float, int]
 
 
-class History:
+class EarlierJobs:
     """The jobs of earlier runs. A resume replays them in the order in which they ended, instead of starting jobs."""
 
     def __init__(self) -> None:

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from issuary._cloud.job_tags import HANDLED, TASK_TAG, Mark, mark_of
+from issuary._cloud.job_tags import HANDLED, TASK_TAG, ChildMark, mark_of
 from issuary._cloud.jobs import ACTIVE, outcome_of
 from shub_workflow import graph
 from shub_workflow._flow.marks import starting
 from shub_workflow.graph._definition import GraphDefinition
-from shub_workflow.graph._history import History
+from shub_workflow.graph._history import EarlierJobs
 from shub_workflow.graph._types import PendingJobDict
 from shub_workflow.graph.task import RETRY, GraphManagerProtocol, ResourcesDict, TaskId
 from shub_workflow.script import JobDict, JobKey, Outcome
@@ -17,7 +17,7 @@ from shub_workflow.script import JobDict, JobKey, Outcome
 logger = logging.getLogger("shub_workflow.graph")
 
 _MOST_TASKS_DRAWN, _LONGEST_ROUTES = 200, 15_000
-"""The routes travel in the request that starts a job, whose size is limited."""
+"""The limits on the routes that go into a job's mark. The request that starts the job has a limited size."""
 
 
 @dataclass
@@ -42,7 +42,7 @@ class GraphManager(GraphDefinition, GraphManagerProtocol):
         self._last_keys: dict[TaskId, JobKey] = {}
         self._waiting_since: dict[TaskId, float] = {}
         self._refusals: Counter[TaskId] = Counter()
-        self._history = History()
+        self._history = EarlierJobs()
         self._marked_routes: dict[str, dict[str, list[str]]] = {}
         super().__init__(argv)
 
@@ -174,8 +174,11 @@ class GraphManager(GraphDefinition, GraphManagerProtocol):
         for one in tries:
             self._record(job, one["key"])
         if last["state"] in ACTIVE:
-            demand, held = self._demand_of(job), mark_of(last).get("resources")
-            self._hold(job, last["key"], (self._resources.first_that_fits(demand) or 0) if held is None else held)
+            demand = self._demand_of(job)
+            held = mark_of(last).get("resources")
+            if held is None:
+                held = self._resources.first_that_fits(demand) or 0
+            self._hold(job, last["key"], held)
         else:
             self._follow_outcome(job, last["key"], Outcome(outcome_of(last)), last)
 
@@ -213,13 +216,14 @@ class GraphManager(GraphDefinition, GraphManagerProtocol):
         return True
 
     def _start(self, job: TaskId, alternative: int) -> None:
-        is_retry, last = self.pending_jobs[job]["is_retry"], self._last_keys.get(job)
-        mark: Mark = {"id": job, "after": last, "retry_of": last if is_retry else None, "resources": alternative}
+        is_retry = self.pending_jobs[job]["is_retry"]
+        last = self._last_keys.get(job)
+        mark: ChildMark = {"id": job, "after": last, "retry_of": last if is_retry else None, "resources": alternative}
         routes = self._routes() if len(self._tasks) <= _MOST_TASKS_DRAWN else {}
         if routes != self._marked_routes and len(str(routes)) <= _LONGEST_ROUTES:
             mark["graph"] = routes
         with starting(mark) as start:
-            key = start.settle(self.run_job(job, is_retry))
+            key = start.record_key(self.run_job(job, is_retry))
         if key:
             self._marked_routes = routes
         if key is None:
@@ -248,7 +252,8 @@ class GraphManager(GraphDefinition, GraphManagerProtocol):
 
     def _follow_outcome(self, job: TaskId, key: JobKey, outcome: Outcome, row: Mapping[str, Any]) -> None:
         """Retry an ended job, or follow its route. `row` is what a listing gave for it, and may be empty."""
-        routes, has_failed = self.jobs_graph[job]["on_finish"], self._is_failure(outcome)
+        routes = self.jobs_graph[job]["on_finish"]
+        has_failed = self._is_failure(outcome)
         targets = routes.get(outcome, routes.get("failed" if has_failed else "default", []))
         if RETRY in targets:
             if self.handle_retry(job, outcome):

@@ -11,7 +11,8 @@ def _walk(starts: Iterable[TaskId], neighbours: Callable[[TaskId], Iterable[Task
     waiting = list(dict.fromkeys(starts))
     seen = set(waiting)
     while waiting:
-        yield (task := waiting.pop())
+        task = waiting.pop()
+        yield task
         for neighbour in neighbours(task):
             if neighbour not in seen:
                 seen.add(neighbour)
@@ -85,7 +86,8 @@ class Progress:
             if not any(map(is_awaited, self._ancestors(task, self._sources))):
                 return task
         for source, targets in self._circles.items():
-            if not self._active.intersection(again := set(self._onward_from(targets))):
+            again = set(self._onward_from(targets))
+            if not self._active.intersection(again):
                 del self._circles[source]
                 self._ended -= again
                 self._rescued_after = {task: to for task, to in self._rescued_after.items() if task not in again}

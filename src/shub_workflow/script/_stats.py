@@ -16,7 +16,7 @@ def build_collector(settings: "Settings", before_reading: Callable[[], None]) ->
 
     configured: Any = load_object(settings["STATS_CLASS"])
 
-    class Collector(configured):  # type: ignore[misc]
+    class UpToDateCollector(configured):  # type: ignore[misc]
         """The configured collector, brought up to date whenever it is read."""
 
         def get_value(self, *args: Any, **kwargs: Any) -> Any:
@@ -28,4 +28,4 @@ def build_collector(settings: "Settings", before_reading: Callable[[], None]) ->
             return super().get_stats(*args, **kwargs)
 
     crawler = SimpleNamespace(settings=settings, spider=None, signals=SignalManager())
-    return Collector(crawler)
+    return UpToDateCollector(crawler)

@@ -98,11 +98,12 @@ class Rig:
             raise ConfigurationError(f"{crash_after!r} is none of the crash points {', '.join(CRASH_POINTS)}.")
         if records is not None:
             self.feed(records)
-        issuer, crashed = self._construct(list(argv)), True
+        issuer = self._construct(list(argv))
+        crashed = True
 
         def crash_if_due(step: str) -> None:
             if step == crash_after and issuer._stage_driver.ledger.balance.read:
-                issuer._loop_has_started = False  # So that, as after a kill, nothing closes.
+                issuer._loop_has_started = False  # As after a kill, nothing is to close.
                 raise _Crash
 
         issuer._stage_driver.on_step = crash_if_due

@@ -30,7 +30,8 @@ def _sums(stats: Mapping[str, Any], pattern: str) -> dict[str, float]:
     sums: dict[str, float] = defaultdict(int)
     for key, value in numbers_in(stats):
         if match := re.search(pattern, key):
-            sums[match[1] or "" if match.re.groups else ""] += value
+            group = match[1] if match.re.groups else None
+            sums[group or ""] += value
     return sums
 
 

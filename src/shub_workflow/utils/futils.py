@@ -25,7 +25,7 @@ Path = str | os.PathLike[str]
 _T = TypeVar("_T")
 
 S3_PATH_RE = re.compile(r"s3://(.+?)/(.+)")
-"""Its groups are the bucket and the key."""
+"""A path on S3. The groups are the bucket and the key."""
 
 _KEY_ARGUMENTS = ("aws_key", "aws_secret", "aws_token")
 _NOT_BUILT = {

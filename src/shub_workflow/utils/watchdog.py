@@ -47,7 +47,7 @@ class WatchdogBaseScript(BaseClonner):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.failed_jobs: list[Any] = []
-        """For a subclass's own use."""
+        """A list for a subclass's own use."""
         self._notification_lines: list[str] = []
         self._jobs_in_alert: list[str] = []
         super().__init__(*args, **kwargs)
