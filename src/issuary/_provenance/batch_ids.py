@@ -25,7 +25,8 @@ def folders_of(state: State) -> list[str]:
 def ancestry(state: State, others: list[State]) -> list[State]:
     """The stage, one that fills its input folder, one that fills that one's, and so on."""
     line = [state]
-    while drained := line[-1].head.input and line[-1].layout.path(line[-1].head.input):
+    while line[-1].head.input:
+        drained = line[-1].layout.path(line[-1].head.input)
         writers = [other for other in others if drained in folders_of(other)]
         writers = writers or states_writing_to(state.layout.store, drained)
         if not (new := [one for one in writers if all(one.layout.folder != known.layout.folder for known in line)]):
@@ -58,16 +59,18 @@ def _as_written(path: str, stages: list[State]) -> str | None:
 
 
 def _ways_to_ids(asker: State, writer: State, others: list[State]) -> list[IdFields]:
-    """Where the writer's files may have the asker's ids, the surest first."""
+    """The fields in which the writer's files may have the asker's ids, the surest first."""
     maker, of_writer = maker_of_ids(asker, others), ancestry(writer, others)
     # The slots of a stage, and stages with one output, are alike in this.
     outputs = [state.layout.output for state in of_writer]
     last = outputs.index(maker.layout.output) if maker.layout.output in outputs else len(outputs) - 1
-    passed, ways = of_writer[: last + 1][::-1], []
+    passed = of_writer[: last + 1][::-1]
+    ways = []
     has_same_ids = id_maker(of_writer) >= last
     if maker.head.stamps and has_same_ids and (stamp := _as_written("id", passed)):
         ways.append(IdFields(stamp))
-    if (fields := maker.head.id_fields) and all(names := [_as_written(name, passed) or "" for name in fields]):
+    names = [_as_written(name, passed) or "" for name in maker.head.id_fields or ()]
+    if names and all(names):
         ways.append(IdFields(names, from_stored(maker.head.cleaning)))
     return ways or [IdFields("id")]
 

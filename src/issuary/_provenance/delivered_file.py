@@ -20,7 +20,7 @@ class _Batch(NamedTuple):
     """The day on which a batch was published, and its files in every format and folder."""
 
     day: str
-    """In ISO format, which sorts."""
+    """The day in ISO format, which sorts."""
     paths: list[str]
 
 
@@ -29,7 +29,8 @@ def name_file(place: Place, member: Member, wanted: Wanted, findings: list[Findi
     written = next((finding for finding in findings if finding.kind in ("written", "known")), None)
     if member.keeps_ids and not written:
         return None
-    batches, searched = list(_standing_batches(place, member)), 0
+    batches = list(_standing_batches(place, member))
+    searched = 0
     if member.keeps_ids and written and written.day:
         # The id was written once, so its batch is among the first from that day on.
         batches = [batch for batch in reversed(batches) if batch.day >= written.day]
@@ -51,7 +52,7 @@ def name_file(place: Place, member: Member, wanted: Wanted, findings: list[Findi
 
 
 def _standing_batches(place: Place, member: Member) -> Iterator[_Batch]:
-    """The latest come first. Those that a redo withdrew, or that are only for a later stage to drain, are left out."""
+    """Yield the stage's delivered batches, the latest first. Withdrawn ones and drained ones are left out."""
     withdrawn: set[tuple[str, str]] = set()
 
     def delivered(published: Published) -> list[str]:

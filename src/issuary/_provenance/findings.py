@@ -70,7 +70,7 @@ def as_change(change: str | None) -> str:
 
 
 def day_text(day: int) -> str:
-    """A state counts its days from 1970."""
+    """A day of a state, which counts from 1970, as an ISO date."""
     return (date(1970, 1, 1) + timedelta(day)).isoformat()
 
 
@@ -115,12 +115,14 @@ def _waiting(state: State, wanted: Wanted) -> Iterator[Finding]:
 
 
 def _gathered(state: State, wanted: Wanted) -> Iterator[Finding]:
-    rounds, (high, low) = state.head.rounds, fingerprint(wanted.id)
+    rounds = state.head.rounds
+    high, low = fingerprint(wanted.id)
     found: dict[int | None, None] = {}
     with tempfile.TemporaryDirectory(prefix="issuary-") as scratch:
         files = StateFiles(state.layout, scratch)
         for number, ref in rounds.parcels.items():
-            sources, rows = parcel_keys(files.path_of(_held_on_to := StateFile(ref)))
+            parcel = StateFile(ref)  # Its local copy is deleted once nothing refers to it.
+            sources, rows = parcel_keys(files.path_of(parcel))
             for source in {sources[n] for n in rows["source"][(rows["high"] == high) & (rows["low"] == low)]}:
                 for held in rounds.held:
                     if held.report.source == source and number in held.parcels:
@@ -139,5 +141,6 @@ def _rejected(state: State, wanted: Wanted) -> Iterator[Finding]:
     for path in rejected_files(state.layout):
         for entry in read_rejected(*state, path):
             if wanted.is_in(entry.content() or b"", source=entry.source):
-                text = f"rejected in {entry.input}{f', line {entry.line}' * bool(entry.line)}: {entry.reason}"
+                where = f"{entry.input}, line {entry.line}" if entry.line else entry.input
+                text = f"rejected in {where}: {entry.reason}"
                 yield Finding("rejected", text, input=entry.input, line=entry.line, reason=entry.reason)

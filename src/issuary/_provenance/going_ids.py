@@ -18,7 +18,7 @@ from issuary._formats.records import decode_record
 from issuary._provenance.batch_ids import ids_in, maker_of_ids
 from issuary._provenance.originals import Originals
 from issuary._provenance.place import Member, Place
-from issuary._provenance.reach import BY_HAND, Batch, Reach, refusal
+from issuary._provenance.reach import BY_HAND, BatchNode, Reach, refusal
 from issuary.errors import ConfigurationError, RecordError
 
 Packed = NDArray[np.bytes_]
@@ -36,19 +36,22 @@ def unpacked(packed: bytes) -> Fingerprints:
 def _packed(ids: Iterable[str]) -> Packed:
     parts, texts = [np.empty(0, _FIELDS)], iter(ids)
     while some := list(islice(texts, _IDS_AT_A_TIME)):
-        parts.append(rows := np.empty(len(some), _FIELDS))
+        rows = np.empty(len(some), _FIELDS)
+        parts.append(rows)
         rows["high"], rows["low"] = fingerprints(all_to_utf8(some))
     return np.unique(np.concatenate(parts).view("S12"))
 
 
 def going_ids(place: Place, reach: Reach, originals: Originals, slots: list[Member]) -> Packed:
-    """`slots` are the stages that keep ids and share one output. They may have borrowed one another's."""
+    """The ids that `slots` must forget. Those are stages that keep ids and share one output, and so may share ids."""
     if not (going := [batch for batch in reach.batches if batch.goes and batch.member in slots]):
         return _packed([])
-    count, asker = sum(batch.published.records for batch in going), going[0].member
+    count = sum(batch.published.records for batch in going)
+    asker = going[0].member
     steps = {id(batch.step): batch for batch in going}.values()
     first_day = min(reach.feeders_of(batch.member, batch.step)[0].step.day for batch in steps) - 1
-    last_day, later = max(batch.step.day for batch in going), place.from_here_on([one.instance for one in slots])
+    last_day = max(batch.step.day for batch in going)
+    later = place.from_here_on([one.instance for one in slots])
     deliveries = [batch for batch in reach.batches if batch.delivered and batch.member.instance in later]
 
     def remembered(ids: Packed) -> Packed:
@@ -56,7 +59,7 @@ def going_ids(place: Place, reach: Reach, originals: Originals, slots: list[Memb
         kept: Packed = ids[(days > 0) & (days >= first_day) & (days <= last_day)]
         return kept
 
-    def ids_of(batches: Iterable[Batch]) -> Iterator[str]:
+    def ids_of(batches: Iterable[BatchNode]) -> Iterator[str]:
         for batch in batches:
             if path := next(filter(place.store.stat, batch.delivered), None):
                 with suppress(ConfigurationError):

@@ -21,11 +21,14 @@ if TYPE_CHECKING:
     from scrapinghub import ScrapinghubClient
 
 _NUMBER = re.compile(r"-\d+(?=(\.[A-Za-z]\w*)*$)")
-"""What a file gains if its name is taken in the processed folder."""
+"""The number that a file's name gains if the name is taken in the processed folder."""
 
 
 class Originals:
-    """An original is known by its content, or for a job by when it was scheduled. A name may have been used again."""
+    """Finds the inputs that stages have read.
+
+    A name may have been used again, so a file is known by its content, and a job by when it was scheduled.
+    """
 
     def __init__(self, store: Stores) -> None:
         self._store = store
@@ -61,7 +64,8 @@ class Originals:
         if folder and folder not in self._processed:
             by_name = self._processed.setdefault(folder, {})
             for entry in self._store.list_folder(folder).files:
-                for name in {own := os.path.basename(entry.path), _NUMBER.sub("", own)}:
+                own = os.path.basename(entry.path)
+                for name in {own, _NUMBER.sub("", own)}:
                     by_name.setdefault(name, []).append(entry)
         return self._processed.get(folder, {}).get(os.path.basename(path), [])
 

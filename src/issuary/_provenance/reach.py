@@ -33,19 +33,19 @@ class Node:
     member: Member
     step: Step
     goes: bool = False
-    """Everything that was made of them is withdrawn."""
+    """Whether everything that was made of the records is withdrawn."""
     is_needed: bool = False
-    """They must all get here again."""
+    """Whether all the records must get here again."""
     comes_again: bool = False
-    """Some of them will, whether they are needed or not."""
+    """Whether some of the records will get here again, needed or not."""
 
 
 @dataclass(eq=False)
-class Input(Node):
+class InputNode(Node):
     """One reading of an input. It is an original unless a stage of the place made it, as one of `makers`."""
 
     reading: Reading = field(default=Reading(""))
-    makers: list["Batch"] = field(default_factory=list)
+    makers: list["BatchNode"] = field(default_factory=list)
     location: str = ""
     """Where an original that is needed is today."""
 
@@ -56,7 +56,7 @@ class Input(Node):
 
 
 @dataclass(eq=False)
-class Batch(Node):
+class BatchNode(Node):
     """A batch that a stage published."""
 
     published: Published = field(default_factory=lambda: Published(0, []))
@@ -64,7 +64,7 @@ class Batch(Node):
     """Whether an earlier redo withdrew it."""
     paths: list[str] = field(default_factory=list)
     delivered: list[str] = field(default_factory=list)
-    """Those of its paths that no stage of the place drains."""
+    """The batch's paths that no stage of the place drains."""
 
 
 class Reach:
@@ -72,10 +72,10 @@ class Reach:
 
     def __init__(self, place: Place, originals: Originals) -> None:
         self._place, self._originals = place, originals
-        self.inputs: dict[Member, list[Input]] = {}
-        self.batches_at: dict[str, list[Batch]] = defaultdict(list)
-        self._readers_of: dict[str, list[Input]] = defaultdict(list)
-        self._published: dict[Member, list[tuple[Step, list[Batch]]]] = defaultdict(list)
+        self.inputs: dict[Member, list[InputNode]] = {}
+        self.batches_at: dict[str, list[BatchNode]] = defaultdict(list)
+        self._readers_of: dict[str, list[InputNode]] = defaultdict(list)
+        self._published: dict[Member, list[tuple[Step, list[BatchNode]]]] = defaultdict(list)
         for member in place.members:
             self._load(member)
         for path, readers in self._readers_of.items():
@@ -86,13 +86,15 @@ class Reach:
         self.nodes: list[Node] = [*self.batches, *(one for inputs in self.inputs.values() for one in inputs)]
 
     def _load(self, member: Member) -> None:
-        self.inputs[member] = inputs = list[Input]()
+        inputs: list[InputNode] = []
+        self.inputs[member] = inputs
         for step in member.steps:
             for reading in step.read:
-                inputs.append(Input(member, step, reading=reading))
+                inputs.append(InputNode(member, step, reading=reading))
                 self._readers_of[member.input_path(reading.name)].append(inputs[-1])
-            batches = [Batch(member, step, published=published) for published in step.batches]
-            self._published[member] += [(step, batches)] * bool(batches)
+            batches = [BatchNode(member, step, published=published) for published in step.batches]
+            if batches:
+                self._published[member].append((step, batches))
             for batch in batches:
                 batch.paths = list(map(member.output_path, batch.published.files))
                 batch.delivered = [path for path in batch.paths if not self._place.is_drained(path)]
@@ -106,20 +108,25 @@ class Reach:
         """The number of the stage's oldest reading that is still noted. It is 0 if all are."""
         return member.state.head.lineage.readings - len(self.inputs[member])
 
-    def feeders_of(self, member: Member, step: Step) -> list[Input]:
+    def feeders_of(self, member: Member, step: Step) -> list[InputNode]:
         first = self.first_number(member)
         return self.inputs[member][max(0, step.since - first) : max(0, step.first - first)]
 
-    def needed_originals(self) -> Iterator[Input]:
+    def needed_originals(self) -> Iterator[InputNode]:
         return (one for inputs in self.inputs.values() for one in inputs if one.location)
 
     def spread(self) -> None:
+        """Apply the rules until no node gains a flag."""
         before = -1
-        while before < (before := sum(node.goes + node.is_needed + node.comes_again for node in self.nodes)):
+        while (flags := self._count_flags()) > before:
+            before = flags
             for member in self._place.members:
                 self._spread_forward(member)
             for member in reversed(self._place.members):
                 self._spread_back(member)
+
+    def _count_flags(self) -> int:
+        return sum([node.goes, node.is_needed, node.comes_again].count(True) for node in self.nodes)
 
     # From inputs to the batches that were made of them
 
@@ -143,9 +150,9 @@ class Reach:
                 batch.goes = batch.goes or goes or (comes and bool(batch.delivered))
                 batch.comes_again = batch.comes_again or comes or batch.goes
                 if batch.comes_again:
-                    self._pass_on(batch)
+                    self._spread_to_readers(batch)
 
-    def _pass_on(self, batch: Batch) -> None:
+    def _spread_to_readers(self, batch: BatchNode) -> None:
         for path in batch.paths:
             if path not in batch.delivered and not self._readers_of.get(path):
                 raise refusal(
@@ -153,13 +160,14 @@ class Reach:
                     "it is idle first."
                 )
             for reader in self._readers_of.get(path, ()):
-                reader.goes, reader.comes_again = reader.goes or batch.goes, True
+                reader.goes = reader.goes or batch.goes
+                reader.comes_again = True
             # A name without a time in it can come again, and a manifest withdraws by name.
             for namesake in self.batches_at[path] if batch.goes else ():
                 namesake.goes = not namesake.is_withdrawn
 
     def _is_guarded(self, instance: Instance, passed: list[Instance]) -> bool:
-        """Whether all that it writes meets a stage that keeps ids."""
+        """Whether all that the instance writes meets a stage that keeps ids."""
         if any(member.instance is instance and member.keeps_ids for member in self._place.members):
             return True
         if instance in passed or any(folder not in self._place.order.readers for folder in instance.outputs):
@@ -202,13 +210,14 @@ class Reach:
                 places[one.reading] = self._originals.locate(member, one.reading)
             one.location = places[one.reading] or ""
         if gone := list(dict.fromkeys(one.label for one in new if not one.location)):
-            others = f" So have {len(gone) - 1:,} more." * (len(gone) > 1)
-            keeps = member.state.head.input and not member.use.processed
-            raise refusal(
-                f"The original, {gone[0]}, has gone or changed since {member.name} read it.{others}"
-                + " Put it back as it was, if you have a copy." * (not member.consumed_tag)
-                + " Set processed_folder to keep the files that a stage has read." * bool(keeps)
-            )
+            reason = f"The original, {gone[0]}, has gone or changed since {member.name} read it."
+            if len(gone) > 1:
+                reason += f" So have {len(gone) - 1:,} more."
+            if not member.consumed_tag:
+                reason += " Put it back as it was, if you have a copy."
+            if member.state.head.input and not member.use.processed:
+                reason += " Set processed_folder to keep the files that a stage has read."
+            raise refusal(reason)
         # The same records may have been read at another time too: replayed, renamed, or as the start of a file.
         contents = {(one.reading.version, one.reading.size) for one in new if not member.consumed_tag}
         locations: dict[str, set[str]] = defaultdict(set)
@@ -221,9 +230,9 @@ class Reach:
                 or any(self._originals.holds(member, at, one.reading) for at in locations.get(one.reading.name, ()))
             )
 
-    def _retries(self, member: Member) -> Iterator[tuple[Input, list[Input]]]:
+    def _retries(self, member: Member) -> Iterator[tuple[InputNode, list[InputNode]]]:
         """Each retry of rejected records, with the inputs that those records may have come from."""
-        with_rejects: list[Input] = []
+        with_rejects: list[InputNode] = []
         for one in self.inputs[member]:
             if not one.reading.name:
                 yield one, with_rejects

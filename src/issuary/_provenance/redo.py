@@ -109,7 +109,8 @@ def carry_out(redo: Redo, is_read_here: bool) -> None:
 
 
 def _claim(redo: Redo, plan: StagePlan, held: ExitStack) -> _Claimed:
-    if not (state := read_state(redo.home.store, folder := redo.home.path(plan.state))):
+    folder = redo.home.path(plan.state)
+    if not (state := read_state(redo.home.store, folder)):
         raise StateError(f"The state of {plan.name} is no longer in {folder}. Put it back to finish the redo.")
     if is_running(state.layout):
         raise StageBusyError(f"{plan.name} is running. Stop it first.")
@@ -132,7 +133,8 @@ def _forget(stage: _Claimed) -> None:
     def staying(folder: str, files: list[Listed]) -> list[Listed]:
         return [file for file in files if (folder, file.name) not in going]
 
-    head.batch_ids = [] if plan.inputs else head.batch_ids
+    if plan.inputs:
+        head.batch_ids = []
     head.receipts = {name: receipt for name, receipt in head.receipts.items() if name not in plan.inputs}
     head.unlisted = staying("", head.unlisted)
     head.copies = [replace(copy, unlisted=staying(copy.name, copy.unlisted)) for copy in head.copies]
@@ -157,7 +159,7 @@ def _announce_withdrawals(stages: list[_Claimed], manifest: str) -> None:
 
 
 def _take_away_files(stage: _Claimed, stamp: str) -> None:
-    """The output folder's files are kept in the state, in case the fix turns out worse."""
+    """Remove the withdrawn files. Those of the output folder move into the state, in case the fix turns out worse."""
     store = stage.layout.store
     for file in stage.plan.withdrawals:
         path = follow(stage.folder(file.folder), file.name)

@@ -14,7 +14,7 @@ from issuary._engine.state.lineage import Reading
 from issuary._provenance.going_ids import going_ids
 from issuary._provenance.originals import Originals
 from issuary._provenance.place import Member, Place
-from issuary._provenance.reach import BY_HAND, Input, Node, Reach, refusal
+from issuary._provenance.reach import BY_HAND, InputNode, Node, Reach, refusal
 from issuary._storage.paths import canonical, shown
 
 
@@ -25,7 +25,7 @@ class Request(Struct):
     batches: list[str] = []
     rounds: list[int] = []
     stage: str | None = None
-    """Whose rounds are meant, if not the first stage's."""
+    """The stage whose rounds are meant, if that is not the first."""
 
 
 class Withdrawal(Struct):
@@ -47,7 +47,7 @@ class StagePlan(Struct):
     """The fingerprints to forget, in hex."""
     forgets: int = 0
     batches: list[tuple[str, str]] = []
-    """The files of all its batches that go, drained ones too."""
+    """The files of all the stage's batches that go, drained ones too."""
     withdrawals: list[Withdrawal] = []
     inputs: dict[str, str] = {}
     """The stored name of each original, and what to call it."""
@@ -67,24 +67,26 @@ class Plan(Struct):
     manifest: str
     stages: list[StagePlan]
     is_wider: bool = False
-    """Whether it also delivers again records that the request does not name."""
+    """Whether the plan also delivers again records that the request does not name."""
 
 
 def plan_redo(place: Place, request: Request) -> Plan:
-    """Raises `ConfigurationError` unless every record is sure to come again, and none to stay behind twice."""
+    """Plan a redo. Raises `ConfigurationError` unless every record is sure to be delivered again exactly once."""
     for member in place.members:
         if member.state.head.is_unfinished():
             raise refusal(f"{member.name} has unfinished work. Let it run until it is idle, and stop it.")
-    reach = Reach(place, originals := Originals(place.store))
+    originals = Originals(place.store)
+    reach = Reach(place, originals)
     _choose_jobs(reach, request.jobs)
     _choose_batches(reach, request.batches)
     _choose_rounds(place, reach, request)
-    # Also beforehand, as the lineage of a stage that cannot take part says little.
+    # This is checked before spreading too, as the lineage of a stage that cannot take part says little.
     for member in _involved(reach):
         _check_can_take_part(place, member)
     named = {node for node in reach.nodes if node.goes}
     reach.spread()
-    for member in (involved := _involved(reach)):
+    involved = _involved(reach)
+    for member in involved:
         _check_can_take_part(place, member)
         _check_window(reach, member)
     if not any(reach.needed_originals()):
@@ -107,7 +109,7 @@ def plan_redo(place: Place, request: Request) -> Plan:
 
 
 def _is_wider(reach: Reach, request: Request, named: set[Node]) -> bool:
-    """A request for files is measured in files, and one for jobs or rounds in originals."""
+    """Whether the redo reaches past the request: in files if that names files, and otherwise in originals."""
     more_files = any(batch.goes and batch.delivered and batch not in named for batch in reach.batches)
     more_originals = any(one not in named for one in reach.needed_originals())
     return (more_files or not request.batches) and (more_originals or not (request.jobs or request.rounds))
@@ -162,7 +164,8 @@ def _choose_rounds(place: Place, reach: Reach, request: Request) -> None:
             contents = set[Reading]()
             for one in reach.inputs[member]:
                 content = one.reading if member.consumed_tag else replace(one.reading, name="")
-                contents.update([content] * (one.step.round == number))
+                if one.step.round == number:
+                    contents.add(content)
                 one.goes = one.goes or one.step.round == number or (bool(content.version) and content in contents)
 
 
@@ -203,7 +206,8 @@ def _plan_of(place: Place, reach: Reach, member: Member, ids: str) -> StagePlan:
     layout = member.state.layout
     plan = StagePlan(member.name, place.members[0].state.layout.name(layout.folder), ids)
     for batch in (batch for batch in reach.batches if batch.goes and batch.member is member):
-        plan.forgets += batch.published.records * member.keeps_ids
+        if member.keeps_ids:
+            plan.forgets += batch.published.records
         plan.batches += batch.published.files
         for file, path in zip(batch.published.files, batch.paths, strict=True):
             if path in batch.delivered:
@@ -211,14 +215,16 @@ def _plan_of(place: Place, reach: Reach, member: Member, ids: str) -> StagePlan:
                 plan.withdrawals.append(Withdrawal(*file, batch.published.records, batch.step.is_listed))
     moves = {}
     for one in (one for one in reach.inputs[member] if one.location):
-        plan.inputs[one.reading.name], path = one.label, member.input_path(one.reading.name)
+        plan.inputs[one.reading.name] = one.label
+        path = member.input_path(one.reading.name)
         plan.readings.append(one.reading)
         if one.location != path:
             moves[one.location] = back = os.path.join(os.path.dirname(path), os.path.basename(one.location))
             if place.store.stat(back):
                 raise refusal(f"{shown(back)} is in the way of the original. Let {member.name} read it first.")
     plan.moves = [(layout.name(source), layout.name(back)) for source, back in moves.items()]
-    plan.consumed_tag, plan.rejects = member.consumed_tag, _outdated_rejects(member, reach.inputs[member])
+    plan.consumed_tag = member.consumed_tag
+    plan.rejects = _outdated_rejects(member, reach.inputs[member])
     return plan
 
 
@@ -230,13 +236,13 @@ def _check_can_be_withdrawn(place: Place, path: str, is_listed: bool) -> None:
         )
 
 
-def _outdated_rejects(member: Member, inputs: list[Input]) -> dict[str, list[str | None]]:
+def _outdated_rejects(member: Member, inputs: list[InputNode]) -> dict[str, list[str | None]]:
     """The rejected records of the inputs that come again. If they stayed, a retry could deliver them twice."""
 
     def short(name: str | None) -> str:
         return (name or "") if member.consumed_tag else os.path.basename(name or "")
 
-    by_file: dict[str, list[Input]] = {}
+    by_file: dict[str, list[InputNode]] = {}
     for one in inputs:
         by_file.setdefault(one.step.rejected, []).append(one)
     outdated = {}

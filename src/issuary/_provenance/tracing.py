@@ -54,7 +54,7 @@ class Trace(Struct):
     id: str
     stages: list[StageTrace]
     originals: list[Original] = []
-    """The oldest comes first. The originals in the latest input are run dry."""
+    """The originals that were found, oldest first. Those in the latest input are run dry."""
     inputs_searched: int = 0
     inputs_gone: int = 0
     inputs_left: int = 0
@@ -68,7 +68,7 @@ class Trace(Struct):
 
 
 def trace(store: Stores, pipeline: Pipeline, values: list[str], most_inputs: int = 0, most_batches: int = 0) -> Trace:
-    """`values` has the id, or the value of each of its fields. Nothing is changed.
+    """Find out what became of a record, without changing anything. `values` has its id, or each field of that.
 
     With both limits at 0 only the states are read, so no other file is opened, no cloud is asked and no script is run.
     """
@@ -165,7 +165,7 @@ class _Search:
                     trace.findings[:] = [finding for finding in trace.findings if not finding.is_blank]
 
     def _inputs_with_the_id(self, member: Member, most_inputs: int) -> Iterator[_Input]:
-        """The latest come first."""
+        """Yield the stage's inputs that have the id, the latest first."""
         result, searched = self._result, set()
         try:
             days: dict[Reading, int] = {}
@@ -198,7 +198,7 @@ class _Search:
         return _Input(location, day, certain or possible, is_certain=bool(certain))
 
     def _likeliest(self, member: Member, inputs: list[_Input]) -> list[_Input]:
-        """Of inputs whose records lack a part of the id, the latest to which the script gives no other id."""
+        """Choose among inputs whose records lack a part of the id: the latest to which the script gives no other."""
         if not member.instance.script:
             return inputs
         wanted, is_stamped = self._wanted[member], member.state.head.stamps
@@ -240,7 +240,8 @@ class _Search:
                 findings.append(
                     Finding("would be rejected", f"run dry, it rejects the record: {reason}", reason=reason)
                 )
-            findings += [Finding("filtered", "run dry, it filters the record out")] * (not answer.rejections)
+            if not answer.rejections:
+                findings.append(Finding("filtered", "run dry, it filters the record out"))
             return
         findings.append(Finding("passes", "run dry, it lets the record through"))
         self._note_repeat(instance, came_again)

@@ -30,7 +30,8 @@ def waiting_for(place: Place, reader: Instance, wanted: dict[Member, Wanted], mo
             for block in line_blocks(read_file(place.store, entry.path, None, OF_OWN_FILES)):
                 found += [line for line in block if wanted[asker].is_in(line, is_stamped)]
         if found:
-            day, change = datetime.fromtimestamp(entry.modified, UTC).date().isoformat(), change_in(found[-1])
+            day = datetime.fromtimestamp(entry.modified, UTC).date().isoformat()
+            change = change_in(found[-1])
             text = f"waiting{as_change(change)} in {shown(entry.path)}, which it has not read yet"
             return Finding("waiting", text, day=day, input=shown(entry.path), change=change)
     return None

@@ -78,7 +78,7 @@ class Wanted:
         return True
 
     def _cleaned(self, text: str) -> str:
-        return text and cleaned_id(text, self._cleaning)
+        return cleaned_id(text, self._cleaning) if text else text
 
 
 def _with_source(record: Record, source: str | None) -> Record:
@@ -86,6 +86,6 @@ def _with_source(record: Record, source: str | None) -> Record:
 
 
 def _clue_of(value: str) -> bytes:
-    """No encoder escapes ASCII letters and digits, so the longest run of them is in a line as it is."""
+    """The longest run of ASCII letters and digits in a value. No encoder escapes those, so a line has it as it is."""
     runs = "".join(c if c.isascii() and c.isalnum() else " " for c in value).split()
     return max(runs, key=len, default="").encode()
