@@ -41,7 +41,8 @@ def add_commands(add_parser: AddParser) -> None:
         parser.set_defaults(run=run)
         return parser
 
-    add_page_options(parser := add("serve", serve, "serve the local cloud of this Scrapy project until stopped"))
+    parser = add("serve", serve, "serve the local cloud of this Scrapy project until stopped")
+    add_page_options(parser)
     option = parser.add_argument
     option(
         "--max-jobs",
@@ -73,7 +74,7 @@ def serve(args: argparse.Namespace) -> int:
 
     require_extra()
     from issuary._local import server
-    from issuary._local.keys import Keys
+    from issuary._local.keys import CloudKeys
     from issuary._web.app import project_page
     from issuary._web.serving import serving
 
@@ -90,7 +91,8 @@ def serve(args: argparse.Namespace) -> int:
         if args.host:
             # Only the page goes there. The cloud, which runs code, stays on loopback.
             home.create()
-            page, cloud_port = project_page(home, Keys(home.key_file), args.allow_actions), None
+            page = project_page(home, CloudKeys(home.key_file), args.allow_actions)
+            cloud_port = None
             page_port = held.enter_context(serving(page, args.host, args.port, home.folder / "page-port"))
         server.serve(
             home, cloud_port, args.max_jobs, args.on_demand, on_ready, lambda keys: project_page(home, keys).routes()
@@ -106,10 +108,10 @@ def env(args: argparse.Namespace) -> int:
 
 
 def run_script(args: argparse.Namespace) -> int:
-    from issuary._local.runner.project import Project
+    from issuary._local.runner.project import ScrapyProject
 
     home = LocalHome()
-    name = Project(home.project_root).job_name_of(args.script)
+    name = ScrapyProject(home.project_root).job_name_of(args.script)
     return _follow(home, name, cmd_args=join_command_line(args.arguments))
 
 

@@ -69,12 +69,13 @@ def run_rejects(args: argparse.Namespace) -> int:
 
     store = Stores()
     if has_no_stage := is_loose(args.place):
-        paths, groups = [args.place], [("", group) for group in grouped(rejected_in(store, args.place), args.samples)]
+        paths = [args.place]
+        groups = [("", group) for group in grouped(rejected_in(store, args.place), args.samples)]
     else:
         # A pipeline's stages differ, so each has its own groups. Those of one folder are slots of one stage.
         by_stage = is_pipeline_file(args.place)
         files = [
-            (name * by_stage, state, path)
+            (name if by_stage else "", state, path)
             for name, state in stages_at(store, args.place).items()
             for path in rejected_files(state.layout)
         ]
@@ -97,7 +98,8 @@ def run_rejects(args: argparse.Namespace) -> int:
         print(f"Dropped {records}.")
     else:
         for name, group in groups:
-            print(printable(f"{group.count:>7,}  {name and f'{name}: '}{group.reason}"))
+            stage = f"{name}: " if name else ""
+            print(printable(f"{group.count:>7,}  {stage}{group.reason}"))
             for sample in group.samples:
                 place = f"{sample['input']}, line {sample['line']}" if sample["line"] else sample["input"]
                 print(printable(f"{'':9}{place}: {sample['original']}"))
@@ -112,8 +114,9 @@ def run_verify(args: argparse.Namespace) -> int:
     from issuary._storage import Stores
 
     store, statuses = Stores(), []
-    for folder in (folders := deliveries_at(store, args.place)):
-        start = f"{folder}: " * is_pipeline_file(args.place)
+    folders = deliveries_at(store, args.place)
+    for folder in folders:
+        start = f"{folder}: " if is_pipeline_file(args.place) else ""
         try:
             verdict = verify(store, folder)
         except ConfigurationError as error:

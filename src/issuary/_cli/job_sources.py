@@ -26,22 +26,22 @@ class JobSource(Protocol):
     poll_secs: float
 
     def find(self, wanted: JobFilter, count: int | None) -> list[dict[str, Any]]:
-        """The metadata of those that last changed their state, with the time of that as `ts`."""
+        """The metadata of the jobs that changed their state last, with the time of that change as `ts`."""
 
     def state_of(self, key: str) -> str:
-        """A job that is not there is an error."""
+        """The job's state. Raises `ConfigurationError` if there is no such job."""
 
     def size(self, key: str, kind: str) -> int: ...
 
     def read(self, key: str, kind: str, start: int) -> Iterator[bytes]:
-        """Chunks of whole JSON lines."""
+        """Yield the job's items or log entries from `start` on, in chunks of whole JSON lines."""
 
 
 def source_for(project: str | None) -> JobSource:
-    return _Stored(LocalHome()) if project in (None, "local") else _Served(resolve_project_id(project))
+    return _DatabaseJobs(LocalHome()) if project in (None, "local") else _CloudJobs(resolve_project_id(project))
 
 
-class _Stored:
+class _DatabaseJobs:
     """The local cloud's database, which needs no server."""
 
     poll_secs = 0.1
@@ -71,7 +71,7 @@ class _Stored:
         return self._database.read(key, kind, start)
 
 
-class _Served:
+class _CloudJobs:
     """A project, through the official client and the endpoints of the environment."""
 
     poll_secs = 3.0
@@ -80,8 +80,9 @@ class _Served:
         self._project_id, self._client = project_id, build_client()
 
     def find(self, wanted: JobFilter, count: int | None) -> list[dict[str, Any]]:
-        """The platform lists one spider at a time, takes any of several tags, and cannot choose by outcome."""
-        project, found = self._client.get_project(self._project_id), list[dict[str, Any]]()
+        """List jobs, and filter here what the platform cannot: several spiders, all of several tags, and outcomes."""
+        project = self._client.get_project(self._project_id)
+        found: list[dict[str, Any]] = []
         filters = {"has_tag": wanted.all_tags[:1], "lacks_tag": wanted.no_tag, "state": wanted.states or STATES[:3]}
         asked = {name: list(values) for name, values in filters.items() if values}
         times = {name: time for name, time in (("startts", wanted.since), ("endts", wanted.before)) if time}

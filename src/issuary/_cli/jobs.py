@@ -25,7 +25,7 @@ _LEVELS = ("debug", "info", "warning", "error", "critical")
 
 
 def _time_ms(text: str) -> int:
-    """A time without a zone is local, as are those that the commands print."""
+    """Parse an age or a time. A time without a zone is local, as are those that the commands print."""
     if ago := re.fullmatch(r"(\d{1,9})([smhd])", text):
         return int(1000 * (time.time() - int(ago[1]) * _UNIT_SECS[ago[2]]))
     try:
@@ -58,7 +58,8 @@ def add_commands(add_parser: AddParser) -> None:
     option("--outcome", action="append", default=[], help="closed for this reason, such as failed; may be repeated")
     option("--json", action="store_true", help="their metadata, as one JSON object a line")
 
-    of_items, of_log = add("items", items, "print a job's items as JSON lines"), add("log", log, "print a job's log")
+    of_items = add("items", items, "print a job's items as JSON lines")
+    of_log = add("log", log, "print a job's log")
     of_log.add_argument("--level", type=str.lower, choices=_LEVELS, help="only entries of this level or above")
     for option in (of_items.add_argument, of_log.add_argument):
         option("key", metavar="KEY", help="as `issuary jobs` shows it, such as 1/2/3")
@@ -85,7 +86,7 @@ def add_commands(add_parser: AddParser) -> None:
 
 @contextmanager
 def _asking(is_patient: bool = False) -> Iterator[None]:
-    """Somebody waits for the answer, so a cloud that is down is not tried for hours."""
+    """Report a cloud's failure as `CloudError`. Somebody waits for the answer, so only `is_patient` allows retries."""
     try:
         with nullcontext() if is_patient else single_attempt():
             yield
@@ -101,14 +102,16 @@ def jobs(args: argparse.Namespace) -> int:
     from issuary._local.db import JobFilter
 
     wanted = JobFilter(spiders=args.spider, states=args.state, outcomes=args.outcome)
-    wanted.all_tags, wanted.no_tag, wanted.since, wanted.before = args.tag, args.lacks_tag, args.since, args.until
+    wanted.all_tags, wanted.no_tag = args.tag, args.lacks_tag
+    wanted.since, wanted.before = args.since, args.until
     found = sorted(source_for(args.project_id).find(wanted, args.last), key=lambda job: job.get("pending_time", 0))
     if args.json:
         sys.stdout.writelines(json.dumps(job) + "\n" for job in found)
         return CLEAN
     rows = [["KEY", "SPIDER", "STATE", "OUTCOME", "SINCE", "ITEMS", "ERRORS", "TAGS", "ARGUMENTS"]]
     for job in found:
-        since, field = f"{datetime.fromtimestamp(job['ts'] / 1000):%Y-%m-%d %H:%M:%S}", job.get
+        since = f"{datetime.fromtimestamp(job['ts'] / 1000):%Y-%m-%d %H:%M:%S}"
+        field = job.get
         cells = field("close_reason", "-"), since, field("items", 0), field("errors", 0), " ".join(field("tags", ()))
         texts = map(str, (job["key"], job["spider"], job["state"], *cells, _arguments_of(job)))
         rows.append([printable(text).replace("\n", "\\n") for text in texts])
@@ -117,7 +120,7 @@ def jobs(args: argparse.Namespace) -> int:
 
 
 def _arguments_of(job: Mapping[str, Any]) -> str:
-    """They tell apart the jobs of one spider."""
+    """A job's spider arguments, which tell apart the jobs of one spider."""
     return " ".join(f"{name}={value}" for name, value in (job.get("spider_args") or {}).items())
 
 
@@ -170,18 +173,21 @@ def _print(
 
 def prune(args: argparse.Namespace) -> int:
     from issuary._local.db import Database
-    from issuary._local.pruning import Consumer, Pruning
+    from issuary._local.pruning import JobConsumer, Pruning
     from issuary._pipeline.plan import PIPELINE_FILE, load
 
-    home, consumers = LocalHome(), [Consumer(tag) for tag in args.consumed_tag]
+    home, consumers = LocalHome(), [JobConsumer(tag) for tag in args.consumed_tag]
     if not home.database.exists():
         print("The local cloud has no jobs.")
         return CLEAN
     if (path := home.project_root / PIPELINE_FILE).exists():
         readers = (instance for instance in load(path, str(LOCAL_PROJECT_ID)).instances if instance.consumed_tag)
-        consumers += [Consumer(one.consumed_tag, one.local_jobs.spiders if one.local_jobs else ()) for one in readers]
+        consumers += [
+            JobConsumer(one.consumed_tag, one.local_jobs.spiders if one.local_jobs else ()) for one in readers
+        ]
     with closing(Database(home.database)) as database:
-        (pruning := Pruning(database, consumers, home.open_runs())).run(args.older_than, args.dry_run)
+        pruning = Pruning(database, consumers, home.open_runs())
+        pruning.run(args.older_than, args.dry_run)
     print(f"{'Would drop' if args.dry_run else 'Dropped'} {counted(pruning.dropped, 'job')}.")
     for reason, count in pruning.kept.items():
         print(printable(f"Kept {counted(count, 'old job')} {reason}."))

@@ -75,12 +75,13 @@ def run_trace(args: argparse.Namespace) -> int:
     from issuary._provenance.tracing import trace
     from issuary._storage import Stores
 
-    found = trace(store := Stores(), _pipeline_at(store, args.place), args.parts, args.inputs, args.batches)
-    print(json.dumps(msgspec.to_builtins(found)) if args.json else printable("\n".join(_told(found))))
+    store = Stores()
+    found = trace(store, _pipeline_at(store, args.place), args.parts, args.inputs, args.batches)
+    print(json.dumps(msgspec.to_builtins(found)) if args.json else printable("\n".join(_lines_of(found))))
     return CLEAN if found.is_found else NOT_SEEN
 
 
-def _told(found: "Trace") -> Iterator[str]:
+def _lines_of(found: "Trace") -> Iterator[str]:
     yield from aligned([[stage.stage, finding.text] for stage in found.stages for finding in stage.findings])
     for original in found.originals[-_MOST_LISTED:]:
         where = f"{'is' if original.is_certain else 'may be'} in {original.input}, line {original.line:,}"
@@ -107,7 +108,8 @@ def run_redo(args: argparse.Namespace) -> int:
     if not (args.job or args.batch or args.round):
         raise ConfigurationError("There is nothing to redo. Give --job, --batch or --round.")
     request = Request(args.job, list(map(canonical, args.batch)), args.round, args.stage)
-    place = Place(store := Stores(), _pipeline_at(store, args.place))
+    store = Stores()
+    place = Place(store, _pipeline_at(store, args.place))
     with place.reaching_jobs():
         redo = redo_cut_short(place)
         if redo or (place.has_scripts and awaits_reading(place, request)):
@@ -135,7 +137,8 @@ def _abandon(args: argparse.Namespace) -> int:
 
     if args.job or args.batch or args.round or args.dry_run:
         raise ConfigurationError("--abandon is for all earlier redos. Give it with no other option.")
-    if count := abandon(Place(store := Stores(), _pipeline_at(store, args.place))):
+    store = Stores()
+    if count := abandon(Place(store, _pipeline_at(store, args.place))):
         print(f"No longer waiting for {counted(count, 'input')}. The files that were withdrawn stay withdrawn.")
     else:
         print("No stage there is waiting for an input of a redo.")
@@ -145,7 +148,8 @@ def _abandon(args: argparse.Namespace) -> int:
 def _steps_of(plan: "Plan") -> Iterator[str]:
     def listed(lines: list[str]) -> Iterator[str]:
         yield from (f"  {line}" for line in lines[:_MOST_LISTED])
-        yield from [f"  and {len(lines) - _MOST_LISTED:,} more"] * (len(lines) > _MOST_LISTED)
+        if len(lines) > _MOST_LISTED:
+            yield f"  and {len(lines) - _MOST_LISTED:,} more"
 
     for stage in plan.stages:
         if stage.inputs:

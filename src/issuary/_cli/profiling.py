@@ -120,7 +120,7 @@ def _table(profile: "Profile") -> Iterator[str]:
     for name, one in profile.fields.items():
         kinds, total = one.types.most_common(), one.types.total()
         types = ", ".join(f"{kind} {_share(count, total)}" for kind, count in kinds) if kinds[1:] else kinds[0][0]
-        distinct = f"{'~' * (not one.is_exact)}{one.distinct:,}"
+        distinct = f"{one.distinct:,}" if one.is_exact else f"~{one.distinct:,}"
         shown_name = printable(name).replace("\n", "\\n").replace("\t", "\\t")
         rows.append((shown_name, types, _share(one.filled, profile.records), distinct, ", ".join(one.examples)))
     widths = [min(_WIDEST_NAME, max(len(row[column]) for row in rows)) for column in range(4)]
@@ -131,8 +131,10 @@ def _table(profile: "Profile") -> Iterator[str]:
 
 
 def _as_id(one: "FieldProfile", records: int) -> str:
-    about, repeats = "about " * (not one.is_exact), one.filled - one.distinct
-    text = f"{about}{counted(repeats, 'repeat')}" if repeats else "no repeats" + " found" * (not one.is_exact)
+    if repeats := one.filled - one.distinct:
+        text = counted(repeats, "repeat") if one.is_exact else f"about {counted(repeats, 'repeat')}"
+    else:
+        text = "no repeats" if one.is_exact else "no repeats found"
     lacking = records - one.fit_for_id
     return f"{text}, and {counted(lacking, 'record')} without a usable one" if lacking > 0 else text
 
@@ -140,4 +142,6 @@ def _as_id(one: "FieldProfile", records: int) -> str:
 def _share(count: int, total: int) -> str:
     """A percentage that is never rounded to 100% or to 0%."""
     percent = round(100 * count / total)
-    return ">99%" if percent == 100 and count < total else "<1%" if count and not percent else f"{percent}%"
+    if percent == 100 and count < total:
+        return ">99%"
+    return "<1%" if count and not percent else f"{percent}%"

@@ -52,7 +52,9 @@ def run(args: argparse.Namespace) -> int:
             print(json.dumps(rows), flush=True)
         else:
             text = "\n".join([_table(found), *unusable_lines(found)])
-            print(_CLEAR_SCREEN * (args.watch and sys.stdout.isatty()) + text, flush=True)
+            if args.watch and sys.stdout.isatty():
+                text = _CLEAR_SCREEN + text
+            print(text, flush=True)
         if not args.watch:
             return UNHEALTHY if any(status.problem for status in found) else CLEAN
         time.sleep(2)

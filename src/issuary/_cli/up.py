@@ -19,12 +19,12 @@ from issuary._dashboard import is_local_cloud
 from issuary._engine.state.counters import Balance
 from issuary._engine.state.states import read_state
 from issuary._exit_statuses import CLEAN, FAILURE, FINISHED_WITH_FAULTS, USAGE, stopped_by
-from issuary._local.keys import Keys
+from issuary._local.keys import CloudKeys
 from issuary._local.sharing import require_extra, using_cloud
 from issuary._pipeline import mistakes, plan
 from issuary._pipeline.crawl_faults import CrawlFaults, called, faults_of
 from issuary._pipeline.events import Event
-from issuary._pipeline.journal import Journal, keeping_journal
+from issuary._pipeline.journal import UpJournal, keeping_journal
 from issuary._pipeline.launcher import Launcher, LocalLauncher
 from issuary._pipeline.on_cloud import Flow
 from issuary._pipeline.plan import Instance, Pipeline
@@ -75,7 +75,7 @@ class _Up:
                 journal.stored.faults = [str(error)]
                 raise
 
-    def _run_with(self, journal: Journal) -> int:
+    def _run_with(self, journal: UpJournal) -> int:
         args, pipeline, before = self._args, self._pipeline, self._balances()
         with ExitStack() as held:
             # The page comes first: a cloud that starts here prefers its last port, which may be the page's now.
@@ -87,7 +87,7 @@ class _Up:
             finally:
                 if self._is_own_cloud:
                     supervisor.abandon_crawls()
-                self._settle_jobs()
+                self._cancel_or_leave_jobs()
             if self._has_lost_cloud():
                 failed = ["the local cloud stopped before them"]
             else:
@@ -102,14 +102,17 @@ class _Up:
             *(f"{status.name} {status.problem}" for status in unwell),
             *(f"{name} finished with faults" for name in supervisor.finished_with_faults if name not in explained),
         ]
-        self._log.show_totals(totals := _totals(pipeline, before, self._balances(), journal))
+        totals = _totals(pipeline, before, self._balances(), journal)
+        self._log.show_totals(totals)
         if rejected := sum(counts["rejected"] for counts in totals.values()):
             advice = f"The stages rejected {counted(rejected, 'record')}. `issuary rejects {args.file}` says why."
             self._log.show(None, Event(advice, logging.WARNING))
         for line in unusable_lines(unwell):
             self._log.show(None, Event(line, logging.ERROR, "unusable"))
-        is_cut_short = args.until_idle and not is_through
-        exit_status = stopped_by(signal.SIGINT) if is_cut_short else FINISHED_WITH_FAULTS if faults else CLEAN
+        if args.until_idle and not is_through:
+            exit_status = stopped_by(signal.SIGINT)
+        else:
+            exit_status = FINISHED_WITH_FAULTS if faults else CLEAN
         if faults:
             end = Event(f"All stages have stopped, but {'; '.join(faults)}.", logging.ERROR, "end")
         else:
@@ -125,9 +128,12 @@ class _Up:
         return dict(self._store.each(balance_of, [one for one in self._pipeline.instances if one.kind != "script"]))
 
     def _launcher(self, held: ExitStack) -> Launcher:
-        (place, detail), pipeline = self._args.on, self._pipeline
+        place, detail = self._args.on
+        pipeline = self._pipeline
         if self._is_own_cloud:
-            held.enter_context(using_cloud(home := LocalHome(), len(pipeline.instances) * (place != "local")))
+            home = LocalHome()
+            instances_as_jobs = 0 if place == "local" else len(pipeline.instances)
+            held.enter_context(using_cloud(home, instances_as_jobs))
             home.point_this_process_here()
         if place == "dask":
             from issuary._pipeline.on_dask import dask_launcher
@@ -139,7 +145,10 @@ class _Up:
         return self._is_own_cloud and LocalHome().serving_port() is None
 
     def _wait_for_lost_cloud(self) -> None:
-        """Somebody may be restarting it. If not, the stages would go on calling it for a day."""
+        """Give a local cloud that has stopped time to be restarted, and then raise.
+
+        The stages would call it for a day.
+        """
         deadline = time.monotonic() + CLOUD_PATIENCE_SECS
         while self._has_lost_cloud():
             if time.monotonic() >= deadline:
@@ -152,8 +161,11 @@ class _Up:
     def _crawl_faults(self) -> CrawlFaults:
         return faults_of(self._flow().ended_jobs(self._began_ms) if self._needs_project else [])
 
-    def _settle_jobs(self) -> None:
-        """A crawl on the platform may be worth days, so it is not ended for the sake of a launcher."""
+    def _cancel_or_leave_jobs(self) -> None:
+        """Cancel the flow's active jobs on the local cloud.
+
+        On the platform they go on, as a crawl may be worth days.
+        """
         for job in self._flow().active_jobs() if self._needs_project and not self._has_lost_cloud() else ():
             if self._is_own_cloud:
                 self._flow().client.get_job(job["key"]).cancel()
@@ -170,15 +182,15 @@ class _Up:
         from issuary._web.serving import serving
 
         args, home = self._args, LocalHome(needs_project=False)
-        page = Page(home, Keys(home.key_file), lambda: self._pipeline, args.allow_actions or not args.host)
+        page = Page(home, CloudKeys(home.key_file), lambda: self._pipeline, args.allow_actions or not args.host)
         port = held.enter_context(serving(page, args.host, args.port, home.folder / f"{self._pipeline.name}.up.port"))
         self._log.show(None, Event(page_address(args.host, port, home), kind="page"))
 
 
 def _totals(
-    pipeline: Pipeline, before: dict[str, Balance], after: dict[str, Balance], journal: Journal
+    pipeline: Pipeline, before: dict[str, Balance], after: dict[str, Balance], journal: UpJournal
 ) -> dict[str, dict[str, int]]:
-    """Of this run, for each issuer's stage."""
+    """The counts of this run, for each issuer's stage."""
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for instance in pipeline.instances:
         if (name := instance.name) in after:

@@ -33,7 +33,7 @@ class UpLog:
         self._feeds = {feeder.name for instance in pipeline.instances for feeder in order.feeders(instance)}
 
     def show(self, instance: Instance | None, event: Event, **fields: Any) -> bool:
-        """Say whether it mattered. An event of no instance is one of `up` itself."""
+        """Print an event unless it is routine, and return whether it was printed. Without an instance, it is `up`'s."""
         if instance and not self._is_verbose and self._is_routine(instance, event):
             return False
         self._print(self._as_json(instance, event, fields) if self._is_json else self._as_text(instance, event))
@@ -49,7 +49,7 @@ class UpLog:
             self._print("\n".join(["", *aligned([["stage", *_COUNTS], *rows], range(1, len(_COUNTS) + 1)), ""]))
 
     def _is_routine(self, instance: Instance, event: Event) -> bool:
-        """What a script logs by itself always matters."""
+        """Whether an event is shown only with `--verbose`. What a script logs by itself never is routine."""
         message = event.message
         if event.logger.partition(".")[0] not in ("issuary", "shub_workflow"):
             return False
@@ -70,8 +70,8 @@ class UpLog:
             "time": datetime.fromtimestamp(event.at, UTC).isoformat(timespec="milliseconds"),
             "level": logging.getLevelName(event.level),
             "event": event.kind,
-            "stage": instance and instance.stage,
-            "slot": instance and instance.slot,
+            "stage": instance.stage if instance else None,
+            "slot": instance.slot if instance else None,
             "logger": event.logger or None,
             "message": event.message,
         }

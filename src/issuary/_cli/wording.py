@@ -10,7 +10,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Scraped text must not steer the terminal."""
+    """Escape control characters, so that scraped text cannot steer the terminal."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -28,7 +28,8 @@ def aligned(rows: list[list[str]], numbers: Container[int] = ()) -> Iterator[str
 
 def page_address(host: str | None, port: int, home: LocalHome) -> str:
     """Say where the page is. The key is shown only on a terminal, since any other output may be a log."""
-    url = f"http://{f'[{host}]' if host and ':' in host else host or '127.0.0.1'}:{port}/"
+    host = host or "127.0.0.1"
+    url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
     if sys.stdout.isatty():
         return f"The page is at {url}#key={home.key_file.read_text()}"
     return f"The page is at {url} and its key is in {home.key_file}"

@@ -42,8 +42,11 @@ def log_entries(chunk: bytes) -> list[LogEntry]:
 def _odd_entry(fields: dict[str, Any]) -> LogEntry:
     """Make an entry from fields of unexpected types. A client may write any JSON to a log."""
     time, level = fields.get("time"), fields.get("level")
-    time, level = time if isinstance(time, int | float) else 0, level if isinstance(level, int) else logging.INFO
-    return LogEntry(time, level, str(fields.get("message", "")))
+    return LogEntry(
+        time if isinstance(time, int | float) else 0,
+        level if isinstance(level, int) else logging.INFO,
+        str(fields.get("message", "")),
+    )
 
 
 def item_texts(chunk: bytes) -> list[str]:
@@ -86,5 +89,6 @@ class EntryFilter:
 def as_it_stands(job: Job, is_served: bool) -> Job:
     """The job, shown as failed if it is stored as running but no server is. The next server records that."""
     if job.state == "running" and not is_served:
-        job.state, job.metadata["close_reason"] = "finished", "failed"
+        job.state = "finished"
+        job.metadata["close_reason"] = "failed"
     return job

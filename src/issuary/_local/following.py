@@ -47,7 +47,8 @@ def run_and_follow(
 
             try:
                 while True:
-                    is_served, family = home.serving_port() is not None, _family(database, key)
+                    is_served = home.serving_port() is not None
+                    family = _family(database, key)
                     for _, entry in EntryFilter().of_log(database.read(key, "logs", shown)):
                         show_log(entry.as_text())
                         shown += 1
@@ -67,7 +68,7 @@ def run_and_follow(
 
 
 def cancel_job(home: LocalHome, key: str) -> None:
-    """With no cloud serving, this ends a pending job, which the next cloud would otherwise start."""
+    """Cancel a job. With no cloud serving, this ends a pending job, which the next cloud would otherwise start."""
     no_such_job = ConfigurationError(f"The local cloud has no pending or running job {key}. See `issuary jobs`.")
     if not home.database.exists():
         raise no_such_job

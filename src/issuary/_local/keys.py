@@ -9,14 +9,15 @@ from pathlib import Path
 OWNER = "owner"
 
 
-class Keys:
-    """The owner's key is made at the first start, and kept in a file that only the owner can read."""
+class CloudKeys:
+    """The keys of a local cloud. The owner's is made at the first start, in a file that only the owner can read."""
 
     def __init__(self, path: Path) -> None:
         with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
             os.fchmod(file.fileno(), 0o600)
             if not (key := file.read()):
-                file.write(key := secrets.token_hex(16))
+                key = secrets.token_hex(16)
+                file.write(key)
         self.master = key
 
     def job_token(self, job_key: str) -> str:

@@ -12,7 +12,7 @@ from issuary._sources.jobs import USUAL_TAG
 _JOBS_AT_ONCE = 200
 
 
-class Consumer(NamedTuple):
+class JobConsumer(NamedTuple):
     """A stage that reads jobs, and tags them. Without spiders, it may read any."""
 
     tag: str
@@ -22,7 +22,7 @@ class Consumer(NamedTuple):
 class Pruning:
     """Drops the jobs that ended before a time, except unconsumed ones and those of a flow that may go on."""
 
-    def __init__(self, database: Database, consumers: list[Consumer], open_runs: set[str]) -> None:
+    def __init__(self, database: Database, consumers: list[JobConsumer], open_runs: set[str]) -> None:
         self.dropped = 0
         self.kept = Counter[str]()
         """How many old jobs stay, by reason."""

@@ -14,10 +14,10 @@ from starlette.types import ASGIApp
 from issuary._cloud.local_home import LocalHome
 from issuary._local.api.app import build_app
 from issuary._local.db import Database
-from issuary._local.keys import Keys
+from issuary._local.keys import CloudKeys
 from issuary._local.listening import listen_again, server_config
 from issuary._local.runner.job_queue import Runner
-from issuary._local.runner.project import Project
+from issuary._local.runner.project import ScrapyProject
 from issuary._local.sharing import lock_file, try_lock, users_file
 from issuary.errors import CloudError
 
@@ -37,7 +37,7 @@ def serve(
     max_jobs: int,
     on_demand: bool,
     on_ready: Callable[[int], None],
-    page: Callable[[Keys], list[Route]],
+    page: Callable[[CloudKeys], list[Route]],
 ) -> None:
     """Serve until a signal. A cloud that is `on_demand` also ends once it has no job and no command uses it."""
     home.create()
@@ -46,10 +46,10 @@ def serve(
             raise CloudError(f"A local cloud already serves {home.project_root}. Use it: see `issuary env`.")
         database = held.enter_context(closing(Database(home.database)))
         database.let_readers_in()
-        keys = Keys(home.key_file)
+        keys = CloudKeys(home.key_file)
         listener = held.enter_context(listen_again(port, home.port_file))
         port = int(listener.getsockname()[1])
-        runner = Runner(Project(home.project_root), database, keys, port, max_jobs)
+        runner = Runner(ScrapyProject(home.project_root), database, keys, port, max_jobs)
         users = held.enter_context(users_file(home))
         port_file = held.enter_context(home.port_file.open("w"))
 

@@ -29,7 +29,7 @@ def try_lock(file: IO[str]) -> bool:
 
 
 def lock_file(home: LocalHome) -> IO[str]:
-    """Whoever holds its lock may write to the database."""
+    """Open the file whose lock gives the right to write to the database."""
     return (home.folder / "lock").open("a")
 
 

@@ -14,17 +14,19 @@ class CrawlFaults(NamedTuple):
     failed: list[str]
     cancelled: list[str]
     empty: list[str]
-    """Spiders none of whose jobs gave an item."""
+    """The spiders none of whose jobs gave an item."""
 
     @property
     def of_a_whole_run(self) -> list[str]:
-        """Those that fail `up --until-idle`."""
+        """The faults that make `up --until-idle` fail."""
         return [*self.failed, *self.cancelled, *self.empty]
 
 
 def faults_of(ended: list[JobDict]) -> CrawlFaults:
-    faults, retried = CrawlFaults([], [], []), retried_keys(ended)
-    items, explained = Counter[str](), set[str]()
+    faults = CrawlFaults([], [], [])
+    retried = retried_keys(ended)
+    items: Counter[str] = Counter()
+    explained: set[str] = set()
     for job in reversed(ended):
         outcome = job.get("close_reason") or ""
         items[job["spider"]] += job.get("items") or 0

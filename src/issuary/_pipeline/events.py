@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct, field
 
 _TAG = "\x1eissuary "
-"""Starts an event that travels as one line, among whatever else a script prints."""
+"""The text that starts an event which travels as one line, among whatever else a script prints."""
 
 Kind = Literal["log", "output", "page", "waiting", "crashed", "finished", "job", "totals", "unusable", "end"]
 
@@ -29,9 +29,10 @@ class Event(Struct):
 
 
 def events_in(line: str) -> list[Event]:
-    """Those of one line of an instance's output. A `print` without a line ending may come before the tag."""
+    """The events in one line of an instance's output. A `print` without a line ending may come before the tag."""
     printed, tag, encoded = line.partition(_TAG)
     with suppress(ValueError):
         if tag:
-            return [Event(printed, kind="output")] * bool(printed) + [msgspec.convert(json.loads(encoded), Event)]
+            event = msgspec.convert(json.loads(encoded), Event)
+            return [Event(printed, kind="output"), event] if printed else [event]
     return [Event(line, kind="output")]

@@ -21,14 +21,16 @@ class Stranded(NamedTuple):
 
 
 def files_for(store: Stores, reader: Instance) -> list[Entry]:
-    """The inputs that it would list now."""
+    """The inputs that an instance would list now."""
     listing = _listing(store, reader.reads, _folders_of(reader), "" if reader.slot is None else f"{reader.slot}_")
     return [entry for entry in listing.files if _is_input(store, reader, entry)]
 
 
-def is_of_slot(way: str, slot: str | None, in_subfolders: bool) -> bool:
-    """By the way from the input folder to a file, and by whether a stage writes subfolders there."""
-    return slot is None or (is_in_slot(way, f"{slot}_") if in_subfolders else way.startswith(f"{slot}_"))
+def is_of_slot(relative_path: str, slot: str | None, in_subfolders: bool) -> bool:
+    """Whether a slot reads a file, given its path from the input folder and whether a stage writes subfolders there."""
+    return slot is None or (
+        is_in_slot(relative_path, f"{slot}_") if in_subfolders else relative_path.startswith(f"{slot}_")
+    )
 
 
 def stranded_in(store: Stores, folder: str, instances: list[Instance]) -> list[Stranded]:
@@ -56,11 +58,13 @@ def _in_no_slot(
     starts, in_subfolders = tuple(f"{slot}_" for slot in slots), has_subfolders(store, folder)
     reason = f"it is in no slot that is read. Start its name with one, such as {starts[0]}"
     for entry in files:
-        way = entry.path[len(os.path.join(folder, "")) :]
+        relative_path = entry.path[len(os.path.join(folder, "")) :]
         # Where a pipeline takes only some slots of a folder, the others may be read elsewhere.
-        if way.startswith(starts) or (not reads_all and "_" in way):
+        if relative_path.startswith(starts) or (not reads_all and "_" in relative_path):
             continue
-        if not any(is_of_slot(way, slot, in_subfolders) for slot in slots) and _is_input(store, readers[0], entry):
+        if not any(is_of_slot(relative_path, slot, in_subfolders) for slot in slots) and _is_input(
+            store, readers[0], entry
+        ):
             yield Stranded(entry.path, reason)
 
 
@@ -94,7 +98,10 @@ def _listing(store: Stores, folder: str, excluded: set[str], prefix: str = "") -
 
 
 def _folders_of(instance: Instance) -> set[str]:
-    return {*instance.fills, os.path.dirname(instance.state), *[instance.reads] * (instance.kind == "files")}
+    folders = {*instance.fills, os.path.dirname(instance.state)}
+    if instance.kind == "files":
+        folders.add(instance.reads)
+    return folders
 
 
 def _is_input(store: Stores, reader: Instance, entry: Entry) -> bool:

@@ -14,7 +14,7 @@ from issuary._storage import Stores
 
 
 def waiting_jobs(jobs: LocalJobs | None) -> dict[str, float] | None:
-    """The keys of those that are not consumed, with the times at which they finished. None without a local cloud."""
+    """The keys of the jobs that are not consumed, with the times at which they finished. None without a local cloud."""
     if not jobs or not os.path.exists(jobs.database):
         return None
     wanted = JobFilter(jobs.project, jobs.spiders, ["finished"], any_tag=jobs.flow_tags, no_tag=[jobs.consumed_tag])
@@ -23,7 +23,10 @@ def waiting_jobs(jobs: LocalJobs | None) -> dict[str, float] | None:
 
 
 def in_latest_project(store: Stores, instance: Instance) -> Instance:
-    """A state's name starts with its project, which only `up --on` was told. Take the one that was used last."""
+    """The instance with the state of the project that was used last.
+
+    A state's name starts with its project, which only `up --on` was told.
+    """
     root, name = os.path.split(instance.state)
     project, dot, rest = name.partition(".")
     if instance.kind != "jobs" or not project.isdecimal():

@@ -36,7 +36,7 @@ class Crash(Struct):
 
     @property
     def summary(self) -> str:
-        """A traceback's last line names the exception."""
+        """The error's last line, which in a traceback names the exception."""
         return self.error.strip().rpartition("\n")[2]
 
 
@@ -62,8 +62,8 @@ def _file_of(home: LocalHome, pipeline: Pipeline, suffix: str) -> Path:
     return home.folder / f"{pipeline.name}.up.{suffix}"
 
 
-class Journal:
-    """Passes each event on to the log, and keeps what the page needs. Any thread may add an event."""
+class UpJournal:
+    """Sends each event to the log, and keeps what the page needs. Any thread may add an event."""
 
     def __init__(self, path: Path, show: Callable[[Instance, Event], bool]) -> None:
         self.stored = Stored()
@@ -104,7 +104,8 @@ class Journal:
             # `sys.exit("Why")` prints its reason, and logs nothing.
             error = self._errors[instance.name] or (self._last_output[instance.name] if status > 0 else "")
             course = self._course(instance)
-            course.state, course.crashes = "given up" if is_final else "restarting", course.crashes + 1
+            course.state = "given up" if is_final else "restarting"
+            course.crashes += 1
             course.last_crash = Crash(time.time(), status, error)
             return course.last_crash
 
@@ -113,12 +114,13 @@ class Journal:
             self.save()
 
     def save(self) -> None:
-        """A pipeline must not stop for the sake of its page."""
+        """Write the journal's file. A failure is ignored, as a pipeline must not stop for the sake of its page."""
         with self._turn:
             self._has_changed, self._saved_at = False, time.monotonic()
             text = json.dumps(msgspec.to_builtins(self.stored))
         with suppress(OSError):
-            (draft := self._path.with_suffix(".tmp")).write_text(text)
+            draft = self._path.with_suffix(".tmp")
+            draft.write_text(text)
             draft.replace(self._path)
 
 
@@ -128,9 +130,13 @@ def _shortened(message: str) -> str:
 
 
 @contextmanager
-def keeping_journal(pipeline: Pipeline, show: Callable[[Instance, Event], bool]) -> Iterator[Journal]:
-    """Only one `up` at a time may run a pipeline: a second would cancel the first one's jobs when it ends."""
-    (home := LocalHome(pipeline.root, needs_project=False)).create()
+def keeping_journal(pipeline: Pipeline, show: Callable[[Instance, Event], bool]) -> Iterator[UpJournal]:
+    """Lock the pipeline, and yield its journal.
+
+    Only one `up` at a time may run a pipeline: a second would cancel the first one's jobs when it ends.
+    """
+    home = LocalHome(pipeline.root, needs_project=False)
+    home.create()
     with _file_of(home, pipeline, "lock").open("a") as lock:
         for _ in range(_TRIES_TO_LOCK):  # The page holds the lock for a moment when it looks.
             with suppress(BlockingIOError):
@@ -139,7 +145,7 @@ def keeping_journal(pipeline: Pipeline, show: Callable[[Instance, Event], bool])
             time.sleep(0.05)
         else:
             raise ConfigurationError(f"Another `issuary up` is running {pipeline.name}. Wait for it, or stop it first.")
-        journal = Journal(_file_of(home, pipeline, "json"), show)
+        journal = UpJournal(_file_of(home, pipeline, "json"), show)
         journal.save()
         try:
             yield journal
@@ -148,7 +154,7 @@ def keeping_journal(pipeline: Pipeline, show: Callable[[Instance, Event], bool])
 
 
 def read_journal(home: LocalHome, pipeline: Pipeline) -> tuple[Stored, bool]:
-    """That of the latest `up`, and whether that is still running."""
+    """The journal of the latest `up`, and whether that `up` is still running."""
     stored, is_up = Stored(), False
     try:
         with locked(str(_file_of(home, pipeline, "lock")), os.O_RDONLY, fcntl.LOCK_SH | fcntl.LOCK_NB):

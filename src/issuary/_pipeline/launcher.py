@@ -19,10 +19,10 @@ class Running(Protocol):
     """One run of an instance."""
 
     def poll(self) -> int | None:
-        """Its exit status, once it has ended and all its log has been passed on."""
+        """The exit status, once the instance has ended and all its output has been logged. Until then, None."""
 
     def stop(self) -> None:
-        """Ask it to close."""
+        """Ask the instance to close."""
 
     def kill(self) -> None: ...
 
@@ -31,13 +31,13 @@ class Launcher(Protocol):
     """A place where instances run."""
 
     run_name: str
-    """The same for two launchers only if one takes over the other's instances."""
+    """A name that two launchers share only if one takes over the other's instances."""
 
     def start(self, instance: Instance, argv: list[str], log: Log) -> Running: ...
 
 
 class Process:
-    """It gets no Ctrl-C of the terminal's, and stops by itself if this process dies."""
+    """An instance as a child process. It does not get the terminal's Ctrl-C, and stops if this process dies."""
 
     def __init__(self, root: Path, script: str, argv: list[str], log: Log) -> None:
         self._process = subprocess.Popen(
@@ -48,10 +48,10 @@ class Process:
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
-        self._reader = threading.Thread(target=self._pass_on, args=(log,), daemon=True)
+        self._reader = threading.Thread(target=self._log_output, args=(log,), daemon=True)
         self._reader.start()
 
-    def _pass_on(self, log: Log) -> None:
+    def _log_output(self, log: Log) -> None:
         assert self._process.stdout
         with self._process.stdout as lines:
             for line in lines:

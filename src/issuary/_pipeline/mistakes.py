@@ -21,8 +21,10 @@ _SLOT_IN_STATE = re.compile(r"\.slot-\d+(?=$|\.to-)")
 
 def check(pipeline: Pipeline, shares_disk: bool, until_idle: bool) -> None:
     order = Order(pipeline.instances)
-    found = _mistakes(pipeline, order, shares_disk, until_idle), _mistakes_in_folders(pipeline, order, until_idle)
-    if mistakes := list(dict.fromkeys(found[0])) or list(dict.fromkeys(found[1])):
+    mistakes = list(dict.fromkeys(_mistakes(pipeline, order, shares_disk, until_idle)))
+    if not mistakes:
+        mistakes = list(dict.fromkeys(_mistakes_in_folders(pipeline, order, until_idle)))
+    if mistakes:
         raise ConfigurationError("\n".join(["Nothing was started:", *(f"- {mistake}" for mistake in mistakes[:20])]))
 
 
@@ -45,7 +47,8 @@ def _mistakes(pipeline: Pipeline, order: Order, shares_disk: bool, until_idle: b
     yield from _near_misses(order)
     yield from _starved_trackers(issuers, order, until_idle)
     for instance in issuers if not shares_disk else ():
-        for folder in (*instance.fills, instance.state, *[instance.reads] * (instance.kind == "files")):
+        drained = [instance.reads] if instance.kind == "files" else []
+        for folder in (*instance.fills, instance.state, *drained):
             if not bucket_of(folder):
                 yield (
                     f"{instance.stage} uses the local folder {shown(folder)}, which other machines lack. Use a bucket."
@@ -61,7 +64,10 @@ def _mistakes(pipeline: Pipeline, order: Order, shares_disk: bool, until_idle: b
 
 
 def _starved_trackers(issuers: list[Instance], order: Order, until_idle: bool) -> Iterator[str]:
-    """Each would refuse by itself, but only once the stages before it had begun to delete their inputs."""
+    """Find stages that track changes, and would never get whole rounds.
+
+    Each would refuse by itself, but only once the stages before it had begun to delete their inputs.
+    """
     for tracker in (instance for instance in issuers if instance.tracks_changes):
         feeders = order.all_crawl_feeders(tracker)
         yield from (remembering_mistake(one.stage) for one in feeders if one.remembers_ids)
@@ -70,7 +76,7 @@ def _starved_trackers(issuers: list[Instance], order: Order, until_idle: bool) -
 
 
 def _near_misses(order: Order) -> Iterator[str]:
-    """Folders that nobody reads, and that lie inside or around a stage's input without holding its results."""
+    """Find folders that nobody reads, and that lie inside or around a stage's input without holding its results."""
     feeders = {drained: order.feeders(readers[0]) for drained, readers in order.readers.items()}
     read_in_part = {
         folder
@@ -111,12 +117,13 @@ def _mistakes_in_folders(pipeline: Pipeline, order: Order, until_idle: bool) -> 
             yield f"{reader.stage} reads {shown(folder)}, which is not there and has no writer. Check its name."
         yield from _inputs_inside(store, order, folder)
         if reader.slot is not None and order.feeders(reader):
-            ways = (
+            relative_paths = (
                 os.path.relpath(path, folder)
                 for path, _ in stranded_in(store, folder, pipeline.instances)
                 if bucket_of(path) or os.path.isfile(path)
             )
-            if old := next((way for way in ways if any(map(_OF_A_NUMBERED_SLOT.match, way.split("/")))), None):
+            in_slots = (path for path in relative_paths if any(map(_OF_A_NUMBERED_SLOT.match, path.split("/"))))
+            if old := next(in_slots, None):
                 yield (
                     f"{shown(folder)} has files of slots that no stage reads, such as {old}. "
                     "Keep the old slots until they are empty, or move such files to a stage that reads no slots."
@@ -124,13 +131,17 @@ def _mistakes_in_folders(pipeline: Pipeline, order: Order, until_idle: bool) -> 
 
 
 def _known_records_in_other_slots(store: Stores, pipeline: Pipeline) -> Iterator[str]:
-    """With another number of slots, most ids reach an instance that does not know them, and would go out as new."""
+    """Find stages that track changes, and whose number of slots has changed.
+
+    Most ids would reach an instance that does not know them, and would go out as new.
+    """
     stages: dict[str, list[Instance]] = {}
     for instance in pipeline.instances:
         if instance.tracks_changes and (instance.is_one_of_slots or instance.slot is None):
             stages.setdefault(instance.stage, []).append(instance)
     for stage, own in stages.items():
-        store.check(root := os.path.dirname(own[0].state))
+        root = os.path.dirname(own[0].state)
+        store.check(root)
         unslotted = _SLOT_IN_STATE.sub("", own[0].state)
         states = [one for one in states_in(store, [root]) if _SLOT_IN_STATE.sub("", one.layout.folder) == unslotted]
         has_moved = {state.layout.folder for state in states} != {instance.state for instance in own}
@@ -143,7 +154,7 @@ def _known_records_in_other_slots(store: Stores, pipeline: Pipeline) -> Iterator
 
 
 def _inputs_inside(store: Stores, order: Order, outer: str) -> Iterator[str]:
-    """A stage that reads every level takes the files of an input folder inside its own, unless that is a stage's."""
+    """Find input folders inside `outer` that its reader would drain too, because it reads every level."""
     for inner in order.readers:
         if is_inside(inner, outer) and reads_every_level(store, order, outer):
             parts = os.path.relpath(inner, outer).split("/")
@@ -159,7 +170,8 @@ def _inputs_inside(store: Stores, order: Order, outer: str) -> Iterator[str]:
 
 
 def _unmatched_slots(writers: list[Instance], readers: list[Instance]) -> Iterator[str]:
-    read, stage, folder = {reader.slot for reader in readers}, readers[0].stage, readers[0].reads
+    read = {reader.slot for reader in readers}
+    stage, folder = readers[0].stage, readers[0].reads
     for writer in writers:
         if folder not in writer.outputs:
             if writer.slot not in (None, *read):

@@ -30,12 +30,12 @@ def _poll_secs() -> float:
 
 
 def _but_the_run(argv: list[str]) -> list[str]:
-    """A launcher on another machine has not heard of the run that a manager is in."""
+    """The arguments without the manager's run, which a launcher on another machine does not know."""
     return [word for word in argv if not word.startswith(RUN_OPTION)]
 
 
 def _event_of(entry: dict[str, Any]) -> Event:
-    """The entry point puts the logger's name in brackets before a message."""
+    """A job's log entry as an event. The entry point puts the logger's name in brackets before a message."""
     message = str(entry.get("message", ""))
     named = re.match(r"\[([\w.]+)\] ", message)
     logger, message = (named[1], message[named.end() :]) if named else ("", message)
@@ -52,7 +52,7 @@ class Flow(BaseScript):
         super().__init__([*(["--project-id", project] if project else []), "--flow-id", flow_id])
 
     def run(self) -> None:
-        """The supervisor does the running."""
+        """Do nothing, as the supervisor does the running."""
 
     def _scheduled(self, **filters: Any) -> list[JobDict]:
         """The spiders and scripts that instances have started, directly or not."""
@@ -64,7 +64,7 @@ class Flow(BaseScript):
         return self._scheduled(state=ACTIVE)
 
     def ended_jobs(self, since_ms: int) -> list[JobDict]:
-        """Newest first."""
+        """The scheduled jobs that have ended since that time, newest first."""
         return self._scheduled(startts=since_ms)
 
     def start(self, instance: Instance, argv: list[str], log: Log) -> Running:
@@ -72,7 +72,7 @@ class Flow(BaseScript):
         command = [os.path.basename(instance.script), *argv]
 
         def active() -> JobKey | None:
-            """One that was started with other arguments is ended instead."""
+            """The key of the instance's active job. A job that was started with other arguments is cancelled."""
             for job in self.get_jobs(state=ACTIVE, has_tag=[tag], meta=["job_cmd"]):
                 if _but_the_run(job.get("job_cmd", [])[1:]) == _but_the_run(argv):
                     return job["key"]
@@ -114,11 +114,11 @@ class _Job:
         field = partial(self._flow.get_metadata_key, self._flow.get_job_metadata(self._key))
         if field("exit_status") == FINISHED_WITH_FAULTS or (field("scrapystats") or {}).get(CLOSED_WITH_FAULTS):
             return FINISHED_WITH_FAULTS
-        return int(self._flow.is_finished(self._key) not in self._clean_ends)
+        return 0 if self._flow.is_finished(self._key) in self._clean_ends else 1
 
     def stop(self) -> None:
         self._clean_ends.append("cancelled")
         retrying(self._job.cancel)
 
     def kill(self) -> None:
-        """The platform kills a job that is slow to close."""
+        """Do nothing, as the platform kills a job that is slow to close."""

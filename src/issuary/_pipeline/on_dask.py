@@ -31,7 +31,8 @@ def code_under(root: Path) -> dict[str, bytes]:
             name for name in subfolders if name[0] != "." and not Path(folder, name, "pyvenv.cfg").exists()
         ]
         for path in (Path(folder, name) for name in names if name.endswith(".py") or name == "scrapy.cfg"):
-            if (size := size + path.stat().st_size) > MAX_CODE_BYTES:
+            size += path.stat().st_size
+            if size > MAX_CODE_BYTES:
                 raise ConfigurationError(
                     f"{root} has over {MAX_CODE_BYTES >> 20} MB of code. Give the pipeline its own folder."
                 )
@@ -52,10 +53,8 @@ def _run_on_worker(name: str, code: dict[str, bytes], script: str, argv: list[st
             Path(root, path).parent.mkdir(parents=True, exist_ok=True)
             Path(root, path).write_bytes(content)
         worker.log_event(name, f"runs on {worker.address}")
-        process, stop = (
-            Process(Path(root), script, argv, lambda line: worker.log_event(name, line)),
-            distributed.Event(name),
-        )
+        process = Process(Path(root), script, argv, lambda line: worker.log_event(name, line))
+        stop = distributed.Event(name)
         while process.poll() is None and is_wanted() and not stop.wait(0.2):
             pass
         process.stop()
@@ -64,7 +63,7 @@ def _run_on_worker(name: str, code: dict[str, bytes], script: str, argv: list[st
     return status
 
 
-class _Task:
+class _DaskTask:
     """An instance as a task of the cluster."""
 
     def __init__(self, client: distributed.Client, future: "distributed.Future[int]", log: Log) -> None:
@@ -94,7 +93,10 @@ class _Task:
 
 
 class DaskLauncher:
-    """When a worker is lost, the scheduler runs its tasks on another, where each stage claims its state anew."""
+    """Starts instances as tasks of a Dask cluster.
+
+    When a worker is lost, the scheduler runs its tasks on another, where each stage claims its state anew.
+    """
 
     def __init__(self, client: distributed.Client, root: Path) -> None:
         self.run_name = os.urandom(6).hex()
@@ -103,7 +105,8 @@ class DaskLauncher:
         self._starts = count()
 
     def start(self, instance: Instance, argv: list[str], log: Log) -> Running:
-        client, name = self._client, f"issuary-{instance.name}-{os.urandom(8).hex()}"
+        client = self._client
+        name = f"issuary-{instance.name}-{os.urandom(8).hex()}"
         if os.path.normpath(instance.script) not in self._code:
             raise ConfigurationError(
                 f"{instance.script} cannot be sent to Dask. Put it in the pipeline's folder, as a .py file."
@@ -113,9 +116,8 @@ class DaskLauncher:
             {"workers": workers[next(self._starts) % len(workers)], "allow_other_workers": True} if workers else {}
         )
         client.subscribe_topic(name, lambda event: log(event[1]))
-        return _Task(
-            client, client.submit(_run_on_worker, name, self._code, instance.script, argv, key=name, **preferred), log
-        )
+        future = client.submit(_run_on_worker, name, self._code, instance.script, argv, key=name, **preferred)
+        return _DaskTask(client, future, log)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ class Order:
         self._instances = instances
         self.readers: dict[str, list[Instance]] = defaultdict(list)
         self.writers: dict[str, list[Instance]] = defaultdict(list)
-        """Of each folder, those that publish batches there or retire their inputs to it."""
+        """For each folder, the instances that publish batches there or retire their inputs to it."""
         for instance in instances:
             if instance.kind == "files":
                 self.readers[instance.reads].append(instance)
@@ -35,7 +35,7 @@ class Order:
         return folder in self._onward[drained]
 
     def feeders(self, reader: Instance) -> list[Instance]:
-        """The issuers that fill its folder, or else a folder above it whose subfolders they write."""
+        """The issuers that fill the reader's folder, or else write subfolders of a folder above it."""
         if reader.kind != "files":
             return []
         if writers := [one for one in self.writers.get(reader.reads, ()) if not _passes_by(one, reader)]:
@@ -48,12 +48,13 @@ class Order:
         return [one for folder in above for one in self.writers[folder] if one.may_write_subfolders(folder)]
 
     def crawl_feeders(self, reader: Instance) -> list[Instance]:
-        """Those of its feeders whose batches are a crawl, and not its changes or their own used inputs."""
+        """The reader's feeders whose batches are a crawl, and not its changes or their own used inputs."""
         return [one for one in self.feeders(reader) if reader.reads in one.outputs and not one.tracks_changes]
 
     def all_crawl_feeders(self, reader: Instance) -> list[Instance]:
-        """Directly, or through others."""
-        found, readers = dict[str, Instance](), [reader]
+        """The reader's crawl feeders, their crawl feeders, and so on."""
+        found: dict[str, Instance] = {}
+        readers = [reader]
         while readers:
             new = [one for one in self.crawl_feeders(readers.pop()) if one.name not in found]
             found |= {one.name: one for one in new}
@@ -61,17 +62,17 @@ class Order:
         return list(found.values())
 
     def before_trackers(self) -> list[Instance]:
-        """Those whose records go on to a stage that tracks changes."""
+        """The instances whose records go on to a stage that tracks changes."""
         trackers = [instance for instance in self._instances if instance.tracks_changes]
         return list({one.name: one for tracker in trackers for one in self.all_crawl_feeders(tracker)}.values())
 
     def before(self, instance: Instance) -> list[Instance]:
-        """Those that give it work. Scripts may do so for any issuer that no other issuer feeds."""
+        """The instances that give work to this one. Scripts may do so for any issuer that no other issuer feeds."""
         scripts = (other for other in self._instances if other.kind == "script" and instance.kind != "script")
         return self.feeders(instance) or list(scripts)
 
     def waits_for(self, instance: Instance) -> list[Instance]:
-        """Those that must have finished for its input to be complete.
+        """The instances that must have finished for this one's input to be complete.
 
         An issuer that finds its own inputs may read what any other writes. So it waits for all but those that follow
         it, or follow another of its kind that is later in the file.
@@ -91,7 +92,10 @@ class Order:
 
 
 def _passes_by(writer: Instance, reader: Instance) -> bool:
-    """Stages may share one folder, each reading one slot of it and writing another."""
+    """Whether a writer in the reader's own folder gives it nothing.
+
+    Stages may share one folder, each reading one slot of it and writing another.
+    """
     if writer.reads != writer.writes or writer.writes != reader.reads:
         return False
     reads_other_slot = writer.output_slots is not None and reader.slot not in (None, *writer.output_slots)

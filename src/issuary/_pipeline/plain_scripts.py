@@ -14,8 +14,9 @@ _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., ]+))", re.MU
 
 
 def is_plain(script: Path, root: Path) -> bool:
-    """Whether neither it, nor any package that its imports lead to, mentions the modules of our classes."""
-    waiting, known = deque([script]), {*sys.stdlib_module_names, "__main__", "issuary", "shub_workflow"}
+    """Whether neither the script, nor any package that its imports lead to, mentions the modules of our classes."""
+    waiting = deque([script])
+    known = {*sys.stdlib_module_names, "__main__", "issuary", "shub_workflow"}
     while waiting:
         source = waiting.popleft().read_text("utf-8", errors="replace")
         if _OUR_CLASSES.search(source):

@@ -18,13 +18,15 @@ class Runs:
         self._flow_id = flow_id
 
     def arguments_for(self, instance: Instance) -> list[str]:
-        """Those that put a manager into its open run, or into a new one."""
+        """The arguments that put a manager into its open run, or into a new one."""
         if not instance.needs_a_run:
             return []
         path = self._file_of(instance)
-        if not (run := path.exists() and path.read_text()):
+        run = path.read_text() if path.exists() else ""
+        if not run:
             LocalHome(needs_project=False).create()
-            path.write_text(run := os.urandom(6).hex())
+            run = os.urandom(6).hex()
+            path.write_text(run)
         return [RUN_OPTION + run]
 
     def began_at(self, instances: list[Instance]) -> float:

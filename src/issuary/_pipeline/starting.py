@@ -7,7 +7,7 @@ _STARTER = Path(__file__).with_name("starter")
 
 
 def write_starter(root: Path) -> Iterator[tuple[Path, bool]]:
-    """Each file of the starter, and whether it was written. One that exists is left as it is."""
+    """Write the starter's files, and yield each with whether it was written. One that exists is left as it is."""
     for template in sorted(path for path in _STARTER.iterdir() if path.is_file()):
         path = root / ("scripts" if template.suffix == ".py" else "") / template.name
         path.parent.mkdir(exist_ok=True)

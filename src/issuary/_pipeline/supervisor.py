@@ -15,7 +15,7 @@ from issuary._engine.state.states import read_state
 from issuary._exit_statuses import FINISHED_WITH_FAULTS
 from issuary._pipeline.events import Event, events_in
 from issuary._pipeline.input_folders import reserve_nested_folders
-from issuary._pipeline.journal import Journal
+from issuary._pipeline.journal import UpJournal
 from issuary._pipeline.launcher import Launcher, Running
 from issuary._pipeline.order import Order
 from issuary._pipeline.plan import Instance, Pipeline
@@ -48,7 +48,7 @@ class _Watched:
     end_mark: str = ""
     """The file that tells an issuer that its input is complete, if the pipeline is to end."""
     is_draining: bool = False
-    """All before it have finished, so it is to read what is left and end."""
+    """Whether all instances before it have finished, so that it is to read what is left and end."""
     is_finished: bool = False
     retries_rejects: bool = False
     follows: Sequence[str] = ()
@@ -62,7 +62,7 @@ class Supervisor:
         self,
         pipeline: Pipeline,
         launcher: Launcher,
-        journal: Journal,
+        journal: UpJournal,
         active_jobs: Callable[[], list[str]],
     ) -> None:
         self._pipeline, self._launcher, self._journal = pipeline, launcher, journal
@@ -79,7 +79,7 @@ class Supervisor:
         self._all = list(by_name.values())
 
     def run(self, until_idle: bool, retry_rejects: bool, check_cloud: Callable[[], None]) -> bool:
-        """Say whether it ran to its end, rather than until a signal."""
+        """Run the pipeline. Return whether it ran to its end, rather than until a signal."""
         reserve_nested_folders(self._store, self._order)
         before_trackers = self._order.before_trackers()
         for instance in before_trackers:
@@ -89,7 +89,7 @@ class Supervisor:
             if watched.instance.tracks_changes or watched.instance in before_trackers:
                 watched.follows = [feeder.state for feeder in self._order.crawl_feeders(watched.instance)]
             if until_idle and watched.instance.kind != "script":
-                # Beside the state, because a stage that was renamed moves its state to that folder's place.
+                # The mark lies beside the state, because a stage that was renamed moves its state to that place.
                 watched.end_mark = f"{watched.instance.state}.{self._launcher.run_name}.end"
         self._remove_end_marks(self._all)
         with stop_request.listening(interrupts=False):
@@ -105,13 +105,13 @@ class Supervisor:
                     return True
                 return False
             finally:
-                stop_request.signal_number = None  # Or the calls that stop the instances would be cut short.
+                stop_request.signal_number = None  # Otherwise the calls that stop the instances would be cut short.
                 self._stop_all()
                 with suppress(IssuaryError):
                     self._remove_end_marks([watched for watched in self._all if watched.is_draining])
 
     def abandon_crawls(self) -> None:
-        """Their jobs are cancelled, so the next start is not to resume them."""
+        """End the managers' runs, so that the next start does not resume crawls whose jobs are cancelled."""
         for watched in self._all:
             self._runs.end(watched.instance)
 
@@ -125,13 +125,15 @@ class Supervisor:
         if watched.end_mark and not watched.is_draining and self._has_all_its_input(watched):
             self._write_end_mark(watched)
         if not watched.running and not watched.is_finished and time.monotonic() >= watched.start_at:
-            watched.beat_before = beat.at if (beat := self._beat(watched)) else None
-            watched.started_at, log = time.monotonic(), partial(self._pass_on, watched.instance)
+            beat = self._beat(watched)
+            watched.beat_before = beat.at if beat else None
+            watched.started_at = time.monotonic()
+            log = partial(self._log_line, watched.instance)
             self._journal.note_start(watched.instance)
             argv = [*_argv(watched), *self._runs.arguments_for(watched.instance)]
             watched.running = self._launcher.start(watched.instance, argv, log)
 
-    def _pass_on(self, instance: Instance, line: str) -> None:
+    def _log_line(self, instance: Instance, line: str) -> None:
         for event in events_in(line):
             self._journal.add(instance, event)
 
@@ -155,7 +157,10 @@ class Supervisor:
         return not active
 
     def _judged(self, watched: _Watched, status: int) -> int:
-        """An issuer's state tells whether it finished with faults. A hook can exit 3 too, and a platform hide it."""
+        """Correct an issuer's exit status by its state, which tells whether it finished with faults.
+
+        The status alone does not: a hook can exit with 3 too, and a platform can hide it.
+        """
         if status == 0 or watched.instance.kind == "script":
             return status
         if self._how_it_ended(watched) not in ("idle", "stopped"):
@@ -176,8 +181,9 @@ class Supervisor:
             if watched.is_finished:
                 self._runs.end(instance)
                 self._journal.note_finish(instance, has_faults=bool(status))
-                self.finished_with_faults += [instance.name] * bool(status)
-            # One that is to drain, and neither does so nor gets anywhere, would go round for ever.
+                if status:
+                    self.finished_with_faults.append(instance.name)
+            # An instance that should drain, and neither does so nor gets further, would be restarted for ever.
             if watched.is_finished or not watched.is_draining or self._has_got_further(watched):
                 watched.crashes, watched.start_at = 0, now + FIRST_PAUSE_SECS
                 return
@@ -186,9 +192,10 @@ class Supervisor:
         watched.crashes += 1
         crash = self._journal.note_crash(instance, status, is_final=watched.crashes >= CRASHES_IN_A_ROW)
         if watched.crashes >= CRASHES_IN_A_ROW:
+            cause = f" ({crash.summary})" if crash.error else ""
             raise PipelineError(
                 f"Giving up: {instance.name} has crashed {watched.crashes} times in a row, last with status {status}"
-                f"{crash.error and f' ({crash.summary})'}. Nothing is lost: put that right and start again."
+                f"{cause}. Nothing is lost: put that right and start again."
             )
         pause = FIRST_PAUSE_SECS * 2 ** (watched.crashes - 1)
         watched.start_at = now + pause
@@ -196,7 +203,7 @@ class Supervisor:
         self._journal.add(instance, Event(message, logging.WARNING, "crashed"))
 
     def _how_it_ended(self, watched: _Watched) -> str | None:
-        """None if its last run left no heartbeat."""
+        """The state in the instance's last heartbeat, or None if its last run left no heartbeat."""
         beat = self._beat(watched)
         return beat.state if beat and beat.at != watched.beat_before else None
 
@@ -225,7 +232,7 @@ class Supervisor:
                     status = 1
                     break
                 time.sleep(0.05)
-            # One that has not begun its work yet dies of the signal.
+            # An instance that has not begun its work yet dies of the signal.
             if (
                 watched.running
                 and status
@@ -244,6 +251,7 @@ def _argv(watched: _Watched) -> list[str]:
         return instance.argv
     poll_secs = _BUCKET_POLL_SECS if bucket_of(instance.state) else _LOCAL_POLL_SECS
     looping = [] if instance.loops else ["--loop-mode", str(poll_secs)]
-    retrying = ["--retry-rejects"] * watched.retries_rejects
+    retrying = ["--retry-rejects"] if watched.retries_rejects else []
     following = [f"--follows={state}" for state in watched.follows]
-    return [*instance.argv, *looping, *retrying, *following, *["--end-mark", watched.end_mark] * bool(watched.end_mark)]
+    ending = ["--end-mark", watched.end_mark] if watched.end_mark else []
+    return [*instance.argv, *looping, *retrying, *following, *ending]

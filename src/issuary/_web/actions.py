@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 
 from issuary._cloud.jobs import RUN_FIELDS, is_script
 from issuary._cloud.local_home import LOCAL_PROJECT_ID, LocalHome
-from issuary._local.runner.project import LISTING_SECS, Project
+from issuary._local.runner.project import LISTING_SECS, ScrapyProject
 from issuary._web.replies import parsed
 from issuary.errors import CloudError
 
@@ -39,7 +39,7 @@ class Actions:
     def spiders(self, body: bytes) -> list[str]:
         """List the spiders and scripts. That runs the project's code, so it counts as an action."""
         spiders = self._call("GET", "api/spiders/list.json", params={"project": LOCAL_PROJECT_ID})["spiders"]
-        return [*(spider["id"] for spider in spiders), *sorted(Project(self._home.project_root).scripts())]
+        return [*(spider["id"] for spider in spiders), *sorted(ScrapyProject(self._home.project_root).scripts())]
 
     def run(self, body: bytes) -> dict[str, str]:
         job = parsed(body, _Run)

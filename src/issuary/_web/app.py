@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from issuary._cloud.local_home import LocalHome
 from issuary._local.api.replies import MAX_FORM_BYTES, read_body
-from issuary._local.keys import OWNER, Keys
+from issuary._local.keys import OWNER, CloudKeys
 from issuary._pipeline.plan import PIPELINE_FILE, Pipeline, load, times_of_change
 from issuary._pipeline.status import statuses
 from issuary._storage import Stores
@@ -22,9 +22,9 @@ from issuary._web.actions import Actions
 from issuary._web.flows import Flows
 from issuary._web.jobs import Jobs
 from issuary._web.metrics import metric_lines
-from issuary._web.rejects import Rejects
+from issuary._web.rejects import RejectViews
 from issuary._web.replies import Query, as_reply, refusal
-from issuary._web.rounds import Rounds
+from issuary._web.rounds import RoundViews
 from issuary._web.stages import Stages
 from issuary._web.traces import Traces
 from issuary.errors import IssuaryError
@@ -43,14 +43,20 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 class Page:
     """The routes that show one pipeline, and the local cloud of its project."""
 
-    def __init__(self, home: LocalHome, keys: Keys, pipeline: Callable[[], Pipeline], allows_actions: bool) -> None:
+    def __init__(
+        self, home: LocalHome, keys: CloudKeys, pipeline: Callable[[], Pipeline], allows_actions: bool
+    ) -> None:
         self._home, self._keys, self._pipeline, self._allows_actions = home, keys, pipeline, allows_actions
         self._store = Stores()
         self._stages = Stages(home, self._store, pipeline)
 
     def routes(self) -> list[Route]:
-        stages, jobs, flows = self._stages, Jobs(self._home), Flows(self._home)
-        rejects, rounds, actions = Rejects(self._store, stages), Rounds(self._store, stages), Actions(self._home)
+        stages = self._stages
+        jobs = Jobs(self._home)
+        flows = Flows(self._home)
+        rejects = RejectViews(self._store, stages)
+        rounds = RoundViews(self._store, stages)
+        actions = Actions(self._home)
         traces = Traces(self._store, stages)
         views: dict[str, Callable[[Query], Any]] = {
             "summary": self._summary,
@@ -162,5 +168,5 @@ class _ProjectPipeline:
             return self._loaded
 
 
-def project_page(home: LocalHome, keys: Keys, allows_actions: bool = True) -> Page:
+def project_page(home: LocalHome, keys: CloudKeys, allows_actions: bool = True) -> Page:
     return Page(home, keys, _ProjectPipeline(home.project_root), allows_actions)

@@ -17,7 +17,7 @@ from issuary._web.replies import ROWS_ON_A_PAGE, Query, database_of, start_in
 _MOST_JOBS_DRAWN = 5000
 _MOST_JOBS_ON_A_CARD = 12
 _TONES = ("good", "plain", "bad", "warning", "done")
-"""A task that still runs or waits is shown as such, and then by its worst outcome."""
+"""The colours of a task's card, by precedence: one that still runs or waits shows that, else its worst outcome."""
 
 Routes = dict[str, dict[str, list[str]]]
 """For each task and each of its outcomes, the tasks that follow."""
@@ -30,7 +30,8 @@ class Flows:
         self._home = home
 
     def listing(self, query: Query) -> dict[str, Any]:
-        start, is_served = start_in(query), self._home.serving_port() is not None
+        start = start_in(query)
+        is_served = self._home.serving_port() is not None
         if not self._home.database.exists():
             return {"rows": [], "total": 0, "start": 0}
         with database_of(self._home) as database:
@@ -41,8 +42,9 @@ class Flows:
         return {"rows": rows, "total": len(flows), "start": start}
 
     def flow(self, query: Query) -> dict[str, Any]:
-        """If no run is named and all of the flow's jobs have one, the latest is shown."""
-        is_served, flow, run = self._home.serving_port() is not None, query.get("flow", ""), query.get("run", "")
+        """The managers of one run of a flow. If no run is named and all the flow's jobs have one, it is the latest."""
+        is_served = self._home.serving_port() is not None
+        flow, run = query.get("flow", ""), query.get("run", "")
         with database_of(self._home) as database:
             if not run and not database.count(JobFilter(flow=flow, run="")):
                 latest = database.find(JobFilter(flow=flow), count=1)
@@ -53,7 +55,8 @@ class Flows:
         if not jobs:
             raise HTTPException(404, f"The local cloud has no job of the flow {wanted.flow}.")
         jobs.sort(key=lambda job: job.metadata.get("pending_time", 0))
-        children, managers = defaultdict[str, list[Job]](list), dict[str, Job]()
+        children: dict[str, list[Job]] = defaultdict(list)
+        managers: dict[str, Job] = {}
         for job in jobs:
             tags = job.metadata.get("tags") or ()
             if parent := tag_value(tags, PARENT_NAME_TAG):
@@ -71,7 +74,7 @@ def _manager_names(jobs: list[Job]) -> list[str]:
 
 
 def _manager(name: str, own_job: Job | None, children: list[Job]) -> dict[str, Any]:
-    """A card for each task of a graph, or else for each spider."""
+    """A manager as the page draws it, with a card for each task of its graph, or else for each spider."""
     routes: Routes = {}
     for job in children:
         marked: Any = mark_of(job.metadata)
@@ -88,7 +91,7 @@ def _manager(name: str, own_job: Job | None, children: list[Job]) -> dict[str, A
         if target in by_card
     ]
     cards = [_card(card, jobs, retried) for card, jobs in by_card.items()]
-    return {"name": name, "job": own_job and _link_to(own_job), "cards": cards, "links": links}
+    return {"name": name, "job": _link_to(own_job) if own_job else None, "cards": cards, "links": links}
 
 
 def _card_of(job: Job, routes: Routes) -> str:
@@ -98,8 +101,15 @@ def _card_of(job: Job, routes: Routes) -> str:
     have `resources` in their mark.
     """
     mark = mark_of(job.metadata)
-    task = mark.get("id") if "resources" in mark else None if mark else tag_value(job.metadata["tags"], TASK_TAG)
-    return job.spider if not task else task if task in routes else re.sub(r"\.\d+$", "", task)
+    if "resources" in mark:
+        task = mark.get("id")
+    elif mark:
+        task = None
+    else:
+        task = tag_value(job.metadata["tags"], TASK_TAG)
+    if not task:
+        return job.spider
+    return task if task in routes else re.sub(r"\.\d+$", "", task)
 
 
 def _card(name: str, jobs: list[Job], retried: set[str]) -> dict[str, Any]:

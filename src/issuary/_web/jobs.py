@@ -41,17 +41,21 @@ class Jobs:
         self._last_error = lru_cache(maxsize=16)(self._find_last_error)
 
     def listing(self, query: Query) -> dict[str, Any]:
-        start, state, is_served = start_in(query), query.get("state", ""), self._home.serving_port() is not None
+        start, state = start_in(query), query.get("state", "")
+        is_served = self._home.serving_port() is not None
         if not self._home.database.exists():
             return {"rows": [], "total": 0, "start": 0, "counts": {}, "spiders": []}
         wanted = JobFilter(spiders=query.getlist("spider"), all_tags=query.getlist("tag"))
-        wanted.flow, wanted.run, wanted.text = query.get("flow"), query.get("run"), query.get("text") or None
+        wanted.flow, wanted.run = query.get("flow"), query.get("run")
+        wanted.text = query.get("text") or None
         wanted.running_have_died = not is_served
         with database_of(self._home) as database:
             counts = dict.fromkeys(["", *_CHOICES], 0)
-            for (stands, outcome), count in database.count_by_outcome(wanted).items():
-                for choice in ("", stands, *["failed"] * (outcome in FAILED_OUTCOMES)):
-                    counts[choice] += count
+            for (job_state, outcome), count in database.count_by_outcome(wanted).items():
+                counts[""] += count
+                counts[job_state] += count
+                if outcome in FAILED_OUTCOMES:
+                    counts["failed"] += count
             jobs = database.find(replace(wanted, **_CHOICES.get(state, {})), start, ROWS_ON_A_PAGE)
             spiders = {one.name for project in database.spiders.projects() for one in database.spiders.of(project)}
         rows = [row_of(as_it_stands(job, is_served)) for job in jobs]
@@ -62,8 +66,10 @@ class Jobs:
         is_served = self._home.serving_port() is not None
         with database_of(self._home) as database:
             job = _job_in(database, query)
-        has_died, field = job.state == "running" and not is_served, job.metadata.get
-        row, stats = row_of(as_it_stands(job, is_served)), field("scrapystats")
+        has_died = job.state == "running" and not is_served
+        row = row_of(as_it_stands(job, is_served))
+        field = job.metadata.get
+        stats = field("scrapystats")
         has_error = row["tone"] == "bad" and field("errors") and not has_died
         return row | for_browsers(
             {
@@ -90,36 +96,46 @@ class Jobs:
         """A page of the matching log entries or items: from number `start`, or else the last ones before `end`."""
         kind, text = _kind_in(query), query.get("text")
         has_text = re.compile(re.escape(text), re.IGNORECASE).search if text else None
-        wanted, size = EntryFilter(has_text, whole_number(query.get("level", 0), "level")), _ENTRIES_ON_A_PAGE[kind]
+        wanted = EntryFilter(has_text, whole_number(query.get("level", 0), "level"))
+        size = _ENTRIES_ON_A_PAGE[kind]
         with database_of(self._home) as database:
-            total = database.totals(key := _job_in(database, query).key, kind).count
+            key = _job_in(database, query).key
+            total = database.totals(key, kind).count
 
             def matches(start: int, end: int) -> list[dict[str, Any]]:
                 return _rows(wanted, kind, database.read(key, kind, start, end - start), start)
 
-            rows, stride = list[dict[str, Any]](), size + 1 if wanted == EntryFilter() else _DOWNLOADED_AT_ONCE
+            rows: list[dict[str, Any]] = []
+            stride = size + 1 if wanted == EntryFilter() else _DOWNLOADED_AT_ONCE
             if "end" in query:
                 end = min(total, whole_number(query["end"] or total, "end"))
                 for stop in range(end, 0, -stride):
-                    if len(rows := matches(max(0, stop - stride), stop) + rows) > size:
+                    rows = matches(max(0, stop - stride), stop) + rows
+                    if len(rows) > size:
                         break
-                earlier, later, rows = len(rows) > size, end < total, rows[-size:]
+                earlier, later = len(rows) > size, end < total
+                rows = rows[-size:]
             else:
-                for start in range(first := start_in(query), total, stride):
-                    if len(rows := rows + matches(start, start + stride)) > size:
+                first = start_in(query)
+                for start in range(first, total, stride):
+                    rows += matches(start, start + stride)
+                    if len(rows) > size:
                         break
-                earlier, later, rows = first > 0, len(rows) > size, rows[:size]
+                earlier, later = first > 0, len(rows) > size
+                rows = rows[:size]
         for row in rows:
-            row["cut"], row["message"] = max(0, len(row["message"]) - _LONGEST_ENTRY), row["message"][:_LONGEST_ENTRY]
+            row["cut"] = max(0, len(row["message"]) - _LONGEST_ENTRY)
+            row["message"] = row["message"][:_LONGEST_ENTRY]
         return {"rows": rows, "total": total, "has_earlier": earlier, "has_later": later}
 
     def download(self, query: Query) -> Response:
         kind = _kind_in(query)
         with database_of(self._home) as database:
-            total = database.totals(key := _job_in(database, query).key, kind).count
+            key = _job_in(database, query).key
+            total = database.totals(key, kind).count
 
         def parts() -> Iterator[bytes]:
-            """Each part is made on a different thread, and so opens its own connection."""
+            """Yield the download in parts. Each is made on a different thread, and so opens its own connection."""
             start = 0
             while start < total:
                 with database_of(self._home) as database:
@@ -146,6 +162,7 @@ def _kind_in(query: Query) -> str:
 
 
 def _job_in(database: Database, query: Query) -> Job:
-    if not (job := database.job(key := query.get("key", ""))):
+    key = query.get("key", "")
+    if not (job := database.job(key)):
         raise HTTPException(404, f"The local cloud has no job {key}.")
     return job

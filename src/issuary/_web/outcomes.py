@@ -54,5 +54,5 @@ def row_of(job: Job) -> dict[str, Any]:
 
 
 def for_browsers(fields: dict[str, Any]) -> dict[str, Any]:
-    """Metadata may hold a NaN, which is no JSON. It becomes text."""
+    """The fields as strict JSON. A NaN, which metadata may hold, becomes text."""
     return dict(json.loads(json.dumps(fields), parse_constant=str))

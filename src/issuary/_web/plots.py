@@ -26,7 +26,8 @@ class Backlogs:
         for status in statuses:
             points = self._points[status.name]
             # For the time when nobody looked, there are only the heartbeats.
-            if now - (last := points[-1][0] if points else 0) > _LONGEST_GAP_SECS:
+            last = points[-1][0] if points else 0
+            if now - last > _LONGEST_GAP_SECS:
                 points.extend((sample.at, sample.waiting) for sample in status.samples if last < sample.at < now)
             points.append((now, status.inputs_waiting))
 
@@ -38,7 +39,8 @@ class _Steps:
     """The steps between two times, but no fewer or more than fit a plot."""
 
     def __init__(self, begin: float, end: float, seconds: int) -> None:
-        self.seconds, last = seconds, math.floor(end / seconds)
+        self.seconds = seconds
+        last = math.floor(end / seconds)
         self.count = min(_MOST_STEPS, max(_FEWEST_STEPS, last - math.floor(begin / seconds) + 1))
         self.start = (last + 1 - self.count) * seconds
 
@@ -71,7 +73,8 @@ def plots_of(now: float, groups: dict[str, list[Status]], backlogs: Backlogs) ->
 def _throughput(steps: _Steps, status: Status) -> Line:
     read, seconds = Counter[int](), defaultdict[int, float](float)
     for sample in status.samples:
-        read[number := steps.number_of(sample.at)] += sample.read
+        number = steps.number_of(sample.at)
+        read[number] += sample.read
         seconds[number] += sample.seconds
     return [read[number] / max(1, seconds[number]) if number in read else None for number in range(steps.count)]
 
@@ -87,7 +90,7 @@ def _summed(lines: list[Line]) -> Line:
 
 
 def _duplicate_rates(steps: _Steps, groups: dict[str, list[Status]]) -> dict[str, Any]:
-    """A line for each source. A record passes several stages, so it is that of the stage with the most repeats."""
+    """A line for each source. A record passes several stages, so the line is that of the one with most repeats."""
     counts: dict[tuple[str, str], tuple[Counter[int], Counter[int]]] = defaultdict(lambda: (Counter(), Counter()))
     for status in (status for own in groups.values() for status in own):
         for sample in status.samples:

@@ -18,7 +18,7 @@ _SAMPLES = 3
 _COUNTING_SECS = 1
 
 
-class Rejects:
+class RejectViews:
     """The views of rejects. Their files never change, so each is counted once, and a request counts a few more."""
 
     def __init__(self, store: Stores, stages: Stages) -> None:
@@ -36,7 +36,8 @@ class Rejects:
         stage, start = query.get("stage", ""), start_in(query)
         files, damaged = self._files(stage), []
         with self._turn:
-            earlier, deadline = self._counted.get(stage, {}), time.monotonic() + _COUNTING_SECS
+            earlier = self._counted.get(stage, {})
+            deadline = time.monotonic() + _COUNTING_SECS
             counted = self._counted[stage] = {path: earlier[path] for _, path in files if path in earlier}
             for state, path in files:
                 if path not in counted and time.monotonic() < deadline:

@@ -34,7 +34,7 @@ class _Decision(msgspec.Struct, forbid_unknown_fields=True):
     action: Action
 
 
-class _Stored(NamedTuple):
+class _InstanceReports(NamedTuple):
     """The reports of one instance."""
 
     instance: Instance
@@ -43,8 +43,9 @@ class _Stored(NamedTuple):
     in_doubt: set[tuple[int, str]]
 
     def standing(self, report: RoundReport) -> dict[str, Any]:
-        """The round's label and colour. A failure that a later round has settled no longer needs a person."""
-        is_in_doubt, label = (report.round, report.source) in self.in_doubt, standing_of(report)
+        """The round's label and colour. A failure no longer needs a person once a later round has made up for it."""
+        is_in_doubt = (report.round, report.source) in self.in_doubt
+        label = standing_of(report)
         if report.outcome == "released" or (report.is_accepted and not report.passed):
             tone = "done"
         elif report.outcome != "published":
@@ -60,38 +61,42 @@ class _Stored(NamedTuple):
         return fields | standing | {"instance": self.instance.name, "trouble": trouble}
 
 
-class Rounds:
-    """Reads the heads once for each snapshot of the pipeline, and an instance's reports only when they change."""
+class RoundViews:
+    """The views of rounds. The heads are read once for each snapshot, and reports only when they change."""
 
     def __init__(self, store: Stores, stages: Stages) -> None:
         self._store, self._stages = store, stages
-        self._stored: dict[str, _Stored] = {}
+        self._stored: dict[str, _InstanceReports] = {}
         self._read_for = 0.0
         self._turn = threading.Lock()
 
-    def _all(self) -> dict[str, _Stored]:
+    def _all(self) -> dict[str, _InstanceReports]:
         with self._turn:
             if (snapshot := self._stages.snapshot()).at != self._read_for:
                 found = self._store.each(self._read, [one for one in snapshot.pipeline.instances if one.state])
-                self._stored, self._read_for = {one.instance.name: one for one in found if one}, snapshot.at
+                self._stored = {one.instance.name: one for one in found if one}
+                self._read_for = snapshot.at
             return self._stored
 
-    def _read(self, instance: Instance) -> _Stored | None:
+    def _read(self, instance: Instance) -> _InstanceReports | None:
         if not (state := read_state(self._store, instance.state)):
             return None
         rounds, earlier = state.head.rounds, self._stored.get(instance.name)
         is_known = earlier and earlier.archive == rounds.reports
         sources = earlier.sources if earlier and is_known else by_source(stored_reports(state))
-        return _Stored(instance, rounds.reports, sources, {(one.round, one.source) for one in rounds.in_doubt()})
+        return _InstanceReports(
+            instance, rounds.reports, sources, {(one.round, one.source) for one in rounds.in_doubt()}
+        )
 
-    def _of_source(self, instance: str, source: str) -> tuple[_Stored, list[RoundReport]]:
+    def _of_source(self, instance: str, source: str) -> tuple[_InstanceReports, list[RoundReport]]:
         if not (stored := self._all().get(instance)) or source not in stored.sources:
             raise HTTPException(404, f"{instance} has no round of that source.")
         return stored, stored.sources[source]
 
     def listing(self, query: Query) -> dict[str, Any]:
         """A row for each source of each instance. Those that need a person come first, and then those with changes."""
-        start, text, stage = start_in(query), query.get("text", "").casefold(), query.get("stage")
+        start, stage = start_in(query), query.get("stage")
+        text = query.get("text", "").casefold()
         with_rounds = [stored for stored in self._all().values() if stored.sources]
         troubled = {(stored.instance.name, source) for stored in with_rounds for _, source in stored.in_doubt}
         found = [
@@ -141,6 +146,6 @@ class Rounds:
         return {"message": message}
 
 
-def _recent_or_in_doubt(stored: _Stored, reports: list[RoundReport]) -> list[RoundReport]:
+def _recent_or_in_doubt(stored: _InstanceReports, reports: list[RoundReport]) -> list[RoundReport]:
     older = [report for report in reports[:-_ROUNDS_IN_A_ROW] if (report.round, report.source) in stored.in_doubt]
     return older + reports[-_ROUNDS_IN_A_ROW:]

@@ -26,7 +26,7 @@ _LOCAL_INTERVAL_SECS = 1
 _TIME_TO_START_SECS = 120
 _SUMMED = (*Balance.__struct_fields__, "queued", "records_per_second", "inputs_waiting")
 _TONES = ("bad", "warning", "good", "done", "plain")
-"""The one that matters most comes first."""
+"""The colours of a stage's health, with the one that matters most first."""
 
 
 class Health(NamedTuple):
@@ -36,7 +36,7 @@ class Health(NamedTuple):
     tone: str
 
 
-class Seen(NamedTuple):
+class InstanceView(NamedTuple):
     """All that is known of one instance. A plain script has no status, and one that `up` never started no course."""
 
     instance: Instance
@@ -45,7 +45,8 @@ class Seen(NamedTuple):
 
     @property
     def health(self) -> Health:
-        status, course = self.status, self.course.state if self.course else None
+        status = self.status
+        course = self.course.state if self.course else None
         if status and status.state != "stopped":
             return Health(status.problem, "bad") if status.problem else Health("running", "good")
         if course in ("given up", "restarting"):
@@ -65,8 +66,9 @@ class Seen(NamedTuple):
 
     def described(self) -> dict[str, Any]:
         figures = self.status.as_dict() | {"samples": None} if self.status else {}
-        crash = self.course and self.course.last_crash
-        note = crash and {"at": crash.at, "end": _end_by(crash.status), "error": crash.error, "summary": crash.summary}
+        note = None
+        if self.course and (crash := self.course.last_crash):
+            note = {"at": crash.at, "end": _end_by(crash.status), "error": crash.error, "summary": crash.summary}
         crashes = self.course.crashes if self.course else 0
         return figures | self.health._asdict() | {"name": self.instance.name, "crashes": crashes, "last_crash": note}
 
@@ -82,7 +84,7 @@ class Snapshot(NamedTuple):
 
     at: float
     pipeline: Pipeline
-    stages: dict[str, list[Seen]]
+    stages: dict[str, list[InstanceView]]
     faults: list[str]
     is_up: bool
 
@@ -118,16 +120,18 @@ class Stages:
         self._next_look = 0
 
     def _look(self) -> Snapshot:
-        pipeline, stages = self._pipeline(), dict[str, list[Seen]]()
+        pipeline = self._pipeline()
+        stages: dict[str, list[InstanceView]] = {}
         journal, is_up = read_journal(self._home, pipeline)
         found = {status.name: status for status in statuses(self._store, pipeline)}
         for instance in pipeline.instances:
-            seen = Seen(instance, found.get(instance.name), journal.courses.get(instance.name))
+            seen = InstanceView(instance, found.get(instance.name), journal.courses.get(instance.name))
             stages.setdefault(instance.stage, []).append(seen)
-        self._backlogs.note(now := time.time(), list(found.values()))
+        now = time.time()
+        self._backlogs.note(now, list(found.values()))
         return Snapshot(now, pipeline, stages, journal.faults, is_up)
 
-    def instances_of(self, stage: str) -> list[Seen]:
+    def instances_of(self, stage: str) -> list[InstanceView]:
         if not (found := self.snapshot().stages.get(stage)):
             raise HTTPException(404, f"The pipeline has no stage {stage}.")
         return found
@@ -139,14 +143,16 @@ class Stages:
         if troubled:
             health = Health(f"{troubled} of {len(tones)} with a problem", "bad")
         elif running or snapshot.is_up:
-            health = Health(f"{running} running" + f", {tones.count('done')} finished" * ("done" in tones), "good")
+            finished = f", {tones.count('done')} finished" if "done" in tones else ""
+            health = Health(f"{running} running{finished}", "good")
         else:
             health = Health("ended with faults", "warning") if snapshot.faults else Health("not running", "plain")
         return {"name": snapshot.pipeline.name, **(health._asdict() if tones else {})}
 
     def overview(self, query: Query) -> dict[str, Any]:
         snapshot = self.snapshot()
-        order, everyone = Order(snapshot.pipeline.instances), [seen for own in snapshot.stages.values() for seen in own]
+        order = Order(snapshot.pipeline.instances)
+        everyone = [seen for own in snapshot.stages.values() for seen in own]
         return {
             "stages": [_stage(own, order) for own in snapshot.stages.values()],
             "notes": [seen.described() for seen in everyone if _needs_a_note(seen)],
@@ -167,19 +173,20 @@ class Stages:
             "plots": self._plots(snapshot.at, {seen.instance.name: [seen] for seen in own}),
         }
 
-    def _plots(self, now: float, groups: dict[str, list[Seen]]) -> dict[str, Any] | None:
+    def _plots(self, now: float, groups: dict[str, list[InstanceView]]) -> dict[str, Any] | None:
         found = {name: [seen.status for seen in own if seen.status] for name, own in groups.items()}
         with self._turn:
             return plots_of(now, {name: own for name, own in found.items() if own}, self._backlogs)
 
 
-def _needs_a_note(seen: Seen) -> bool:
+def _needs_a_note(seen: InstanceView) -> bool:
     needs_a_person = seen.status and (seen.status.inputs_unusable or seen.status.rounds_in_doubt)
     return bool((seen.course and seen.course.crashes) or needs_a_person)
 
 
-def _stage(own: list[Seen], order: Order) -> dict[str, Any]:
-    first, found = own[0].instance, [seen.status for seen in own if seen.status]
+def _stage(own: list[InstanceView], order: Order) -> dict[str, Any]:
+    first = own[0].instance
+    found = [seen.status for seen in own if seen.status]
     oldest = [status.oldest_waiting_secs for status in found if status.oldest_waiting_secs is not None]
     return {
         "name": first.stage,

@@ -16,7 +16,7 @@ _MOST_BATCHES = 10
 """How many files of each stage a view may read. The action reads as many as the command does."""
 
 
-class _Search(Struct, forbid_unknown_fields=True):
+class _SearchRequest(Struct, forbid_unknown_fields=True):
     """The id, or the value of each of its fields."""
 
     values: list[str]
@@ -29,7 +29,8 @@ class Traces:
         self._store, self._stages = store, stages
 
     def in_states(self, query: Query) -> dict[str, Any]:
-        pipeline, values = self._stages.snapshot().pipeline, [value for _, value in query.multi_items()]
+        pipeline = self._stages.snapshot().pipeline
+        values = [value for _, value in query.multi_items()]
         folders = [instance.state for instance in pipeline.instances if instance.state]
         states = list(filter(None, self._store.each(lambda folder: read_state(self._store, folder), folders)))
         declared = [state.head.id_fields for state in states if state.head.id_fields not in (None, [], ["id"])]
@@ -41,4 +42,4 @@ class Traces:
 
     def with_original(self, body: bytes) -> Any:
         file = self._stages.snapshot().pipeline.file
-        return json.loads(output_of("trace", "--json", "--", str(file), *parsed(body, _Search).values))
+        return json.loads(output_of("trace", "--json", "--", str(file), *parsed(body, _SearchRequest).values))

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from issuary._formats.records import decode_record, encode_line
-from issuary._local.api.reading import Selection, first_entries
+from issuary._local.api.reading import EntrySelection, first_entries
 from issuary._local.api.replies import database_of, json_lines, optional_number
 from issuary._local.api.writing import parse_value, store_lines
 from issuary._local.db.collections import TYPES, Collection, KeyRange
@@ -44,7 +44,7 @@ def _key(line: bytes) -> str:
     return key
 
 
-def _scan(request: Request, selection: Selection) -> Pages:
+def _scan(request: Request, selection: EntrySelection) -> Pages:
     """The records with one of the keys or prefixes, each once, in the order of their keys."""
     query, collection = request.query_params, _collection(request)
     most_for_prefix = optional_number(query, "prefixcount")
@@ -66,12 +66,13 @@ async def list_collections(request: Request) -> Response:
 
 
 async def read(request: Request) -> Response:
-    selection = Selection(request, _SCAN_PARAMETERS)
+    selection = EntrySelection(request, _SCAN_PARAMETERS)
     return await selection.reply(first_entries(_scan(request, selection), selection.count))
 
 
 async def count(request: Request) -> Response:
-    selection, total = Selection(request, _SCAN_PARAMETERS), 0
+    selection = EntrySelection(request, _SCAN_PARAMETERS)
+    total = 0
     for page in first_entries(_scan(request, selection), selection.count):
         total += len(page)
         await asyncio.sleep(0)
@@ -79,7 +80,9 @@ async def count(request: Request) -> Response:
 
 
 async def get(request: Request) -> Response:
-    selection, collection, key = Selection(request), _collection(request), request.path_params["key"]
+    selection = EntrySelection(request)
+    collection = _collection(request)
+    key = request.path_params["key"]
     pages = list(selection.of(database_of(request).collections.pages(collection, KeyRange.only(key))))
     if not any(pages):
         raise HTTPException(404, f"The collection {collection.name} has no record with the key {key!r}.")

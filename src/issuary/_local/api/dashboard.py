@@ -26,7 +26,7 @@ from issuary._local.db import JobFilter
 from issuary._local.db.projects import Spider
 from issuary._local.runner.job_queue import is_list_of_texts
 
-# These would decide what code a job runs, or which cloud it talks to.
+# The variables that a job may not set, as they decide what code it runs, or which cloud it talks to.
 _RESERVED_VARIABLE = re.compile(
     r"(SHUB_|SH_APIKEY$|SCRAPY_SETTINGS_MODULE$|PYTHON(?!UNBUFFERED$|HASHSEED$)|LD_|DYLD_|PATH$|.*[=\0])"
 )
@@ -119,7 +119,7 @@ async def projects(request: Request) -> Response:
 
 
 async def scrapy_settings(request: Request) -> Response:
-    """Always empty, as the local cloud has no dashboard to set Scrapy settings in."""
+    """Reply with empty settings, as the local cloud has no dashboard to set Scrapy settings in."""
     return _ok(project_settings={}, organization_settings={}, enabled_addons=[])
 
 

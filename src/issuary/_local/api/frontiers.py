@@ -63,7 +63,7 @@ async def add(request: Request) -> Response:
 
 
 async def read_queue(request: Request) -> Response:
-    """Whole batches, until they have `mincount` requests. Nothing is taken or locked."""
+    """Reply with whole batches, until they have `mincount` requests. Nothing is taken or locked."""
     mincount = optional_number(request.query_params, "mincount")
 
     def lines() -> Iterator[bytes]:

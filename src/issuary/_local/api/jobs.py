@@ -29,7 +29,8 @@ _JOB = "{project:int}/{spider:int}/{number:int}"
 
 
 def _row(job: Job, request: Request) -> dict[str, Any]:
-    described, wanted = job.described(), request.query_params.getlist("jobmeta") or _USUAL_FIELDS
+    described = job.described()
+    wanted = request.query_params.getlist("jobmeta") or _USUAL_FIELDS
     row = {"key": job.key, "state": job.state, "ts": job.ts, "elapsed": max(1, now_ms() - job.ts)}
     return row | {name: described[name] for name in wanted if described.get(name, []) != []}
 
@@ -52,8 +53,10 @@ def _filter(request: Request) -> JobFilter:
 
 
 def _page(request: Request, wanted: JobFilter, usual_size: int) -> list[dict[str, Any]]:
-    start, count = (optional_number(request.query_params, name) for name in ("start", "count"))
-    start, count = start or 0, usual_size if count is None else count
+    start = optional_number(request.query_params, "start") or 0
+    count = optional_number(request.query_params, "count")
+    if count is None:
+        count = usual_size
     if "filter" in request.query_params:
         jobs = _passing_filters(request, wanted)[start : start + count]
     else:
@@ -71,7 +74,8 @@ async def list_jobs(request: Request) -> Response:
 
 
 async def count_jobs(request: Request) -> Response:
-    wanted, has_filters = _filter(request), "filter" in request.query_params
+    wanted = _filter(request)
+    has_filters = "filter" in request.query_params
     return json_lines([len(_passing_filters(request, wanted)) if has_filters else database_of(request).count(wanted)])
 
 
@@ -99,7 +103,7 @@ async def queue_summaries(request: Request) -> Response:
 async def last_jobs(request: Request) -> Response:
     """The job of each spider that finished last, in the order of the spiders' numbers."""
     database, path, query = database_of(request), request.path_params, request.query_params
-    # That is the key of a spider, or of one of its jobs.
+    # `startafter` is the key of a spider, or of one of its jobs.
     after = whole_number(query["startafter"].split("/")[:2][-1], "startafter") if "startafter" in query else 0
     jobs = [
         job

@@ -9,7 +9,7 @@ from starlette.routing import Route
 from issuary._cloud.jobs import STATES
 from issuary._cloud.local_home import LOCAL_PROJECT_ID
 from issuary._formats.records import decode_record
-from issuary._local.api.reading import Selection
+from issuary._local.api.reading import EntrySelection
 from issuary._local.api.replies import database_of, json_lines, parse_json, read_body, runner_of
 from issuary._local.api.writing import store_lines
 from issuary._local.db import Database, JobFilter
@@ -42,7 +42,7 @@ async def settings(request: Request) -> Response:
 
 
 async def read_activity(request: Request) -> Response:
-    selection = Selection(request)
+    selection = EntrySelection(request)
     return await selection.reply(selection.of(database_of(request).activity.pages(request.path_params["project"])))
 
 

@@ -12,13 +12,13 @@ from starlette.responses import Response
 from issuary._formats.records import decode_record, encode_line, with_fields
 from issuary._local.api.filters import conditions_in
 from issuary._local.api.replies import JSON_LINES, optional_number, streamed
-from issuary._local.db.entries import Entry, Pages
+from issuary._local.db.entries import Pages, StoredEntry
 
 _MSGPACK = "application/x-msgpack"
 _PARAMETERS = {"count", "startts", "endts", "filter", "meta", "nodata"}
 
 
-class Selection:
+class EntrySelection:
     """Which entries a request asks for, and in what form. An entry that is a list has no fields to filter or add."""
 
     def __init__(self, request: Request, own_parameters: Collection[str] = ()) -> None:
@@ -26,7 +26,8 @@ class Selection:
         if unknown := sorted(set(query) - _PARAMETERS - set(own_parameters)):
             raise HTTPException(501, f"The local cloud has no {unknown[0]} parameter here.")
         self.count = optional_number(query, "count")
-        self._since, self._before = optional_number(query, "startts") or 0, optional_number(query, "endts")
+        self._since = optional_number(query, "startts") or 0
+        self._before = optional_number(query, "endts")
         self._conditions = conditions_in(query)
         self._meta: list[str] = [name for name in ("_key", "_ts") if name in query.getlist("meta")]
         self._wants_data = query.get("nodata", "0") in ("0", "False", "")
@@ -45,14 +46,15 @@ class Selection:
         parts = (b"".join(map(self._encoded, page)) for page in pages)
         return await streamed(parts, _MSGPACK if self._wants_msgpack else JSON_LINES)
 
-    def _matches(self, entry: Entry) -> bool:
+    def _matches(self, entry: StoredEntry) -> bool:
         if entry.ts < self._since or (self._before is not None and entry.ts >= self._before):
             return False
         record = decode_record(entry.line) if self._conditions and _is_object(entry) else {}
         return all(holds(record) for holds in self._conditions)
 
-    def _encoded(self, entry: Entry) -> bytes:
-        line, meta = entry.line, {name: entry.key if name == "_key" else entry.ts for name in self._meta}
+    def _encoded(self, entry: StoredEntry) -> bytes:
+        line = entry.line
+        meta = {name: entry.key if name == "_key" else entry.ts for name in self._meta}
         if not self._wants_data:
             line = encode_line(meta)
         elif meta and _is_object(entry):
@@ -68,7 +70,7 @@ def first_entries(pages: Pages, count: int | None) -> Pages:
             count = max(0, count - len(page))
 
 
-def _is_object(entry: Entry) -> bool:
+def _is_object(entry: StoredEntry) -> bool:
     return entry.line.lstrip().startswith(b"{")
 
 

@@ -16,7 +16,7 @@ from issuary.errors import CloudError
 logger = logging.getLogger("issuary.local")
 
 _NOT_RETRIED = 300
-"""A background writer retries every status from 400 up. With this one it logs the reply as a warning, and goes on."""
+"""The status that refuses a background writer. It retries any from 400 up, but logs this one and goes on."""
 
 EXPLAINED = (HTTPException, CloudError, OverflowError, ClientDisconnect, sqlite3.OperationalError, OSError, Exception)
 """The errors that `explain` answers. For one that only `Exception` matches, the server also logs the traceback."""
@@ -48,7 +48,7 @@ def explain(request: Request, database: Database, error: Exception) -> Response:
         case ClientDisconnect():
             return Response(status_code=400)
         case sqlite3.OperationalError() | OSError():
-            # Such as a full disk, which passes. A writer that waits for that loses nothing.
+            # Such trouble passes, as a full disk does. A writer that retries until then loses nothing.
             logger.error("The local cloud cannot use its disk: %s", error)
             return PlainTextResponse(f"The local cloud cannot use its disk: {error}", 503)
     return refusal(request, database, 500, f"The local cloud failed with {error!r}.")

@@ -10,10 +10,10 @@ from starlette.routing import Route
 
 from issuary._formats.lines import split_lines
 from issuary._formats.records import decode_record, encode_line
-from issuary._local.api.reading import Selection
+from issuary._local.api.reading import EntrySelection
 from issuary._local.api.replies import database_of, job_of, json_lines, optional_number, streamed, whole_number
 from issuary._local.api.writing import parse_value, store_lines
-from issuary._local.db.entries import Entry, Pages
+from issuary._local.db.entries import Pages, StoredEntry
 from issuary._local.db.streams import Written
 from issuary.errors import RecordError
 
@@ -37,7 +37,7 @@ def _ranges(request: Request, count: int | None) -> list[tuple[int, int | None]]
     return [(_index(query.get("start", "0"), "start"), count)]
 
 
-def _as_served(kind: str, needs_time: bool, entry: Entry) -> Entry:
+def _as_served(kind: str, needs_time: bool, entry: StoredEntry) -> StoredEntry:
     """The entry as Scrapy Cloud serves it: a request has no null fields, and all but items carry their own time."""
     if kind == "items" or not (needs_time or kind == "requests"):
         return entry
@@ -49,7 +49,7 @@ def _as_served(kind: str, needs_time: bool, entry: Entry) -> Entry:
 
 
 async def read(kind: str, request: Request) -> Response:
-    job, selection = job_of(request), Selection(request, ("start", "startafter", "index"))
+    job, selection = job_of(request), EntrySelection(request, ("start", "startafter", "index"))
     ranges = _ranges(request, None if selection.skips_some else selection.count)
     chunks = chain.from_iterable(database_of(request).chunks(job.key, kind, *each) for each in ranges)
     if selection.is_verbatim and kind != "requests" and len(ranges) == 1:
@@ -58,7 +58,7 @@ async def read(kind: str, request: Request) -> Response:
     def pages() -> Pages:
         for first, ts, lines in chunks:
             numbered = enumerate(split_lines(lines), first)
-            entries = (Entry(f"{job.key}/{index}", ts or job.ts, line) for index, line in numbered)
+            entries = (StoredEntry(f"{job.key}/{index}", ts or job.ts, line) for index, line in numbered)
             yield [_as_served(kind, selection.needs_times, entry) for entry in entries]
 
     return await selection.reply(selection.of(pages()))
@@ -73,7 +73,8 @@ def _sample(line: bytes) -> Any:
 
 async def write(kind: str, request: Request) -> Response:
     key, database = job_of(request).key, database_of(request)
-    decode, start = _sample if kind == "samples" else decode_record, optional_number(request.query_params, "start")
+    decode = _sample if kind == "samples" else decode_record
+    start = optional_number(request.query_params, "start")
 
     def store(entries: list[Written]) -> int:
         nonlocal start

@@ -73,7 +73,8 @@ def parse_value(line: bytes) -> Any:
 
 def _lines(body: IO[bytes]) -> Iterator[tuple[int, bytes]]:
     """The numbered lines that are not blank. A line over the limit is cut, but stays long enough to be refused."""
-    number, most = 0, PLATFORM_ITEM_BYTES + len(b"\r\n")
+    number = 0
+    most = PLATFORM_ITEM_BYTES + len(b"\r\n")
     while line := body.readline(most):
         number += 1
         if len(line) == most and not line.endswith(b"\n"):

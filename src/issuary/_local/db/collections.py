@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from issuary._local.db.entries import AFTER_ALL_TEXT, Entry, Pages, first_page, key_bytes, key_text, now_ms
+from issuary._local.db.entries import AFTER_ALL_TEXT, Pages, StoredEntry, first_page, key_bytes, key_text, now_ms
 
 TYPES = ("s", "cs", "vs", "vcs")
 
@@ -37,7 +37,7 @@ class KeyRange(NamedTuple):
 
 
 class Collections:
-    """A record is stored without its `_key`. A versioned store keeps only the latest version."""
+    """The collections of all projects. A record is stored without its `_key`, and only in its latest version."""
 
     def __init__(self, sql: sqlite3.Connection) -> None:
         self._sql = sql
@@ -47,10 +47,11 @@ class Collections:
         return [Collection(*row) for row in self._sql.execute(query, (project,))]
 
     def put(self, collection: Collection, lines: Iterable[tuple[str, bytes]]) -> None:
-        """Each line replaces the record with its key."""
+        """Store the lines. Each replaces any record with its key."""
         with self._sql:
             self._sql.execute("INSERT OR IGNORE INTO collections (project, type, name) VALUES (?, ?, ?)", collection)
-            (number,), ts = self._sql.execute(f"SELECT {_ID}", collection).fetchone(), now_ms()
+            (number,) = self._sql.execute(f"SELECT {_ID}", collection).fetchone()
+            ts = now_ms()
             rows = ((number, key_bytes(key), ts, line) for key, line in lines)
             self._sql.executemany("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", rows)
 
@@ -60,7 +61,7 @@ class Collections:
         query = f"SELECT key, ts, line FROM records WHERE collection = {_ID} AND key >= ? AND key < ? ORDER BY key"
         low = keys.low
         while rows := first_page(self._sql.execute(query, (*collection, low, keys.high))):
-            yield [Entry(key_text(key), ts, line) for key, ts, line in rows if ts >= oldest]
+            yield [StoredEntry(key_text(key), ts, line) for key, ts, line in rows if ts >= oldest]
             low = rows[-1][0] + b"\0"
 
     def delete(self, collection: Collection, keys: Iterable[str]) -> None:

@@ -39,7 +39,7 @@ class Database:
         self._sql.close()
 
     def let_readers_in(self) -> None:
-        """The server calls this, so that its writes never hold up a reader. The file keeps the setting."""
+        """Switch to write-ahead logging, so that the server's writes never hold up a reader. The file keeps that."""
         self._sql.execute("PRAGMA journal_mode = WAL")
 
     def create(self, project: int, spider: str, launch: dict[str, Any], metadata: dict[str, Any]) -> Job:
@@ -69,7 +69,8 @@ class Database:
 
     def count_by_outcome(self, wanted: JobFilter) -> dict[tuple[str, str | None], int]:
         """The number of matching jobs for each state and close reason."""
-        (condition, values), columns = wanted.as_sql(), ", ".join(state_and_outcome_sql(wanted.running_have_died))
+        condition, values = wanted.as_sql()
+        columns = ", ".join(state_and_outcome_sql(wanted.running_have_died))
         rows = self._sql.execute(f"SELECT {columns}, count(*) FROM jobs WHERE {condition} GROUP BY 1, 2", values)
         return {(state, outcome): count for state, outcome, count in rows}
 
@@ -153,5 +154,6 @@ class Database:
         job.metadata = {name: value for name, value in merged.items() if value is not None and name != "state"}
         if changes.get("state", job.state) != job.state:
             # No two jobs share a time, so that their order is that of what happened.
-            job.state, job.ts = changes["state"], max(self._latest_ts + 1, now_ms())
+            job.state = changes["state"]
+            job.ts = max(self._latest_ts + 1, now_ms())
             job.metadata[f"{job.state}_time"] = self._latest_ts = job.ts

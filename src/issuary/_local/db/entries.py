@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from issuary import _clock
 
 AFTER_ALL_TEXT = b"\xff"
-"""No key has this byte."""
+"""A byte that sorts after every key, as UTF-8 never has it."""
 
 _PAGE_ROWS = 1000
 _PAGE_BYTES = 256 << 10
 
 
-class Entry(NamedTuple):
+class StoredEntry(NamedTuple):
     """One stored line."""
 
     key: str
@@ -23,8 +23,8 @@ class Entry(NamedTuple):
     line: bytes
 
 
-Pages = Iterator[list[Entry]]
-"""Each page is quick to make, and no query stays open between two. So the server can serve others meanwhile."""
+Pages = Iterator[list[StoredEntry]]
+"""Entries in pages. Each page is quick to make and leaves no query open, so the server can serve others between."""
 
 
 def now_ms() -> int:
@@ -32,7 +32,7 @@ def now_ms() -> int:
 
 
 def key_bytes(key: str) -> bytes:
-    """Keys are stored as bytes, which sort as their text does. SQLite's text cannot hold all that JSON's can."""
+    """A key as it is stored. Bytes sort as their text does, and SQLite's text cannot hold all that JSON's can."""
     return key.encode(errors="surrogatepass")
 
 

@@ -13,7 +13,7 @@ import msgspec
 from issuary._local.db.entries import AFTER_ALL_TEXT, first_page, key_bytes, key_text
 
 GENERATION_BYTES = 64 << 20
-"""At most two generations are in memory: one that fills, and one that is being moved."""
+"""The size of a full generation. At most two are in memory: one that fills, and one that is being moved."""
 
 _OVERHEAD_BYTES = 100
 _LEAST_MOVED = 5000
@@ -28,7 +28,7 @@ def slot_key(slot: int, fingerprint: str = "") -> bytes:
     return b"%d/%b" % (slot, key_bytes(fingerprint))
 
 
-class Fingerprints:
+class SeenFingerprints:
     """The fingerprints of all slots. Only one may be open on a database, as it keeps the log's content in memory."""
 
     def __init__(self, sql: sqlite3.Connection) -> None:
@@ -55,7 +55,7 @@ class Fingerprints:
         return unseen
 
     def log(self, new: Fdata) -> None:
-        """Call this in the transaction that queues their requests, and `remember` once that is committed."""
+        """Log new fingerprints, in the transaction that queues their requests. Call `remember` after its commit."""
         self._sql.execute("INSERT INTO fingerprint_log VALUES (?, ?)", (self._generation, msgspec.msgpack.encode(new)))
 
     def remember(self, new: Fdata) -> None:
@@ -63,7 +63,7 @@ class Fingerprints:
         self._filled_bytes += sum(map(len, new)) + sum(map(len, new.values())) + _OVERHEAD_BYTES * len(new)
 
     def make_room(self) -> None:
-        """Call this before each write, outside its transaction."""
+        """Start a new generation if this one is full. Call this before each write, outside its transaction."""
         if self._filled_bytes >= GENERATION_BYTES:
             self._close_generation()
 
@@ -103,7 +103,10 @@ class Fingerprints:
             self._move(10 * _LEAST_MOVED)
 
     def _move(self, most: int) -> None:
-        """A generation leaves the log with its last fingerprints. After a kill before that, all are moved again."""
+        """Move up to `most` fingerprints from the log into their table.
+
+        A generation leaves the log with its last fingerprints. After a kill before that, all are moved again.
+        """
         if not (keys := self._moving_keys[: -most - 1 : -1]):
             return
         is_last = len(keys) == len(self._moving_keys)

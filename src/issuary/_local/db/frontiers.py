@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from issuary._formats.records import encode_line
 from issuary._local.db.entries import first_page
-from issuary._local.db.fingerprints import Fdata, Fingerprints, slot_key
+from issuary._local.db.fingerprints import Fdata, SeenFingerprints, slot_key
 
 BATCH_SIZE = 100
 
@@ -33,7 +33,7 @@ class FrontierRequest(NamedTuple):
     priority: int
 
 
-class Batch(NamedTuple):
+class RequestBatch(NamedTuple):
     """Requests that are read and deleted together. Its number is never used again."""
 
     number: int
@@ -64,7 +64,9 @@ class Frontiers:
             self._sql.execute("INSERT OR IGNORE INTO slots (project, frontier, name) VALUES (?, ?, ?)", slot)
             number = self._number(slot)
             keys = [slot_key(number, request.fp) for request in requests]
-            unseen, new, queues = fingerprints.unseen(keys), Fdata(), defaultdict(list)
+            unseen = fingerprints.unseen(keys)
+            new: Fdata = {}
+            queues = defaultdict(list)
             for key, (fp, qdata, fdata, priority) in zip(keys, requests, strict=True):
                 if key in unseen and key not in new:
                     new[key] = b"" if fdata is None else _json(fdata)
@@ -88,18 +90,20 @@ class Frontiers:
         row = self._sql.execute("SELECT waiting FROM slots WHERE id = ?", (self._number(slot),)).fetchone()
         return int(row[0]) if row else 0
 
-    def batches(self, slot: Slot) -> Iterator[Batch]:
+    def batches(self, slot: Slot) -> Iterator[RequestBatch]:
         """The slot's batches, by lowest priority number and then by age. No query stays open between two batches."""
         chosen = "SELECT priority, id, size, requests FROM batches WHERE slot = ?1 AND"
         query = f"{chosen} priority = ?2 AND id > ?3 UNION ALL {chosen} priority > ?2 ORDER BY priority, id"
-        number, after = self._number(slot), (-(2**63), 0)
+        number = self._number(slot)
+        after = (-(2**63), 0)
         while rows := first_page(self._sql.execute(query, (number, *after))):
-            yield from (Batch(*row[1:]) for row in rows)
+            yield from (RequestBatch(*row[1:]) for row in rows)
             after = rows[-1][:2]
 
     def delete_batches(self, slot: Slot, batch_numbers: Iterable[int]) -> None:
         """Take the batches off the queue. Their fingerprints stay known."""
-        number, deleting = self._number(slot), "DELETE FROM batches WHERE id = ? AND slot = ? RETURNING size"
+        number = self._number(slot)
+        deleting = "DELETE FROM batches WHERE id = ? AND slot = ? RETURNING size"
         with self._sql:
             gone = sum(size for batch in batch_numbers for (size,) in self._sql.execute(deleting, (batch, number)))
             self._sql.execute("UPDATE slots SET waiting = waiting - ? WHERE id = ?", (gone, number))
@@ -127,9 +131,9 @@ class Frontiers:
         return True
 
     @cached_property
-    def _fingerprints(self) -> Fingerprints:
-        """Opened at first use, so only by the server."""
-        return Fingerprints(self._sql)
+    def _fingerprints(self) -> SeenFingerprints:
+        """The fingerprints of all slots. They are opened at first use, and so only by the server."""
+        return SeenFingerprints(self._sql)
 
     def _number(self, slot: Slot) -> int:
         """The slot's row id, or 0 if it does not exist."""

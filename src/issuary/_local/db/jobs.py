@@ -45,9 +45,9 @@ class JobFilter:
     flow: str | None = None
     run: str | None = None
     text: str | None = None
-    """A part of the key, the spider, a tag or the arguments, in any case."""
+    """A text to find in the key, the spider, a tag or the arguments, in upper or lower case."""
     running_have_died: bool = False
-    """Take jobs that are stored as running for failed ones, as no server is there to run them."""
+    """Whether jobs that are stored as running count as failed, as no server is there to run them."""
 
     def as_sql(self) -> tuple[str, list[Any]]:
         listed = "(SELECT value FROM json_each(?))"

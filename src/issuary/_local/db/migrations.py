@@ -12,7 +12,7 @@ from issuary._local.db.streams import StreamTotals
 from issuary.errors import StateError
 
 Step = Callable[[sqlite3.Connection], None]
-"""It runs inside a transaction, which it cannot end. So it calls `execute`, and never `executescript` or `commit`."""
+"""A step to the next format. It runs inside a transaction, so it must not call `executescript` or `commit`."""
 
 
 def _create_jobs_and_streams(sql: sqlite3.Connection) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from issuary._local.db.entries import Entry, Pages, first_page, now_ms
+from issuary._local.db.entries import Pages, StoredEntry, first_page, now_ms
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Spiders:
             return self._count_jobs(project, name, 0)[0]
 
     def next_job_key(self, project: int, name: str) -> str:
-        """Call this in the transaction that stores the job."""
+        """Count a new job, and return its key. Call this in the transaction that stores the job."""
         return "{}/{}/{}".format(project, *self._count_jobs(project, name, 1))
 
     def set_tags(self, project: int, number: int, tags: list[str]) -> None:
@@ -68,7 +68,7 @@ class Settings:
         return dict(json.loads(row[0])) if row else {}
 
     def update(self, project: int, changes: dict[str, Any]) -> None:
-        """None removes a setting."""
+        """Merge the changes into the project's settings. A value of None removes a setting."""
         settings = {name: value for name, value in (self.of(project) | changes).items() if value is not None}
         with self._sql:
             self._sql.execute("INSERT OR REPLACE INTO project_settings VALUES (?, ?)", (project, json.dumps(settings)))
@@ -93,7 +93,8 @@ class Activity:
 
     def pages(self, project: int) -> Pages:
         """The project's events, newest first."""
-        query, before = "SELECT id, ts, line FROM activity WHERE project = ? AND id < ? ORDER BY id DESC", 2**63 - 1
+        query = "SELECT id, ts, line FROM activity WHERE project = ? AND id < ? ORDER BY id DESC"
+        before = 2**63 - 1
         while rows := first_page(self._sql.execute(query, (project, before))):
-            yield [Entry(f"{project}/{number}", ts, line) for number, ts, line in rows]
+            yield [StoredEntry(f"{project}/{number}", ts, line) for number, ts, line in rows]
             before = rows[-1][0]

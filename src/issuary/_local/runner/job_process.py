@@ -14,9 +14,9 @@ from pathlib import Path
 from issuary._cloud.local_home import client_variables
 from issuary._formats.unreadable import MAX_RECORD_BYTES
 from issuary._local.db import Database, Job
-from issuary._local.keys import Keys
+from issuary._local.keys import CloudKeys
 from issuary._local.runner.job_output import JobOutput
-from issuary._local.runner.project import Project
+from issuary._local.runner.project import ScrapyProject
 
 _DRAIN_SECS = 5
 # The entry point would open Scrapy's console on every address.
@@ -26,7 +26,7 @@ _PLATFORM_SETTINGS = {"TELNETCONSOLE_ENABLED": False}
 class JobProcess:
     """Starts a job's process, stores what that writes, and reports how it ended."""
 
-    def __init__(self, job: Job, project: Project, database: Database, keys: Keys, port: int) -> None:
+    def __init__(self, job: Job, project: ScrapyProject, database: Database, keys: CloudKeys, port: int) -> None:
         self.imposed_outcome: str | None = None
         self._job = job
         self._project = project
@@ -46,8 +46,9 @@ class JobProcess:
             status = 1
         self._output.flush()
         said = self._output.outcome
-        outcome = "failed" if status and said in (None, "finished") else said or "finished"
-        return self.imposed_outcome or outcome, 128 - status if status < 0 else status
+        outcome = "failed" if status and said in (None, "finished") else (said or "finished")
+        exit_status = 128 - status if status < 0 else status
+        return self.imposed_outcome or outcome, exit_status
 
     def stop(self, outcome: str, patience_secs: float, outcome_if_killed: str) -> None:
         def kill() -> None:
@@ -73,7 +74,8 @@ class JobProcess:
             # Without a writer of our own, the pipe would seem to have ended before the job opens it.
             on_exit.callback(os.close, os.open(workplace / "pipe", os.O_WRONLY))
             pipe = await _reader(pipe_end, afterwards)
-            (lifeline, held_lifeline), (printed, printing) = os.pipe(), os.pipe()
+            lifeline, held_lifeline = os.pipe()
+            printed, printing = os.pipe()
             for descriptor in (lifeline, held_lifeline, printing):
                 on_exit.callback(os.close, descriptor)
             stream = await _reader(printed, afterwards)

@@ -9,9 +9,9 @@ from issuary._formats.records import encode_line
 from issuary._local.db import Database, Job, JobFilter
 from issuary._local.db.jobs import DIED_WITH_SERVER
 from issuary._local.db.streams import log_entry
-from issuary._local.keys import Keys
+from issuary._local.keys import CloudKeys
 from issuary._local.runner.job_process import JobProcess
-from issuary._local.runner.project import Project
+from issuary._local.runner.project import ScrapyProject
 from issuary.errors import CloudError
 
 logger = logging.getLogger("issuary.local")
@@ -24,7 +24,7 @@ _RUNNER = "jobrunner"
 class Runner:
     """Keeps up to `max_jobs` jobs running. While the server runs, only this class changes a job's state."""
 
-    def __init__(self, project: Project, database: Database, keys: Keys, port: int, max_jobs: int) -> None:
+    def __init__(self, project: ScrapyProject, database: Database, keys: CloudKeys, port: int, max_jobs: int) -> None:
         self.project = project
         self.database = database
         self.keys = keys
@@ -64,12 +64,12 @@ class Runner:
         return job
 
     def change(self, job: Job, changes: dict[str, Any]) -> None:
-        """A client's change of metadata or state. A job that is moved to an end is stopped."""
+        """Apply a client's change of metadata or state. A running job that is moved to an end is stopped."""
         _check(changes)
         state = changes.get("state", job.state)
-        if state == "pending" != job.state:
+        if state == "pending" and job.state != "pending":
             raise CloudError(f"The local cloud cannot make job {job.key} pending again. Schedule a new one.")
-        if state == "finished" != job.state:
+        if state == "finished" and job.state != "finished":
             changes = {"close_reason": job.metadata.get("close_reason", "no_reason"), **changes}
         if state not in ACTIVE and job.state in ACTIVE and job.key in self._running:
             # It ends only with its process, so that nobody takes its items for complete while more arrive.

@@ -18,7 +18,7 @@ _LIST_SPIDERS = (
 )
 
 
-class Project:
+class ScrapyProject:
     """The Scrapy project in a folder, as it is at each call."""
 
     def __init__(self, root: Path) -> None:
@@ -91,7 +91,10 @@ class Project:
         return self._spiders
 
     def _registered_scripts(self) -> list[Path]:
-        """`setup.py` is read, not run: the paths and patterns in its `scripts` argument or variable count."""
+        """The scripts that the `scripts` argument of `setup.py` names, by path or pattern.
+
+        The file is read, not run.
+        """
         try:
             tree = ast.parse((self.root / "setup.py").read_bytes())
         except (OSError, SyntaxError, ValueError):
