@@ -14,7 +14,9 @@ class Limits:
     whole_file_bytes: int = 16 * _MB
     """A file up to this size, packed or plain, is read in one go."""
     backlog_for_workers: int = 1 * _MB
-    """With less input waiting, starting processes costs more than it saves."""
+    """With less input waiting, forking workers costs more time than it saves."""
+    backlog_for_spawned_workers: int = 16 * _MB
+    """With less input waiting, starting workers as fresh interpreters costs more time than it saves."""
     direct_pieces: int = 256
     """Up to so many plain pieces of a block go straight into their batches' files."""
     encoded_piece_bytes: int = 48 * _KB

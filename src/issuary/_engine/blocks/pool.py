@@ -13,27 +13,32 @@ from issuary._engine.blocks.allocator import release_free_memory
 from issuary._engine.blocks.block import Block, Part, Rules, Summary, Text
 from issuary._engine.blocks.chunks import SmallFile, read_small_files
 from issuary._engine.blocks.declared import parse_declared
-from issuary._engine.blocks.worker import Parser, Worker, Workspace
+from issuary._engine.blocks.starting import Forked, Process, Spawned, can_spawn
+from issuary._engine.blocks.worker import Parser, Workspace
+from issuary._engine.blocks.worker_handle import Worker
+from issuary._limits import limits
 from issuary._signals import stop_request
 
 T = TypeVar("T")
 
 
 class BlockRef(Protocol):
-    """A block, wherever its bytes are. They are freed when this is."""
+    """A handle on a block in this process or in a worker. The block is freed when its handle is."""
 
     def summary(self) -> Summary:
-        """Waits for the parser."""
+        """Wait until the block is parsed, and return what the owner needs to know of it."""
 
     def call(self, function: Callable[..., T], *args: Any) -> Future[T]:
-        """Have the function called with the block, beside the owner's work."""
+        """Start `function(block, *args)` where the block is, on a thread or in its worker."""
 
 
 class Pool:
-    """The cores of a stage."""
+    """The threads of a stage, and its worker processes once they are started."""
 
-    def __init__(self, cores: int) -> None:
+    def __init__(self, cores: int, may_fork: bool = True) -> None:
+        """Unless the pool `may_fork`, its workers are fresh interpreters, which start slower and run no hooks."""
         self.cores = cores
+        self._may_fork = may_fork
         self.threads = ThreadPoolExecutor(cores, "issuary-work")
         self._workers: list[Worker] = []
         self._block_numbers = itertools.count()
@@ -43,21 +48,38 @@ class Pool:
     def processes(self) -> int:
         return len(self._workers)
 
+    def is_worth_starting(self, backlog_bytes: float) -> bool:
+        """Whether worker processes would save more time on that much stored input than it takes to start them."""
+        if self._may_fork:
+            return backlog_bytes >= limits.backlog_for_workers
+        return backlog_bytes >= limits.backlog_for_spawned_workers and can_spawn()
+
     def start_processes(self, count: int, parser: Parser, runs_hooks: bool) -> None:
+        """Start that many workers, without waiting until they are ready. If one cannot be started, none is left."""
         with stop_request.shield():
-            for _ in range(count):
-                self._workers.append(Worker(parser, runs_hooks, self._workers))
-            for worker in self._workers:
-                worker.start_talking()
+            try:
+                for _ in range(count):
+                    self._workers.append(Worker(self._new_process(parser, runs_hooks)))
+                for worker in self._workers:
+                    worker.start_talking()
+            except BaseException:
+                self.stop_processes()
+                raise
+
+    def _new_process(self, parser: Parser, runs_hooks: bool) -> Process:
+        if self._may_fork:
+            return Forked(parser, runs_hooks, [worker.process.connection for worker in self._workers])
+        assert not runs_hooks, "Only a fork has the script's hooks."
+        return Spawned(parser)
 
     def stop_processes(self) -> None:
-        """Whatever they are doing."""
+        """Kill the workers, whatever they are doing. Their blocks are lost, and later work is done in this process."""
         workers, self._workers = self._workers, []
         for worker in workers:
             worker.stop()
 
     def release_free_memory(self) -> None:
-        """Have each process give back what it no longer uses."""
+        """Have this process and each worker give the memory that it no longer uses back to the system."""
         release_free_memory()
         for worker in self._workers:
             worker.tell(_release_free_memory)
@@ -67,22 +89,24 @@ class Pool:
         self.threads.shutdown(cancel_futures=True)
 
     def run(self, function: Callable[..., T], *args: Any) -> Future[T]:
+        """Start `function(*args)` in the least busy worker, or on a thread if there are no workers."""
         if workers := self._workers:
             return _least_busy(workers).submit(partial(_call, function, args))
         return self.threads.submit(function, *args)
 
     def local(self, make: Callable[[], Block]) -> BlockRef:
-        """A block that is made in this process, when it is first needed."""
+        """Return a handle on a block that is made in this process, when its summary is first asked for."""
         return _LocalBlock(make, self.threads)
 
     def parse_files(self, files: list[SmallFile], most_bytes: int, rules: Rules) -> BlockRef:
+        """Have a worker read the files and parse them as one block."""
         worker, number = _least_busy(self._workers), next(self._block_numbers)
         return _RemoteBlock(
             worker, number, worker.submit(partial(_parse_files, number, files, most_bytes, rules), True)
         )
 
     def parse_lines(self, part: Part, data: memoryview, rules: Rules) -> BlockRef:
-        """It may wait for a worker to have room, so it is for the threads that read."""
+        """Have a worker parse the lines. This may wait for a free buffer, so call it on a thread that reads ahead."""
         workers, number = self._workers, next(self._block_numbers)
         if len(data) > len(workers[0].buffers[0]):
             worker = _least_busy(workers)
@@ -104,7 +128,7 @@ class Pool:
         return _RemoteBlock(worker, number, parsed)
 
     def parse_made(self, make: Callable[[], Text], rules: Rules) -> BlockRef:
-        """For lines that come of a call, and need no hooks."""
+        """Have a worker, if there is one, call `make` and parse the lines that it returns. No hooks are run."""
         if not self._workers:
             return self.local(lambda: parse_declared([make()], rules))
         worker, number = _least_busy(self._workers), next(self._block_numbers)
@@ -121,12 +145,13 @@ class Pool:
             yield waiting.popleft()
 
     def drop_parsing(self) -> None:
+        """Cancel the parsing that the workers have been given and have not finished."""
         for worker in self._workers:
             worker.drop_parsing()
 
 
 def on_a_thread(call: Callable[[], T], name: str) -> Future[T]:
-    """A daemon, so that it holds up no exit."""
+    """Start the call on a thread of its own. The thread is a daemon, so it does not keep the process from exiting."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -140,7 +165,7 @@ def on_a_thread(call: Callable[[], T], name: str) -> Future[T]:
 
 
 def result_unless_stopped(future: Future[T]) -> T:
-    """A stop ends this wait, inside a shield too."""
+    """Wait for a future's result. A request to stop ends the wait with `Stopped`, even inside a shield."""
     while True:
         try:
             return future.result(0.1)
@@ -155,7 +180,7 @@ def _least_busy(workers: list[Worker]) -> Worker:
 
 
 class _LocalBlock:
-    """One in this process."""
+    """A handle on a block in this process."""
 
     def __init__(self, make: Callable[[], Block], threads: ThreadPoolExecutor) -> None:
         self._block: Block | Callable[[], Block] = make
@@ -170,7 +195,7 @@ class _LocalBlock:
 
 
 class _RemoteBlock:
-    """One in a worker."""
+    """A handle on a block in a worker."""
 
     def __init__(self, worker: Worker, number: int, parsed: Future[Summary]) -> None:
         self._worker, self._number, self._parsed = worker, number, parsed

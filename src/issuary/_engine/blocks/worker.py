@@ -1,26 +1,19 @@
-"""One worker process: the owner's handle on it, and its whole life. It never writes state.
-
-It is forked, because a class defined in a Scrapy Cloud script cannot be pickled.
-"""
+"""The life of a worker process: it performs the tasks that its owner sends. It never writes state."""
 
 import gc
-import itertools
 import mmap
 import os
 import pickle
-import queue
 import select
 import signal
 import sys
 import threading
 import time
 import traceback
-import warnings
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future
-from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe
+from concurrent.futures import CancelledError
+from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, NoReturn
 
 from issuary._engine.blocks.block import Block, Rules, Text
@@ -30,9 +23,18 @@ from issuary.errors import WorkerError
 
 Parser = Callable[[list[Text], Rules], Block]
 
-SHARED_BUFFERS = 2
+WORKER_SIGNALS = (*STOP_SIGNALS, signal.SIGUSR1)
+"""The signals that a worker ignores or handles. Until it has arranged that, any of them would kill it."""
+NO_REPLY = -1
+"""The number of a task whose result the owner does not wait for."""
+
+_SHARED_BUFFERS = 2
+_GENERATION_BYTES = 8
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
-"""More than a block makes, as those all die with it. Not for hooks, whose cycles can hold any amount of memory."""
+"""The garbage collector's threshold: more objects than parsing a block makes, as those are all freed with the block.
+
+A worker that runs hooks keeps Python's threshold, because their cycles can hold any amount of memory.
+"""
 
 
 class Workspace(NamedTuple):
@@ -40,11 +42,12 @@ class Workspace(NamedTuple):
 
     parser: Parser
     blocks: dict[int, Block]
+    """The blocks that this worker has parsed, by the numbers that the owner gave them."""
     buffers: list[memoryview]
-    """Shared with the owner, who puts lines there."""
+    """Shared memory, in which the owner puts the lines that are to be parsed."""
 
 
-class _Task(NamedTuple):
+class Task(NamedTuple):
     """A call for a worker to make."""
 
     number: int
@@ -54,106 +57,29 @@ class _Task(NamedTuple):
 
 
 class _Dropped(BaseException):
-    """Ends a hook whose result nobody wants any more."""
+    """Ends a parsing task whose result the owner no longer wants."""
 
 
-class Worker:
-    """The owner's side. Two threads pass the messages, so that neither process ever waits for the other to read."""
-
-    def __init__(self, parser: Parser, runs_hooks: bool, siblings: list["Worker"]) -> None:
-        size = 5 * limits.block_bytes // 4
-        shared = memoryview(mmap.mmap(-1, 8 + SHARED_BUFFERS * size))
-        self._generation = shared[:8].cast("q")
-        self.buffers = [shared[8 + n * size : 8 + (n + 1) * size] for n in range(SHARED_BUFFERS)]
-        self.free_buffers = list(range(SHARED_BUFFERS))
-        self._connection, far_end = Pipe()
-        self._numbers = itertools.count()
-        self._awaited: dict[int, Future[Any]] = {}
-        self._outgoing: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
-        self._has_ended = False
-        owner = os.getpid()
-        sys.stdout.flush()
-        # A signal that came before the worker has its handler would kill it.
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            # Python warns of other threads. The child needs none of them, nor any lock that they may hold.
-            self.pid = os.fork()
-        if not self.pid:
-            for worker in (*siblings, self):
-                worker._connection.close()
-            _serve(far_end, Workspace(parser, {}, self.buffers), self._generation, owner, runs_hooks)
-        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
-        far_end.close()
-
-    def start_talking(self) -> None:
-        """Once all workers are forked."""
-        self._threads = [
-            threading.Thread(target=work, name="issuary-pool", daemon=True) for work in (self._send, self._receive)
-        ]
-        for thread in self._threads:
-            thread.start()
-
-    @property
-    def load(self) -> int:
-        return len(self._awaited)
-
-    def submit(self, call: Callable[[Workspace], Any], is_parsing: bool = False) -> Future[Any]:
-        future: Future[Any] = Future()
-        self._awaited[number := next(self._numbers)] = future
-        self._outgoing.put(_Task(number, call, self._generation[0] if is_parsing else None))
-        if self._has_ended:
-            self._fail_all()
-        return future
-
-    def tell(self, call: Callable[[Workspace], Any]) -> None:
-        """A task with no reply. A finalizer may call this."""
-        self._outgoing.put(_Task(-1, call, None))
-
-    def drop_parsing(self) -> None:
-        """Hooks can take any time, and neither a stop nor a commit must wait for one that is no longer wanted."""
-        self._generation[0] += 1
-        with suppress(ProcessLookupError):
-            os.kill(self.pid, signal.SIGUSR1)
-
-    def stop(self) -> None:
-        self._outgoing.put(None)
-        with suppress(ProcessLookupError, ChildProcessError):
-            os.kill(self.pid, signal.SIGKILL)
-            os.waitpid(self.pid, 0)
-
-    def _send(self) -> None:
-        while task := self._outgoing.get():
-            with suppress(OSError):  # If the worker is gone, the other thread finds that out.
-                self._connection.send_bytes(pickle.dumps(task, pickle.HIGHEST_PROTOCOL))
-        self._threads[1].join()
-        self._connection.close()
-
-    def _receive(self) -> None:
-        try:
-            while True:
-                number, result, error = self._connection.recv()
-                future = self._awaited.pop(number)
-                future.set_exception(error) if error else future.set_result(result)
-        except (EOFError, OSError):
-            pass
-        finally:
-            self._has_ended = True
-            self._fail_all()
-
-    def _fail_all(self) -> None:
-        with suppress(KeyError):
-            while True:
-                self._awaited.popitem()[1].set_exception(
-                    WorkerError(
-                        f"Worker process {self.pid} ended unexpectedly, perhaps for lack of memory. "
-                        "Nothing is lost: start again, with fewer workers if it recurs."
-                    )
-                )
+def shared_bytes() -> int:
+    """The size of the memory that a worker shares with its owner."""
+    return _GENERATION_BYTES + _SHARED_BUFFERS * (5 * limits.block_bytes // 4)
 
 
-def _serve(
-    connection: Connection, workspace: Workspace, generation: memoryview, owner: int, runs_hooks: bool
-) -> NoReturn:
+def shared_parts(memory: mmap.mmap) -> tuple[memoryview, list[memoryview]]:
+    """Divide the shared memory into the number of the current generation of parsing, and the buffers for lines."""
+    whole = memoryview(memory)
+    size = (len(whole) - _GENERATION_BYTES) // _SHARED_BUFFERS
+    buffers = [whole[start : start + size] for start in range(_GENERATION_BYTES, len(whole), size)]
+    return whole[:_GENERATION_BYTES].cast("q"), buffers
+
+
+def serve(connection: Connection, parser: Parser, memory: mmap.mmap, owner: int, runs_hooks: bool) -> NoReturn:
+    """Perform the owner's tasks and reply to them, until the owner hangs up or dies. Then end the process.
+
+    The process must have been started with `WORKER_SIGNALS` blocked.
+    """
+    generation, buffers = shared_parts(memory)
+    workspace = Workspace(parser, {}, buffers)
     parsing: int | None = None
 
     def end_dropped_parsing(*_: object) -> None:
@@ -162,7 +88,7 @@ def _serve(
             parsing = None
             raise _Dropped
 
-    def perform(task: _Task) -> tuple[Any, BaseException | None]:
+    def perform(task: Task) -> tuple[Any, BaseException | None]:
         nonlocal parsing
         try:
             try:
@@ -180,14 +106,14 @@ def _serve(
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
         signal.signal(signal.SIGUSR1, end_dropped_parsing if runs_hooks else signal.SIG_IGN)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR1])
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, WORKER_SIGNALS)
         threading.Thread(target=_end_with, args=(owner,), daemon=True).start()
-        gc.freeze()  # A collection would copy every page that is shared with the owner.
+        gc.freeze()  # After a fork, a collection would copy every page that is shared with the owner.
         if not runs_hooks:
             gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         poller = select.poll()
         poller.register(connection, select.POLLIN)
-        urgent, ahead = deque[_Task](), deque[_Task]()
+        urgent, ahead = deque[Task](), deque[Task]()
         while True:
             while not (urgent or ahead) or poller.poll(0):
                 task = connection.recv()
@@ -195,7 +121,7 @@ def _serve(
             task = (urgent or ahead).popleft()
             result, error = perform(task)
             sys.stdout.flush()
-            if task.number >= 0:
+            if task.number != NO_REPLY:
                 try:
                     reply = pickle.dumps((task.number, result, error), pickle.HIGHEST_PROTOCOL)
                 except Exception as unfit:
@@ -206,14 +132,14 @@ def _serve(
 
 
 def _end_with(owner: int) -> NoReturn:
-    """A hook must not go on after its owner was killed."""
+    """End this process as soon as its owner is gone, so that no task goes on after the owner was killed."""
     while os.getppid() == owner:
         time.sleep(0.1)
     os._exit(0)
 
 
 def portable(error: BaseException) -> BaseException:
-    """A copy that can be sent to the owner."""
+    """Return a copy of an exception that can be pickled for the owner, with its traceback as a note."""
     trace = "".join(traceback.format_exception(error))
     try:
         copy: BaseException = pickle.loads(pickle.dumps(error))
