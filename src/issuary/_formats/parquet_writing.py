@@ -1,7 +1,7 @@
 """JSON lines as Parquet."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, BinaryIO
@@ -33,12 +33,7 @@ _ARROW_TYPES = {
 
 def write_parquet(blocks: Iterable[bytes], columns: Columns, file: BinaryIO) -> Counter[str]:
     """Write the lines as Parquet, and count the changed values. The columns must be final, and hold every value."""
-    rows = max(1, _CELLS_PER_GROUP // (leaves(columns) + 1))
-    convert = Converter()
-    schema = pa.schema(
-        (label_of(name), pa.json_() if kind in ("json", "nested") else _arrow_type(kind))
-        for name, kind in columns.items()
-    )
+    schema, convert = arrow_schema(columns), Converter()
     # Much crawled text is unique, and zstd packs what repeats as well as a dictionary does.
     packing = {"compression": "zstd", "compression_level": 2, "use_dictionary": False}
     # Each row group's least and greatest values stay in memory until the end, so texts go without.
@@ -54,12 +49,25 @@ def write_parquet(blocks: Iterable[bytes], columns: Columns, file: BinaryIO) -> 
             is_large = number > _BLOCKS_OF_A_LARGE_FILE
             if not number % (_BLOCKS_BETWEEN_LATE_RELEASES if is_large else _BLOCKS_BETWEEN_RELEASES):
                 pa.default_memory_pool().release_unused()
-            for group in pieces(block, rows):
-                table = pa.table(_arrays_of(group, columns, convert), schema=schema)
+            for table in row_groups(block, columns, schema, convert):
                 packed.result()
                 packed = packer.submit(writer.write_table, table)
         packed.result()
     return Counter(replaced=convert.replaced)
+
+
+def arrow_schema(columns: Columns) -> Any:
+    """Arrow's names and types for settled columns."""
+    return pa.schema(
+        (label_of(name), pa.json_() if kind in ("json", "nested") else _arrow_type(kind))
+        for name, kind in columns.items()
+    )
+
+
+def row_groups(block: bytes, columns: Columns, schema: Any, convert: Converter) -> Iterator[Any]:
+    """A block of JSON lines as Arrow tables of a bounded number of cells. `schema` is the columns' `arrow_schema`."""
+    for group in pieces(block, max(1, _CELLS_PER_GROUP // (leaves(columns) + 1))):
+        yield pa.table(_arrays_of(group, columns, convert), schema=schema)
 
 
 def columns_of(content: bytes) -> Columns:
