@@ -51,7 +51,7 @@ def _fraction(text: str) -> float:
     )
 
 
-def _encodable(value: Any) -> Any:
+def encodable(value: Any) -> Any:
     if isinstance(value, Verbatim):
         return msgspec.Raw(value.text)
     if isinstance(value, Mapping):
@@ -59,7 +59,7 @@ def _encodable(value: Any) -> Any:
     raise TypeError(f"a value of type {type(value).__name__} has no JSON form")
 
 
-_encoder = msgspec.json.Encoder(enc_hook=_encodable)
+_encoder = msgspec.json.Encoder(enc_hook=encodable)
 _encode = _encoder.encode
 _decode_object = msgspec.json.Decoder(dict, float_hook=_fraction).decode
 decode_raw_values = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -67,7 +67,7 @@ decode_raw_values = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 def _as_builtin(value: Any) -> Any:
     return (
-        json.loads(bytes(value)) if isinstance(value, msgspec.Raw) else msgspec.to_builtins(value, enc_hook=_encodable)
+        json.loads(bytes(value)) if isinstance(value, msgspec.Raw) else msgspec.to_builtins(value, enc_hook=encodable)
     )
 
 

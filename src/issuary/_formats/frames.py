@@ -1,0 +1,181 @@
+"""A DataFrame, or anything else with Arrow's stream interface, as the JSON lines of the same table in Parquet."""
+
+import re
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from issuary._formats.arrow_json import blocks_of_rows, decoded_bytes
+from issuary.errors import ConfigurationError, InputError
+
+_SLICE_BYTES = 4 << 20
+_FIRST_ROWS, _MOST_ROWS = 16, 16_384
+_MOST_THREADS = 4
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
+_CONVERSION_ERRORS = (pa.ArrowException, ValueError, TypeError, OverflowError)
+_PANDAS_REMEDY = "Give that column one plain type, as with .astype(str), or give the DataFrame's .to_dict('records')."
+_FAMILIES: dict[str, tuple[type, ...]] = {
+    "booleans": (bool, np.bool_),
+    "numbers": (int, float, np.integer, np.floating),
+    "text": (str,),
+    "times": (datetime,),
+    "lists": (list, tuple, np.ndarray),
+    "dicts": (dict,),
+    "sets": (set, frozenset),
+}
+
+
+def blocks_of_frame(frame: Any) -> Iterator[memoryview]:
+    """A line for each row. The frame is read on the calling thread, and an error of its stream is passed on as it is.
+
+    Arrow lets other threads run, so a few of them turn slices of the frame into JSON meanwhile.
+    """
+    threads = min(_MOST_THREADS, pa.cpu_count())
+    under_way: deque[Future[list[memoryview]]] = deque()
+    with ThreadPoolExecutor(threads, "issuary-frame") as pool:
+        for rows in _slices(_reader_of(frame)):
+            under_way.append(pool.submit(_blocks_of_slice, rows))
+            if len(under_way) > threads:
+                yield from under_way.popleft().result()
+        while under_way:
+            yield from under_way.popleft().result()
+
+
+def _reader_of(frame: Any) -> Any:
+    """A `pyarrow.RecordBatchReader` of the frame."""
+    if isinstance(frame, pa.RecordBatchReader):
+        return frame  # Through the interface, its errors would lose their types.
+    if (pandas := sys.modules.get("pandas")) and isinstance(frame, pandas.DataFrame):
+        return _table_of_pandas(frame).to_reader()
+    if (polars := sys.modules.get("polars")) and isinstance(frame, polars.DataFrame):
+        for name, kind in frame.schema.items():
+            # Polars would give the addresses of objects, and spells these numbers in a way that Arrow does not know.
+            if str(kind) in ("Object", "Int128", "UInt128"):
+                raise _unfit_column(name, kind)
+    try:
+        return pa.RecordBatchReader.from_stream(frame)
+    except pa.ArrowInvalid as error:
+        raise ConfigurationError(
+            f"The input is a {type(frame).__name__} that Arrow cannot read as a table ({error}). "
+            "Give a whole DataFrame or table, such as the .to_frame() of a Series."
+        ) from None
+
+
+def _table_of_pandas(frame: Any) -> Any:
+    """A pandas DataFrame as a table. Its own stream would leave out a named index of consecutive numbers."""
+    if frame.columns.has_duplicates:
+        name = frame.columns[frame.columns.duplicated()][0]
+        raise InputError(f"The DataFrame has several columns named {name!r}. Rename or drop all but one.")
+    for name, column in frame.items():
+        if column.dtype == object:
+            _check_objects(name, column.dropna().tolist())
+    if _index_repeats_columns(frame):
+        frame = frame.reset_index(drop=True)
+    try:
+        return pa.Table.from_pandas(frame, preserve_index=True)
+    except _CONVERSION_ERRORS as error:
+        cause = "; ".join(map(str, error.args))
+        raise InputError(f"The DataFrame makes no Arrow table ({cause}). {_PANDAS_REMEDY}") from None
+
+
+def _check_objects(name: object, values: list[Any]) -> None:
+    """Refuse a pandas column of objects whose values Arrow would change without a word, such as True to 1.0."""
+    kinds = {_family_of(kind) for kind in set(map(type, values))}
+    if len(kinds) > 1:
+        fault = f"mixes {' and '.join(sorted(kinds))}"
+    elif kinds == {"sets"}:
+        fault = "holds sets, whose order would differ from run to run"
+    elif kinds == {"times"} and len({value.tzinfo is None for value in values}) > 1:
+        fault = "mixes times with and without a time zone"
+    else:
+        return
+    raise InputError(f"The DataFrame's column {name!r} {fault}. {_PANDAS_REMEDY}")
+
+
+def _family_of(kind: type) -> str:
+    """A name that is the same for the types that one Arrow column holds without loss."""
+    return next((name for name, members in _FAMILIES.items() if issubclass(kind, members)), kind.__name__)
+
+
+def _index_repeats_columns(frame: Any) -> bool:
+    """Whether the index of a pandas DataFrame is a copy of some columns, as after `set_index(..., drop=False)`."""
+    index = frame.index
+    return all(
+        name in list(frame.columns) and index.get_level_values(level).array.equals(frame[name].array)
+        for level, name in enumerate(index.names)
+    )
+
+
+def _slices(reader: Iterable[Any]) -> Iterator[Any]:
+    """The rows of a stream in batches of a few megabytes, with the types that Parquet would give back."""
+    rows = _FIRST_ROWS
+    for batch in map(_prepared, reader):
+        schema = pa.schema(map(_stored_field, batch.schema))
+        start = 0
+        while start < len(batch):
+            part = batch.slice(start, rows)
+            if schema != batch.schema:
+                # Without the copy, the cast of a slice would convert all the lists of the whole batch.
+                part = pa.concat_batches([part]).cast(schema)
+            yield part
+            start += len(part)
+            rows = min(_MOST_ROWS, 1 + _SLICE_BYTES * len(part) // (1 + decoded_bytes(part)))
+
+
+def _prepared(batch: Any) -> Any:
+    """A batch without pandas' row numbers, and with its categories converted, once for all its slices."""
+    names, columns = [], []
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        if _UNNAMED_INDEX.fullmatch(name) and pa.types.is_integer(column.type):
+            continue
+        if "pandas.period" in str(column.type):  # Arrow has only their serial numbers.
+            raise _unfit_column(name, "period")
+        if pa.types.is_dictionary(column.type):
+            categories = column.dictionary.cast(_stored_type(column.type.value_type))
+            if categories.type in (pa.string(), pa.large_string()):
+                column = pa.DictionaryArray.from_arrays(column.indices, categories, safe=False)
+            else:
+                column = categories.take(column.indices)
+        names.append(name)
+        columns.append(column)
+    if len(batch) and not columns:
+        raise InputError("The input has rows but no columns, so it holds no records. Select at least one column.")
+    return pa.record_batch(columns, names)
+
+
+def _stored_field(field: Any) -> Any:
+    return field.with_type(_stored_type(field.type))
+
+
+def _stored_type(kind: Any) -> Any:
+    """The type without views, which Polars uses for all text, and whose size Arrow cannot tell."""
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    if pa.types.is_struct(kind):
+        return pa.struct(map(_stored_field, kind))
+    if pa.types.is_list(kind):
+        return pa.list_(_stored_field(kind.value_field))
+    if pa.types.is_large_list(kind):
+        return pa.large_list(_stored_field(kind.value_field))
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _stored_type(kind.value_type), kind.ordered)
+    return kind
+
+
+def _blocks_of_slice(rows: Any) -> list[memoryview]:
+    try:
+        return list(blocks_of_rows(rows))
+    except InputError as error:
+        raise InputError(f"The input cannot be read: {error}.") from None
+
+
+def _unfit_column(name: str, kind: object) -> InputError:
+    return InputError(f"The input's column {name!r} is of type {kind}, which has no JSON form. Convert it to text.")
