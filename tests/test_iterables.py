@@ -92,6 +92,26 @@ def test_a_polars_frame_gives_the_records_of_its_parquet_file():
     assert lines_from(frame) == lines_of_parquet()
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        [*map(chr, range(0x2100)), "\U0001f600", None],
+        [sign * 10.0**power for power in range(-320, 16) for sign in (1, -1.2345678901234567)] + [-0.0, None],
+        [-(2**63), 2**63 - 1, None],
+        [{'a "b"': [1.5, None], "c": {"d": True}}, {'a "b"': [], "c": None}, None],
+        [1e16],
+        [float("nan")],
+        [[{"deep": float("-inf")}]],
+        [[MOMENT]],
+        [{}],
+        pl.Series([0.1], dtype=pl.Float32),
+    ],
+)
+def test_polars_own_writer_is_used_only_where_it_changes_no_byte(values):
+    frame = pl.DataFrame({"v": values})
+    assert lines_from(frame) == lines_from(frame.to_arrow())
+
+
 def test_a_duckdb_relation_keeps_its_order_over_many_slices():
     relation = duckdb.sql("select range as id, {'half': range / 2} as more from range(70000)")
     assert records_from(relation) == [{"id": n, "more": {"half": n / 2}} for n in range(70_000)]

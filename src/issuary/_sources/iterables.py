@@ -3,9 +3,11 @@
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from typing import Any, cast
 
 from issuary._disk_errors import disk_errors
 from issuary._formats.items import blocks_of_items
+from issuary._formats.polars_frames import is_written_alike
 from issuary.errors import ConfigurationError
 
 
@@ -18,7 +20,14 @@ def write_records(data: object, path: str) -> None:
 
     Raises `ConfigurationError` if `data` is no collection of records, and `InputError` if a column has no JSON form.
     """
-    blocks = _blocks_of(data)
+    if _is_instance(data, "polars", "DataFrame") and is_written_alike(data):
+        with disk_errors("write", path), open(path, "wb") as file:
+            cast(Any, data).write_ndjson(file)
+    else:
+        _write_blocks(_blocks_of(data), path)
+
+
+def _write_blocks(blocks: Iterable[bytes | memoryview], path: str) -> None:
     with disk_errors("write", path):
         file = open(path, "wb")  # noqa: SIM115
     try:
