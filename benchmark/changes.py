@@ -221,9 +221,9 @@ WITHOUT_SAMPLES = """
 import os, sys
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 from issuary._cli.main import main
-from issuary._engine.blocks.block import Block
-assert Block._sample
-Block._sample = lambda *arguments: None
+from issuary._rounds.columns.key_columns import SampleColumn
+assert SampleColumn.compute
+SampleColumn.compute = lambda *arguments: None
 sys.exit(main())
 """
 

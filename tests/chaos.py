@@ -29,8 +29,8 @@ from bucket_support import KEYS
 from support import as_lines
 
 from issuary._engine.output.publishing import recover
-from issuary._engine.state.states import states_named_by
 from issuary._limits import limits
+from issuary._state.states import states_named_by
 from issuary._storage import Stores, bucket
 from issuary.errors import ConfigurationError, IssuaryError
 from shub_workflow.issuer import IssuerScriptWithFileSystemInput

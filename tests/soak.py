@@ -21,8 +21,8 @@ from cloud_support import make_project, serving
 from example_support import SOURCES, changes_between, products_in, shop_on, take_delivery
 from support import ISSUARY, issuary, wait_for
 
-from issuary._engine.state.head import Head
-from issuary._engine.state.states import states_in
+from issuary._state.head import Head
+from issuary._state.states import states_in
 from issuary._storage import Stores
 
 STAGE = """

@@ -21,6 +21,7 @@ TINY_LIMITS = {
     "block_bytes": 300,
     "whole_file_bytes": 600,
     "backlog_for_workers": 0,
+    "backlog_for_spawned_workers": 0,
     "direct_pieces": 2,
     "encoded_piece_bytes": 120,
     "member_bytes": 400,

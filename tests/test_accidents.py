@@ -9,8 +9,8 @@ from crawl_support import command
 from ways_to_a_tracker import DAY_SECS, Files, Jobs, Way
 
 from issuary import _clock
-from issuary._engine import input_signs
-from issuary._engine.checks import judge
+from issuary._rounds import input_signs
+from issuary._rounds.checks import judge
 
 WAYS = [
     ("new names", "directly", "command"),

@@ -3,8 +3,8 @@ from collections import Counter
 import chaos
 import pytest
 
-from issuary._engine.state.claim import HeadFile
-from issuary._sources.folder import FolderReader
+from issuary._sources.folder import FolderSource
+from issuary._state.claim import HeadFile
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def test_tracked_changes_under_faults_are_each_delivered_once(play):
 
 
 def test_it_notices_a_reader_that_ignores_batch_ids(play, monkeypatch):
-    monkeypatch.setattr(FolderReader, "is_repeat", lambda inputs, receipt: False)
+    monkeypatch.setattr(FolderSource, "is_repeat", lambda inputs, receipt: False)
     with pytest.raises(AssertionError, match=r"repeated|miscounted"):
         play(30)
 

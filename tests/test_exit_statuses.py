@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -10,8 +11,8 @@ from bucket_support import urls_in
 from support import Declared, issuary, names, output, put, run, script, urls
 
 from issuary._cli.main import main
+from issuary._engine.input_reader import InputReader
 from issuary.errors import ConfigurationError
-from shub_workflow.issuer._dedupe import DedupeStage
 
 
 def dedupe(*options, to="out"):
@@ -28,15 +29,15 @@ def test_an_issuer_exits_with_3_for_as_long_as_an_input_is_unusable():
 
 
 def test_a_resumed_command_tells_of_the_rejects_before_the_stop(capsys):
-    def stop_at_the_second(stage, name, args, real=DedupeStage.process_input):
+    def stop_at_the_second(reader, name, real=InputReader.read):
         if name.endswith("b.jl"):
-            raise KeyboardInterrupt
-        return real(stage, name, args)
+            signal.raise_signal(signal.SIGTERM)
+        return real(reader, name)
 
     put("in/a.jl", [*urls(1), b"bad\n"])
     put("in/b.jl", urls(2))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(DedupeStage, "process_input", stop_at_the_second)
+        patch.setattr(InputReader, "read", stop_at_the_second)
         dedupe()
     capsys.readouterr()
     assert dedupe() == 3

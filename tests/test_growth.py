@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 from support import OUR_CODE, Declared, as_lines, head, head_path, in_cycles, put, run, script, urls, wait_for
 
 from issuary._engine.blocks import cores
-from issuary._engine.state.user_state import UserState
 from issuary._limits import limits
+from issuary._state.user_state import UserState
 
 
 def test_a_damaged_input_is_not_held_in_memory():

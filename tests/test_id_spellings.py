@@ -22,7 +22,7 @@ from support import (
 
 from issuary import _clock
 from issuary._cli.main import main
-from issuary._engine.state.head import Head, dump_head, read_head
+from issuary._state.head import Head, dump_head, read_head
 from issuary._storage import Stores
 
 

@@ -19,8 +19,8 @@ from support import ISSUARY, as_lines, names, put, urls, wait_for, written
 
 from issuary._cli.main import main
 from issuary._formats import sheet_limits
+from issuary._sinks import one_file as _one_file
 from issuary._storage import Stores
-from shub_workflow.issuer import _one_file
 
 
 @pytest.fixture(autouse=True)

@@ -111,7 +111,7 @@ def test_a_commit_that_is_undone_after_its_manifest_appeared_is_no_reason():
     def lose_the_copy(reached):
         outbox = issuer._stage_driver.run.stage.committed_outbox
         if reached == "committed" and outbox and outbox[0].kind == "manifest":
-            state = issuer._stage_driver.run.stage.layout
+            state = issuer._stage_driver.run.config.layout
             shutil.move(state.path(outbox[0].staged), Path("out", outbox[0].destination))
             Path(state.path(outbox[1].staged)).unlink()
 

@@ -18,7 +18,7 @@ from support import Declared, in_cycles, issuary, put, run, script, urls, wait_f
 from test_pipelines import folders, pipeline, plain_script, scrapy_project, up
 
 from issuary._cli.main import main
-from issuary._engine.state import heartbeat
+from issuary._state import heartbeat
 from issuary._storage import Stores
 from issuary.errors import StateError
 

@@ -26,7 +26,7 @@ from support import (
     written,
 )
 
-from issuary._engine.state.migrations import FORMAT
+from issuary._state.migrations import FORMAT
 from issuary.errors import StateError
 from shub_workflow.testing import CRASH_POINTS
 

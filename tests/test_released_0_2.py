@@ -9,7 +9,7 @@ from cloud_support import make_project, serving
 from support import ROOT, Declared, head, issuary, killed_after, names, put, run
 
 from issuary._cli.main import main
-from issuary._engine.state.migrations import FORMAT
+from issuary._state.migrations import FORMAT
 from shub_workflow.testing import CRASH_POINTS
 
 RELEASED = ROOT / "tests" / "released" / "0.2"

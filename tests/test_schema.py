@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import signal
 from decimal import Decimal
 from pathlib import Path
 
@@ -17,8 +18,8 @@ from hypothesis import strategies as st
 from support import FRONT_ENDS, Declared, each_front_end, killed_after, names, put, rejected, run, urls, variant
 
 from issuary._cli.main import main
+from issuary._engine.input_reader import InputReader
 from issuary.errors import ConfigurationError, NoUsableInputError
-from shub_workflow.issuer._dedupe import DedupeStage
 
 READERS = {
     "DuckDB": lambda paths: duckdb.read_parquet(paths).to_arrow_table().to_pylist(),
@@ -126,15 +127,15 @@ def test_a_value_that_its_column_cannot_hold_rejects_its_record_and_not_its_id(f
 def test_all_files_of_a_run_have_its_columns_though_it_is_cut_short():
     put("in/a.jl", urls(1, 2, 3, size=1))
     put("in/b.jl", [{"size": "L", "late": True, "url": "4"}])
-    real = DedupeStage.process_input
+    real = InputReader.read
 
-    def stop_at_the_second(stage, name, args):
+    def stop_at_the_second(reader, name):
         if name.endswith("b.jl"):
-            raise KeyboardInterrupt
-        return real(stage, name, args)
+            signal.raise_signal(signal.SIGTERM)
+        return real(reader, name)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(DedupeStage, "process_input", stop_at_the_second)
+        patch.setattr(InputReader, "read", stop_at_the_second)
         dedupe("--format", "parquet")
     assert names("out") == []
     dedupe("--format", "parquet")

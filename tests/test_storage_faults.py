@@ -165,7 +165,7 @@ def test_no_crash_loses_or_repeats_a_copy(monkeypatch):
 def publishing_first(real):
     def prepare(stage):
         head = real(stage)
-        Publisher.publish(stage._publisher, head)
+        Publisher.publish(stage._publisher, head, stage._sink.publish)
         stage._publisher.publish = lambda head: None
         return head
 

@@ -7,9 +7,9 @@ import pytest
 from crawl_support import crawl, reports
 from support import ROOT
 
-from issuary._engine.checks.judge import NEVER, Checks, judge
-from issuary._engine.state.figures import Figures, Shift
-from issuary._engine.state.rounds import Evidence, RoundReport
+from issuary._rounds.checks.judge import NEVER, Checks, judge
+from issuary._state.figures import Figures, Shift
+from issuary._state.rounds import Evidence, RoundReport
 
 FILLED = {"price": 1, "offer": 0.79}
 

@@ -1,9 +1,10 @@
 """Types of arguments that several commands share."""
 
 import argparse
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container
+from typing import Any
 
-from issuary._settings import settings_of
+from issuary._settings.functions import Keywords
 
 AddParser = Callable[..., argparse.ArgumentParser]
 
@@ -23,23 +24,23 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "inputs", nargs="+", metavar="INPUT", help="a file of records, a folder, a quoted pattern, or - for a pipe"
     )
-    parser.add_argument("-r", "--recursive", action="store_true", help="read subfolders too")
 
 
-def add_record_limit(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-n", "--limit", type=number_up_to(10**15), metavar="N", help="read only the first N records")
-
-
-def add_settings(
-    parser: argparse.ArgumentParser, groups: Iterable[type], required: Container[str] = (), without: Container[str] = ()
-) -> list[str]:
-    """Add the options of these groups of settings, and return the attributes that they set."""
-    attributes = []
-    for group in groups:
+def add_keywords(parser: argparse.ArgumentParser, keywords: Keywords, also_required: Container[str] = ()) -> None:
+    """Add an option for each keyword of a function."""
+    for group in keywords.groups:
         section = parser.add_argument_group((group.__doc__ or "").lower())
-        for attribute, setting in settings_of(group):
-            if setting.option and attribute not in without:
-                option, argument = setting.argument(setting.option)
-                section.add_argument(option, dest=attribute, required=attribute in required, **argument)
-                attributes.append(attribute)
-    return attributes
+        for _, setting in keywords.of_group(group):
+            option, argument = setting.argument(setting.option)
+            is_required = setting.keyword in keywords.required or setting.keyword in also_required
+            argument |= {"const": True} if setting.turns_off else {}
+            section.add_argument(*filter(None, [setting.short_option, option]), required=is_required, **argument)
+    parser.set_defaults(keywords=keywords)
+
+
+def given_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the options that were given, as the keywords of the command's function."""
+    values = {keyword: getattr(args, keyword) for keyword in args.keywords.declared()}
+    return {
+        name: value for name, value in values.items() if value is not None and (value is not False or name == "hold")
+    }

@@ -1,19 +1,18 @@
 """From the options of a command that only looks at records, to what reads them."""
 
 import argparse
-from typing import Any
 
-from issuary._cli.places import as_inputs
-from issuary._cli.writing import given_attributes
+from issuary._api.places import as_inputs
+from issuary._cli.arguments import given_keywords
 from issuary._sources.browsing import Browser
 from issuary._sources.given_files import Given
+from issuary._stages.file_config import read_options
+from issuary._stages.settings import Settings
 from issuary._storage import Stores
-from shub_workflow.issuer._file_config import read_options
 
 
-def settings_in(args: argparse.Namespace) -> Any:
-    """An object that has the given options as the attributes that a script would have."""
-    return argparse.Namespace(**given_attributes(args))
+def settings_in(args: argparse.Namespace) -> Settings:
+    return Settings(**args.keywords.attributes_for(given_keywords(args)))
 
 
 def browser_for(args: argparse.Namespace, scratch: str | None = None) -> Browser:

@@ -10,11 +10,12 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from issuary._cli.arguments import AddParser, number_up_to
-from issuary._cli.wording import page_address, printable
+from issuary._cli.wording import page_address
 from issuary._cloud.command_line import join_command_line
 from issuary._cloud.jobs import RUN_FIELDS, is_bad_outcome
 from issuary._cloud.local_home import MAX_JOBS, LocalHome
 from issuary._exit_statuses import CLEAN, FAILURE, FINISHED_WITH_FAULTS, stopped_by
+from issuary._wording import printable
 from issuary.errors import ConfigurationError
 
 if TYPE_CHECKING:

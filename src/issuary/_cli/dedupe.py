@@ -1,10 +1,9 @@
 """`issuary dedupe`."""
 
-import argparse
-
-from issuary._cli.arguments import AddParser
-from issuary._cli.writing import EXIT_STATUSES, ONE_FILE, add_stage_arguments, run_stage, spare_numpy_threads
-from issuary._settings.rounds import ChoosingSettings, RoundSettings
+import issuary
+from issuary._cli.arguments import AddParser, add_inputs, add_keywords
+from issuary._cli.writing import EXIT_STATUSES, ONE_FILE, add_json_option, call
+from issuary._settings.functions import DEDUPE
 
 
 def add_command(add_parser: AddParser) -> None:
@@ -15,12 +14,7 @@ def add_command(add_parser: AddParser) -> None:
         "Ids and inputs are remembered beside the output, so a later run adds only what is new. " + ONE_FILE,
         epilog=EXIT_STATUSES,
     )
-    add_stage_arguments(parser, more_groups=(ChoosingSettings, RoundSettings))
-    parser.set_defaults(run=run)
-
-
-def run(args: argparse.Namespace) -> int:
-    spare_numpy_threads()
-    from shub_workflow.issuer._dedupe import DedupeStage
-
-    return run_stage(args, DedupeStage)
+    add_inputs(parser)
+    add_keywords(parser, DEDUPE, also_required=["to"])
+    add_json_option(parser)
+    parser.set_defaults(run=lambda args: call(issuary.dedupe, args.inputs, args))

@@ -5,10 +5,11 @@ import json
 import sys
 from datetime import date
 
+import issuary
 from issuary._cli.arguments import PLACE_OF_STAGES, AddParser
-from issuary._cli.wording import counted
 from issuary._exit_statuses import CLEAN, NOT_SEEN
-from issuary.errors import ConfigurationError, RecordError
+from issuary._wording import counted
+from issuary.errors import ConfigurationError
 
 _EPOCH = date(1970, 1, 1).toordinal()
 
@@ -46,51 +47,31 @@ def _day(text: str) -> int:
 
 
 def run_seen(args: argparse.Namespace) -> int:
-    from issuary._cli.places import stages_at
-    from issuary._engine.history.recall import day_seen
-    from issuary._engine.known.asking import standing_of
-    from issuary._provenance.wanted import Wanted
-    from issuary._storage import Stores
-
-    store = Stores()
-    stages = stages_at(store, args.place)
-    states = list(stages.values())
-    try:
-        wanted = {name: Wanted(args.parts, state, states) for name, state in stages.items()}
-    except RecordError as error:
-        raise ConfigurationError(f"{' '.join(args.parts)!r} is no id: {error}. Give each id field's value.") from None
-    item_id = next(iter(wanted.values())).as_given
-    has_tracker = any(state.head.lineage.tracks_changes or state.head.known.runs for state in states)
-    keeps_ids = has_tracker or any(state.head.keeps_ids or state.head.ids for state in states)
-    id_fields = [one.field_names for one in wanted.values() if one.field_names]
-    days = store.each(
-        lambda name: day_seen(stages[name], wanted[name].id) or day_seen(stages[name], item_id) or 0, stages
-    )
-    day, stage = max(zip(days, stages, strict=True))
-    text = date.fromordinal(day + _EPOCH).isoformat() if day else None
-    # A stage that tracks changes knows its records, but not their days.
-    knowing = [name for name, state in stages.items() if standing_of(state, wanted[name].id)]
-    is_seen, stage = bool(day or knowing), stage if day or not knowing else knowing[-1]
+    sighting = issuary.seen(args.place, *args.parts)
     if args.json:
-        print(json.dumps({"id": item_id, "seen": is_seen, "day": text, "stage": stage if is_seen else None}))
-    elif knowing and not day:
-        print(f"Seen: it is known and has not gone, says the stage {stage}, which tracks changes.")
-    elif not day and has_tracker:
+        day = sighting.day and sighting.day.isoformat()
+        print(json.dumps({"id": sighting.id, "seen": sighting.seen, "day": day, "stage": sighting.stage}))
+    elif sighting.day:
+        print(f"Seen: written on {sighting.day} (UTC), says the stage {sighting.stage}.")
+    elif sighting.seen:
+        print(f"Seen: it is known and has not gone, says the stage {sighting.stage}, which tracks changes.")
+    elif sighting.tracks_changes:
         print("Not seen, or gone since. `issuary trace` tells which.")
-    elif keeps_ids:
-        print(f"Seen: written on {text} (UTC), says the stage {stage}." if day else "Not seen.")
-    if not keeps_ids:
+    elif sighting.keeps_ids:
+        print("Not seen.")
+    id_fields = sighting.id_fields
+    if not sighting.keeps_ids:
         unknown = "That stage keeps no ids between runs, so it cannot tell. Ask one that sets LOAD_DELIVERED_IDS_DAYS."
         print(unknown, file=sys.stderr if args.json else sys.stdout)
-    elif not is_seen and id_fields and all(len(fields) != len(args.parts) for fields in id_fields):
+    elif not sighting.seen and id_fields and all(len(fields) != len(args.parts) for fields in id_fields):
         print(f"An id there is made of {', '.join(id_fields[0])}: give one value for each.", file=sys.stderr)
-    return CLEAN if is_seen else NOT_SEEN
+    return CLEAN if sighting.seen else NOT_SEEN
 
 
 def run_forget(args: argparse.Namespace) -> int:
-    from issuary._cli.places import stages_at
-    from issuary._engine.history.recall import forget, joined_ids
+    from issuary._api.places import stages_at
     from issuary._provenance.batch_ids import ids_for, maker_of_ids
+    from issuary._rounds.recall import forget, joined_ids
     from issuary._storage import Stores
 
     if not (args.ids or args.more_ids or args.day or args.batch):

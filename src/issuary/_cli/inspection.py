@@ -8,8 +8,8 @@ from itertools import groupby
 from operator import itemgetter
 
 from issuary._cli.arguments import PLACE_OF_STAGES, AddParser, number_up_to
-from issuary._cli.wording import counted, printable
 from issuary._exit_statuses import CLEAN, FINISHED_WITH_FAULTS, USAGE
+from issuary._wording import counted, printable
 from issuary.errors import ConfigurationError
 
 
@@ -47,7 +47,7 @@ def add_commands(add_parser: AddParser) -> None:
 
 
 def run_recover(args: argparse.Namespace) -> int:
-    from issuary._cli.places import stages_at
+    from issuary._api.places import stages_at
     from issuary._engine.output.publishing import recover
     from issuary._storage import Stores
 
@@ -62,7 +62,7 @@ def run_recover(args: argparse.Namespace) -> int:
 
 
 def run_rejects(args: argparse.Namespace) -> int:
-    from issuary._cli.places import is_pipeline_file, stages_at
+    from issuary._api.places import is_pipeline_file, stages_at
     from issuary._engine.rejects.loose import is_loose
     from issuary._engine.rejects.stored import grouped, read_rejected, rejected_files, rejected_in, whole_copy_of
     from issuary._storage import Stores
@@ -109,8 +109,8 @@ def run_rejects(args: argparse.Namespace) -> int:
 
 
 def run_verify(args: argparse.Namespace) -> int:
-    from issuary._cli.places import deliveries_at, is_pipeline_file
-    from issuary._engine.output.manifest import verify
+    from issuary._api.places import deliveries_at, is_pipeline_file
+    from issuary._sinks.manifest import verify
     from issuary._storage import Stores
 
     store, statuses = Stores(), []

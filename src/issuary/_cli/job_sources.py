@@ -20,7 +20,7 @@ _LISTED_FIELDS = ["spider", "tags", "close_reason", "items", "errors", "spider_a
 _LISTED_FIELDS += [f"{state}_time" for state in STATES]
 
 
-class JobSource(Protocol):
+class JobStore(Protocol):
     """The jobs of one cloud."""
 
     poll_secs: float
@@ -37,7 +37,7 @@ class JobSource(Protocol):
         """Yield the job's items or log entries from `start` on, in chunks of whole JSON lines."""
 
 
-def source_for(project: str | None) -> JobSource:
+def source_for(project: str | None) -> JobStore:
     return _DatabaseJobs(LocalHome()) if project in (None, "local") else _CloudJobs(resolve_project_id(project))
 
 

@@ -13,11 +13,12 @@ from datetime import datetime
 from typing import Any
 
 from issuary._cli.arguments import AddParser, number_up_to
-from issuary._cli.wording import aligned, counted, printable
+from issuary._cli.wording import aligned
 from issuary._cloud.jobs import ACTIVE, STATES
 from issuary._cloud.local_home import LOCAL_PROJECT_ID, LocalHome
 from issuary._cloud.retries import is_cloud_error, single_attempt
 from issuary._exit_statuses import CLEAN
+from issuary._wording import counted, printable
 from issuary.errors import CloudError
 
 _UNIT_SECS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from issuary._cli.arguments import PLACE_OF_STAGES, AddParser, number_up_to
-from issuary._cli.wording import aligned, counted, printable
+from issuary._cli.wording import aligned
 from issuary._exit_statuses import CLEAN, FINISHED_WITH_FAULTS, NOT_SEEN
+from issuary._wording import counted, printable
 from issuary.errors import ConfigurationError
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def add_commands(add_parser: AddParser) -> None:
 
 
 def _pipeline_at(store: "Stores", place: str) -> "Pipeline":
-    from issuary._cli.places import is_pipeline_file
+    from issuary._api.places import is_pipeline_file
     from issuary._pipeline.status import pipeline_of
 
     pipeline = pipeline_of(store, [place])

@@ -13,25 +13,24 @@ from operator import attrgetter
 import numpy as np
 
 from issuary._cli.browsing import browser_for, settings_in
-from issuary._cli.wording import counted, printable
-from issuary._engine.blocks.block import Origin, Part, Rules, Text
+from issuary._engine.blocks.block import InputPart, Origin, Rules, Text
 from issuary._engine.blocks.declared import parse_declared
 from issuary._engine.blocks.read_ahead import ReadAhead
 from issuary._engine.checks.named_fields import NamedFields
-from issuary._engine.config import Routing
+from issuary._engine.config import ONE_QUEUE
 from issuary._engine.rejects.judging import Keeping, Rejects
 from issuary._engine.rejects.loose import keep_loose
-from issuary._engine.state.scratch import temporary_folder
 from issuary._exit_statuses import CLEAN, FAILURE, FINISHED_WITH_FAULTS
 from issuary._settings import value_of
+from issuary._sinks.one_file import write_all
 from issuary._sources.browsing import Stretch
 from issuary._sources.pipes import widen
+from issuary._stages.file_config import shape_of
+from issuary._stages.named_fields import named_fields
+from issuary._state.scratch import temporary_folder
 from issuary._storage import Stores
-from shub_workflow.issuer._file_config import shape_of
-from shub_workflow.issuer._named_fields import named_fields
-from shub_workflow.issuer._one_file import write_all
+from issuary._wording import counted, printable
 
-_ONE_QUEUE = Routing(slots=1, pinned_slot=None, by_source=False, batch_records=sys.maxsize, batch_bytes=sys.maxsize)
 _STEERS_A_TERMINAL = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
 
 
@@ -41,7 +40,7 @@ def print_records(args: argparse.Namespace) -> int:
     with temporary_folder(tempfile.gettempdir()) as scratch, closing(Rejects(scratch, Keeping.IN_STATE, ())) as rejects:
         browser = browser_for(args, scratch)
         named = NamedFields(named_fields(settings, shape, [], has_own_writer=False), shape)
-        printer = _Printer(Rules((), value_of(settings, "required_fields"), _ONE_QUEUE, shape), rejects, named)
+        printer = _Printer(Rules((), value_of(settings, "required_fields"), ONE_QUEUE, shape), rejects, named)
         try:
             for name, stretches in groupby(ReadAhead(browser.stretches(), 2), attrgetter("name")):
                 printer.print_input(name, stretches)
@@ -49,7 +48,7 @@ def print_records(args: argparse.Namespace) -> int:
             for path in rejects.journal.hand_over():
                 kept = keep_loose(Stores(), [path])
                 print(printable(f"Rejected {counted(printer.rejected, 'record')}, kept in {kept}"), file=sys.stderr)
-    named.tell_of_missing()
+    named.warn_of_missing()
     if browser.unusable or printer.rejected:
         return FINISHED_WITH_FAULTS if printer.printed else FAILURE
     return CLEAN
@@ -72,7 +71,7 @@ class _Printer:
             self._rejects.log()
 
     def _print(self, stretch: Stretch) -> None:
-        part = Part(Origin(stretch.name))
+        part = InputPart(Origin(stretch.name))
         block = parse_declared([Text(part, stretch.data)], self._rules._replace(sought=self._named.sought))
         self._named.note(block.summary.sightings)
         self._named.refuse_misspelt()

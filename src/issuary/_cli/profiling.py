@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from issuary._cli.arguments import AddParser, add_inputs, add_record_limit, add_settings
-from issuary._cli.wording import counted, printable
+from issuary._cli.arguments import AddParser, add_inputs, add_keywords
 from issuary._cli.writing import EXIT_STATUSES, spare_numpy_threads
 from issuary._exit_statuses import CLEAN, FAILURE, FINISHED_WITH_FAULTS
+from issuary._settings.functions import Keywords
 from issuary._settings.reading import ReadingSettings
+from issuary._settings.run_options import InputOptions
+from issuary._wording import counted, printable
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -38,9 +40,9 @@ def add_command(add_parser: AddParser) -> None:
         epilog=EXIT_STATUSES,
     )
     add_inputs(parser)
-    add_record_limit(parser)
+    add_keywords(parser, Keywords("inspect", (ReadingSettings, InputOptions), without=("against", "stamp", "replay")))
     parser.add_argument("--json", action="store_true", help="print one object with records, fields and possible_ids")
-    parser.set_defaults(run=run, attributes=add_settings(parser, [ReadingSettings]))
+    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:

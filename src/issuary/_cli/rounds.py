@@ -5,15 +5,15 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import issuary
+from issuary._api.summary import CHANGE_COUNTS
 from issuary._cli.arguments import PLACE_OF_STAGES, AddParser, number_up_to
-from issuary._cli.summary import CHANGE_COUNTS
-from issuary._cli.wording import counted, printable
 from issuary._exit_statuses import CLEAN, UNHEALTHY
-from issuary.errors import ConfigurationError
+from issuary._signals import stop_request
+from issuary._wording import counted, printable
 
 if TYPE_CHECKING:
-    from issuary._engine.state.rounds import RoundReport
-    from issuary._engine.state.states import State
+    from issuary._state.rounds import RoundReport
 
 
 _LONGEST_FIELD_NAME = 40
@@ -42,52 +42,48 @@ def add_commands(add_parser: AddParser) -> None:
     release.add_argument("--round", type=number_up_to(10**12), metavar="N", help="only this round")
     release.add_argument("--source", help="only the rounds of this source")
     choose = release.add_mutually_exclusive_group().add_argument
-    choose("--discard", action="store_const", const="discard", dest="action", help="drop them instead")
+    choose("--discard", action="store_true", help="drop them instead")
     choose(
         "--accept",
-        action="store_const",
-        const="accept",
-        dest="action",
+        action="store_true",
         help="also let the missing ids go at once, and take a round that failed its checks as the usual one",
     )
-    release.set_defaults(run=run_release, action="release")
+    release.set_defaults(run=run_release)
 
 
 def run_report(args: argparse.Namespace) -> int:
     import msgspec
 
-    from issuary._cli.places import stages_at
-    from issuary._engine.rounds.archive import by_source, stored_reports
-    from issuary._engine.rounds.reporting import trouble_with
-    from issuary._engine.state.rounds import for_others
-    from issuary._storage import Stores
-
-    store = Stores()
-    stages = stages_at(store, args.place)
-    found = dict(zip(stages, store.each(stored_reports, stages.values()), strict=True))
-    found = {name: [r for r in reports if args.source in (None, r.source)] for name, reports in found.items()}
-    in_doubt = {n: [r for r in s.head.rounds.in_doubt() if args.source in (None, r.source)] for n, s in stages.items()}
+    stages = issuary.report(args.place, source=args.source)
     if args.json:
         rows = [
-            {"stage": n, **msgspec.to_builtins(for_others(r)), "passed": r.passed}
-            for n, own in found.items()
-            for r in own
+            {"stage": stage.stage, **msgspec.to_builtins(report), "passed": report.passed}
+            for stage in stages
+            for report in stage.rounds
         ]
         print(json.dumps(rows))
-    elif not any(found.values()):
-        print("No round has ended yet." if args.source is None else "No round of that source has ended.")
-    for name, reports in found.items() if not args.json else ():
-        rounds_of = by_source(reports)
-        for source in sorted({report.source for report in reports + in_doubt[name]}):
-            troubles = [trouble_with(report) for report in in_doubt[name] if report.source == source]
-            table = _table(rounds_of[source][-args.last :]) if source in rounds_of else ()
-            lines = [f"{name}, source {source}" if source else name, *table, *troubles, ""]
-            print("\n".join(printable(line).replace("\n", "\\n") for line in lines))
-    return UNHEALTHY if any(in_doubt.values()) else CLEAN
+    else:
+        if not any(stage.rounds for stage in stages):
+            print("No round has ended yet." if args.source is None else "No round of that source has ended.")
+        for stage in stages:
+            _print_rounds(stage, args.last)
+    return UNHEALTHY if any(stage.in_doubt for stage in stages) else CLEAN
+
+
+def _print_rounds(stage: "issuary.StageRounds", last: int) -> None:
+    from issuary._rounds.archive import by_source
+    from issuary._rounds.reporting import trouble_with
+
+    rounds_of = by_source(stage.rounds)
+    for source in sorted({report.source for report in stage.rounds + stage.in_doubt}):
+        troubles = [trouble_with(report) for report in stage.in_doubt if report.source == source]
+        table = _table(rounds_of[source][-last:]) if source in rounds_of else ()
+        lines = [f"{stage.stage}, source {source}" if source else stage.stage, *table, *troubles, ""]
+        print("\n".join(printable(line).replace("\n", "\\n") for line in lines))
 
 
 def _table(reports: "list[RoundReport]") -> Iterator[str]:
-    from issuary._engine.rounds.reporting import standing_of
+    from issuary._rounds.reporting import standing_of
 
     rows = [
         ["round", *(str(report.round) for report in reports)],
@@ -106,40 +102,20 @@ def _table(reports: "list[RoundReport]") -> Iterator[str]:
 
 
 def run_release(args: argparse.Namespace) -> int:
-    from issuary._engine.rounds.reporting import title_of
-    from shub_workflow.issuer._release import decide
+    from issuary._rounds.reporting import title_of
+    from issuary._stages.process import tuned_process
 
-    exit_status, done = CLEAN, {"release": "released", "discard": "discarded", "accept": "accepted"}[args.action]
-    for name, state, reports in _rounds_meant(args):
-        outcome = decide(state, args.action, reports)
-        for report in reports:
-            when = f"will be {done} {outcome.when}" if outcome.when else f"is {done}"
-            print(printable(f"{name}: {title_of(report)} {when}."))
-        if outcome.gone:
-            print(f"{name}: {counted(outcome.gone, 'id')} went.")
-        if outcome.rejected:
-            print(f"{name}: {outcome.rejected:,} of the records were rejected. `issuary rejects` says why.")
-            exit_status = UNHEALTHY
-    return exit_status
-
-
-def _rounds_meant(args: argparse.Namespace) -> "list[tuple[str, State, list[RoundReport]]]":
-    """Of each instance, with its name. Ids that merely wait are meant only if no round is in doubt."""
-    from issuary._cli.places import stages_at
-    from issuary._storage import Stores
-    from shub_workflow.issuer._release import in_other_slots, open_to_decision
-
-    stages = stages_at(Stores(), args.place)
-    for is_in_doubt in (True, False):
-        meant = {}
-        for name, state in stages.items():
-            reports = open_to_decision(state, args.action, is_in_doubt)
-            if chosen := [r for r in reports if args.round in (None, r.round) and args.source in (None, r.source)]:
-                meant[state.layout.folder] = name, state, chosen
-        for _, state, chosen in list(meant.values()):
-            for other, shares in in_other_slots(state, args.action, chosen):
-                meant.setdefault(other.layout.folder, (other.name, other, shares))
-        if meant:
-            return list(meant.values())
-    wanted = "is in doubt, or has ids that wait" if args.action == "accept" else "is held"
-    raise ConfigurationError(f"No such round of {args.place} {wanted}. `issuary report {args.place}` shows its rounds.")
+    with tuned_process(), stop_request.listening():
+        decisions = issuary.release(
+            args.place, round=args.round, source=args.source, discard=args.discard, accept=args.accept
+        )
+    for decided in decisions:
+        done = {"release": "released", "discard": "discarded", "accept": "accepted"}[decided.action]
+        for report in decided.rounds:
+            when = f"will be {done} {decided.pending}" if decided.pending else f"is {done}"
+            print(printable(f"{decided.stage}: {title_of(report)} {when}."))
+        if decided.gone:
+            print(f"{decided.stage}: {counted(decided.gone, 'id')} went.")
+        if decided.rejected:
+            print(f"{decided.stage}: {decided.rejected:,} of the records were rejected. `issuary rejects` says why.")
+    return UNHEALTHY if any(decided.rejected for decided in decisions) else CLEAN

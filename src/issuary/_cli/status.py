@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from issuary._cli.arguments import AddParser
-from issuary._cli.wording import aligned, printable
+from issuary._cli.wording import aligned
 from issuary._exit_statuses import CLEAN, UNHEALTHY
+from issuary._wording import printable
 
 if TYPE_CHECKING:
     from issuary._pipeline.status import Status

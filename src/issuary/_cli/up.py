@@ -13,11 +13,9 @@ from msgspec.structs import asdict
 
 from issuary._cli.status import unusable_lines
 from issuary._cli.up_log import UpLog
-from issuary._cli.wording import counted, page_address
+from issuary._cli.wording import page_address
 from issuary._cloud.local_home import LOCAL_PROJECT_ID, LocalHome
 from issuary._dashboard import is_local_cloud
-from issuary._engine.state.counters import Balance
-from issuary._engine.state.states import read_state
 from issuary._exit_statuses import CLEAN, FAILURE, FINISHED_WITH_FAULTS, USAGE, stopped_by
 from issuary._local.keys import CloudKeys
 from issuary._local.sharing import require_extra, using_cloud
@@ -32,7 +30,10 @@ from issuary._pipeline.runs import Runs
 from issuary._pipeline.status import statuses
 from issuary._pipeline.supervisor import Supervisor
 from issuary._signals import stop_request
+from issuary._state.counters import Balance
+from issuary._state.states import read_state
 from issuary._storage import Stores
+from issuary._wording import counted
 from issuary.errors import CloudError, ConfigurationError, IssuaryError, MissingExtraError
 
 CLOUD_PATIENCE_SECS = 30

@@ -7,10 +7,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from issuary._cli.wording import aligned, printable
+from issuary._cli.wording import aligned
 from issuary._pipeline.events import Event
 from issuary._pipeline.order import Order
 from issuary._pipeline.plan import Instance, Pipeline
+from issuary._wording import printable
 
 _ROUTINE = ("Stats:", "Records are handled ", "Running for ", "Still waiting for job ", "Stopping on ")
 _COUNTS = ("read", "created", "written", "duplicates", "filtered", "rejected", "queued", "crashes")

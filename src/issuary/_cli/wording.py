@@ -1,21 +1,9 @@
 """Pieces of text that several commands print."""
 
-import re
 import sys
 from collections.abc import Container, Iterator
 
 from issuary._cloud.local_home import LocalHome
-
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that scraped text cannot steer the terminal."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def counted(count: int, noun: str, width: int = 1) -> str:
-    return f"{count:>{width},} {noun}{'' if count == 1 else 's'}"
 
 
 def aligned(rows: list[list[str]], numbers: Container[int] = ()) -> Iterator[str]:

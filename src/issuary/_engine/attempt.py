@@ -1,4 +1,4 @@
-"""The input in hand, and when it may be committed in parts."""
+"""The current input, and when it may be committed in parts."""
 
 import time
 from collections.abc import Callable
@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from issuary._engine.blocks.pool import on_a_thread, result_unless_stopped
 from issuary._engine.files.reading import End, Start
-from issuary._engine.state.head import Receipt
 from issuary._limits import limits
+from issuary._state.head import Receipt
 from issuary.errors import InputError, NotReadyError
 
 
@@ -49,21 +49,30 @@ class Attempt:
         return replace(whole, plain_bytes=0, lines=lines, whole_lines=whole.lines) if lines < whole.lines else None
 
     def unchecked_position(self, lines: int, after_secs: float) -> Receipt | None:
-        """As `position_after`, for an input that is streamed. No run goes on from such a receipt."""
+        """Do what `position_after` does, for an input that is streamed. No run goes on from such a receipt."""
         return Receipt("", lines=lines, whole_lines=lines + 1) if time.monotonic() - self._began >= after_secs else None
 
 
-class InputWatcher:
+class InputObserver:
     """Is told of each input of a run. A subclass overrides what it needs."""
 
     def before_input(self, name: str) -> None:
-        """No input is in hand, so this may end a round and commit."""
+        """An input comes next. None is being read, so this may commit."""
+
+    def begin_work(self) -> None:
+        """A piece of work begins that counts wholly or not at all: an input, or something else."""
 
     def begin(self, attempt: Attempt) -> None:
         """The input's records come next."""
+
+    def note_bytes(self, count: int) -> None:
+        """So many more bytes of input, as it is stored, have been read."""
 
     def finish(self, attempt: Attempt) -> None:
         """The input was read to its end. What this changes in the stage counts with the input."""
 
     def refuse(self, attempt: Attempt) -> None:
         """The input was found unusable."""
+
+    def before_retrying(self, round_number: int) -> None:
+        """Records that were rejected in that round are fed in again next."""

@@ -1,4 +1,4 @@
-"""What the engine is told. It is made from a script in one place, `issuer/_config.py`, and never changes."""
+"""What the engine is told. It is made from the settings in one place, `_stages/plan.py`."""
 
 import sys
 from collections.abc import Mapping
@@ -6,19 +6,14 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
 
-from issuary._engine.checks.judge import Checks
 from issuary._engine.checks.named_fields import NamedField
 from issuary._engine.clean_ids import Cleaning
 from issuary._engine.rejects.judging import Keeping
-from issuary._engine.state.layout import Layout
-from issuary._engine.state.rounds import Verdict
-from issuary._formats.flattening import parents_of
 from issuary._formats.kinds import Format
 from issuary._formats.options import CsvStyle
-from issuary._formats.shape import CHANGE as CHANGE
-from issuary._formats.shape import PREVIOUS as PREVIOUS
 from issuary._formats.shape import Shape
 from issuary._formats.writing import TABLES
+from issuary._state.layout import Layout
 
 
 class FrontEnd(Enum):
@@ -52,6 +47,9 @@ class Routing(NamedTuple):
         return self.pinned_slot is None and self.slots > 1
 
 
+ONE_QUEUE = Routing(slots=1, pinned_slot=None, by_source=False, batch_records=sys.maxsize, batch_bytes=sys.maxsize)
+
+
 class Output(NamedTuple):
     """What a stage's files look like."""
 
@@ -59,7 +57,7 @@ class Output(NamedTuple):
     shape: Shape
     has_manifest: bool
     types: Mapping[str, str]
-    """Those that were declared, by their paths in a file."""
+    """The declared types, by their paths in a file."""
     csv_style: CsvStyle
     has_own_writer: bool
     """Whether the script writes each file itself, and so may yet change its records."""
@@ -73,7 +71,7 @@ class Output(NamedTuple):
 
     @property
     def codec(self) -> str:
-        """That of a batch's own file."""
+        """The compression of a batch's own file."""
         return self.lines_format.compression if self.lines_format else "zst"
 
 
@@ -81,99 +79,8 @@ def tables_among(formats: tuple[Format, ...]) -> tuple[str, ...]:
     return tuple(kind.syntax for kind in formats if kind.syntax in TABLES)
 
 
-class Tolerance(NamedTuple):
-    """A move of a number that is smaller than this is no change."""
-
-    path: str
-    amount: str
-    is_percent: bool
-
-
-class Comparison(NamedTuple):
-    """Which fields count as a change."""
-
-    compared: tuple[str, ...] = ()
-    """If there are none, all do."""
-    ignored: tuple[str, ...] = ()
-    unseen: tuple[str, ...] = ()
-    """Those that do not count either, and seldom differ."""
-    tolerances: tuple[Tolerance, ...] = ()
-    loose: tuple[str, ...] = ()
-    """Those in which case, spacing and the order of a list make no difference."""
-
-    def is_checked(self, path: str) -> bool:
-        """Whether the checks of values cover this path, which has no positions in lists."""
-        steps = {*parents_of(path), path}
-        ignored = {".".join(step for step in name.split(".") if not step.isdecimal()) for name in self.ignored}
-        return not (steps & ignored) and bool(steps.intersection(self.compared) or steps.isdisjoint(self.unseen))
-
-
-class Gathering(NamedTuple):
-    """For a stage whose records wait on disk until their round ends, to be compared, chosen among or held."""
-
-    shape: Shape
-    """What is kept of them meanwhile: the output's fields, and those that are needed to get them there."""
-    keep: str | None
-    """`first`, `last` or `max`. With None, changes are tracked, and the order of an id's records causes none."""
-    rank_field: str | None
-    comparison: Comparison | None
-    """Set if changes are tracked."""
-
-
-class RoundConfig(NamedTuple):
-    """When rounds end, and what happens then."""
-
-    ends: str = "crawl"
-    """`crawl`, for wherever one is seen to end, or else the value of `round_ends`."""
-    checks: Checks | None = None
-    held_verdicts: tuple[Verdict, ...] = ()
-    gathering: Gathering | None = None
-    settings: dict[str, Any] | None = None
-    """With which a command can write for the stage."""
-
-    @property
-    def tracks_changes(self) -> bool:
-        return bool(self.gathering and self.gathering.comparison)
-
-
 @dataclass(frozen=True)
-class StageConfig:
-    """What holds from a stage's claim to its close."""
-
-    layout: Layout
-    real_layout: Layout
-    """In a dry run, where the state that it reads is. Otherwise the same."""
-    input_folder: str | None
-    input_slot: str | None
-    output_slots: int | None
-    """None unless ids are spread by the stock rule."""
-    id_fields: list[str] | None
-    id_keys: tuple[str, ...]
-    days: float | None
-    keeps_ids: bool
-    relies_on_state: bool
-    """Whether only its state tells what it has delivered, so that an outdated one would spoil the delivery."""
-    restart: bool
-    cores: int
-    output: Output
-    is_one_delivery: bool
-    """Whether tables wait until the run is at rest, so that all have the same columns."""
-    keeping: Keeping
-    options: dict[str, Any]
-    cleaning: Cleaning | None
-    item_schema: str | None
-    rounds: RoundConfig
-    named_fields: tuple[NamedField, ...]
-
-    def is_checked(self, path: str) -> bool:
-        """Whether the checks of values cover this path: it is delivered or compared, and not ignored."""
-        gathering = self.rounds.gathering
-        is_kept = bool((gathering.shape if gathering else self.output.shape).places_of(path))
-        return is_kept and (not (gathering and gathering.comparison) or gathering.comparison.is_checked(path))
-
-
-@dataclass(frozen=True)
-class RunConfig:
+class Handling:
     """How records are handled. A script may change its attributes as it runs, and then gets a new one."""
 
     front_end: FrontEnd
@@ -184,6 +91,9 @@ class RunConfig:
     required: tuple[str, ...]
     routing: Routing
     dedupe: bool
+    """Whether repeats are dropped. Otherwise they are only counted."""
+    has_own_filter: bool
+    """Whether a script keeps the ids in a filter of its own."""
     explodes: str | None
     has_batch_hooks: bool
     may_commit_in_parts: bool
@@ -192,3 +102,43 @@ class RunConfig:
     max_batch_age_secs: float | None
     max_inputs_per_cycle: int
     max_records: float
+
+
+@dataclass(frozen=True)
+class StageConfig:
+    """The settings that hold from a stage's claim to its close."""
+
+    layout: Layout
+    real_layout: Layout
+    """Where the stage's own state is. Only a dry run has another `layout`, which is temporary."""
+    input_folder: str | None
+    input_slot: str | None
+    output_slots: int | None
+    """None unless ids are spread by the stock rule."""
+    id_fields: list[str] | None
+    """None if a hook builds the ids."""
+    id_keys: tuple[str, ...]
+    days: float | None
+    keeps_ids: bool
+    cores: int
+    output: Output
+    is_one_delivery: bool
+    """Whether tables wait until the run is at rest, so that all have the same columns."""
+    keeping: Keeping
+    options: dict[str, Any]
+    """The settings of a command that shape its files. They are stored, so that a later run can write alike."""
+    cleaning: Cleaning | None
+    item_schema: str | None
+    named_fields: tuple[NamedField, ...]
+    handling: Handling
+    """How records are handled at the start."""
+    input_encoding: str | None = None
+    restart: bool = False
+    retries_rejects: bool = False
+    is_dry_run: bool = False
+    has_lasting_state: bool = True
+    """False if the state is deleted after the run."""
+    has_given_name: bool = False
+    """Whether the user named the state, so that it is never looked for under an earlier name."""
+    allows_new_slots: bool = False
+    may_fork: bool = True

@@ -13,35 +13,34 @@ from msgspec.structs import replace
 
 from issuary import _clock
 from issuary._engine.config import StageConfig
-from issuary._engine.state.head import Delivery, Head, dump
-from issuary._engine.state.inputs import INPUT_FOLDER
-from issuary._engine.state.layout import RECORDS, Layout, ObjectNames
-from issuary._engine.state.lineage import Lineage, Published, Reading, Step
-from issuary._engine.state.receipts import starts_with
-from issuary._engine.state.rounds import FileRef
-from issuary._engine.state.state_files import digest_of
-from issuary._engine.state.states import State, keeping_up
 from issuary._formats.compression import decoded, encoded
 from issuary._limits import limits
+from issuary._state.head import Delivery, Head, dump
+from issuary._state.inputs import INPUT_FOLDER
+from issuary._state.layout import RECORDS, Layout, ObjectNames
+from issuary._state.lineage import Lineage, Published, Reading, Step
+from issuary._state.receipts import starts_with
+from issuary._state.rounds import FileRef
+from issuary._state.state_files import digest_of
+from issuary._state.states import State, keeping_up
 from issuary.errors import MissingFileError, StateError
 
 _MOST_FILES = 40
 
 
 class LineageKeeper:
-    """It changes only within a commit, so it needs no savepoints."""
+    """Works out the lineage of each new head. That happens within a commit, so it needs no savepoints."""
 
     def __init__(self, config: StageConfig, names: ObjectNames, head: Head) -> None:
         self.dedupes = head.lineage.dedupes
         self._layout, self._names, state = config.layout, names, head.lineage
         if config.restart or (head.balance.read and not state.readings):
             # The gap in the numbers says that inputs were read of which nothing is known.
-            state = Lineage(readings=state.readings + bool(head.balance.read))
-        rounds = config.rounds
-        self.state = replace(state, tracks_changes=rounds.tracks_changes, gathers=bool(rounds.gathering), redo="")
+            state = Lineage(readings=state.readings + 1 if head.balance.read else state.readings)
+        self.state = replace(state, redo="")
 
     def advance(self, previous: Head, head: Head) -> Lineage:
-        """For a head that is complete but for this."""
+        """Return the lineage of a head that is otherwise complete."""
         before, inherited = self.state, {delivery.staged for delivery in previous.outbox}
         fresh = [delivery for delivery in head.outbox if delivery.staged not in inherited]
         self.state = state = replace(before, dedupes=self.dedupes)
@@ -49,8 +48,10 @@ class LineageKeeper:
         opened = {batch.id: before.opened.get(batch.id, -1) for batch in previous.open_batches}
         state.opened = {batch.id: opened.pop(batch.id, before.readings) for batch in head.open_batches}
         if head.outbox:
-            state.since = min([before.readings, *opened.values(), *[before.since] * (len(fresh) < len(head.outbox))])
-        retried = [Reading("")] * any(delivery.kind == "retried" for delivery in fresh)
+            state.since = min([before.readings, *opened.values()])
+            if len(fresh) < len(head.outbox):
+                state.since = min(state.since, before.since)
+        retried = [Reading("")] if any(delivery.kind == "retried" for delivery in fresh) else []
         if read := [*retried, *_new_readings(previous, head)]:
             state.period = before.period if previous.ids else before.readings
             rejected = next((delivery.destination for delivery in fresh if delivery.kind == "rejected"), "")
@@ -62,7 +63,7 @@ class LineageKeeper:
         return state
 
     def note_published(self, outbox: list[Delivery]) -> Lineage:
-        """Only then are the names final. The next commit stores it, or else the next run publishes again."""
+        """Add the published batches, whose names are final only now. The next commit stores them."""
         state, batches, is_listed = self.state, list[Published](), False
         for delivery in outbox:
             if delivery.records is not None:
@@ -134,7 +135,7 @@ def _content_of(layout: Layout, ref: FileRef) -> bytes:
 
 
 def stored_steps(state: State) -> list[Step]:
-    """Oldest first."""
+    """Return the steps of a stage's lineage, oldest first."""
 
     def read(state: State) -> list[Step]:
         layout, lineage = state.layout, state.head.lineage

@@ -1,374 +1,373 @@
-"""A stage at work: list the inputs, read each, have its records decided and queued, and commit."""
+"""A stage's life: it is claimed, takes its source's inputs through its policy to its sink, and is closed."""
 
-import logging
-import time
-from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Literal, NamedTuple
 
 from issuary import _clock
-from issuary._engine.attempt import Attempt, InputWatcher
-from issuary._engine.blocks.block import Block, Origin, Part, QueueKey, Rules, Text
-from issuary._engine.blocks.declared import parse_declared
-from issuary._engine.blocks.feed import Feed, Parsed, part_of
-from issuary._engine.config import FrontEnd, RunConfig
-from issuary._engine.files.reading import End, Lines, Start
-from issuary._engine.intake import Intake
-from issuary._engine.reader import Reader, Waiting
+from issuary._engine.admission import Admission
+from issuary._engine.attempt import InputObserver
+from issuary._engine.blocks.block import QueueKey
+from issuary._engine.config import Handling, StageConfig
+from issuary._engine.input_reader import InputReader, Process
+from issuary._engine.parser import Parser
+from issuary._engine.policy import Policy
+from issuary._engine.preparing import checked, redirected
 from issuary._engine.rejects.judging import Keeping
 from issuary._engine.rejects.refusals import Refusals
-from issuary._engine.stage import Stage
-from issuary._engine.state.heartbeat import Heartbeat
-from issuary._limits import limits
-from issuary._signals import stop_request
-from issuary.errors import InputError, NotReadyError
+from issuary._engine.retry import Retry
+from issuary._engine.sink import Sink
+from issuary._engine.source import Source, Waiting
+from issuary._engine.stage import Books, Stage
+from issuary._signals import Stopped, stop_request
+from issuary._state.counters import Balance
+from issuary._state.head import Head
+from issuary._state.heartbeat import Heartbeat
+from issuary.errors import IssuaryError
 
-logger = logging.getLogger("issuary")
 
-Process = Callable[[], bool | None]
-"""Gives one input's records to the run. False means that they are not to count."""
+class Report(NamedTuple):
+    """What one run did."""
+
+    config: StageConfig
+    head_at_start: Head
+    balance: Balance
+    stats: Counter[str]
+    refused: list[str]
+    """The inputs that were unusable."""
+    stop_signal: int | None
+    """The signal that cut the run short, if one did."""
 
 
-class Hooks(Protocol):
-    """The script, as the run sees it."""
+class RunObserver(InputObserver):
+    """Is told of each step of a run, in this order. A policy or a sink that is an observer too is told by itself."""
 
-    def config(self) -> RunConfig:
-        """The same object for as long as nothing has changed."""
+    def start(self, run: "Run") -> None:
+        """The stage has been claimed and loaded."""
 
-    def inputs(self) -> Iterable[tuple[str, Process]]: ...
+    def before_first_cycle(self) -> None:
+        """What an earlier run left is finished next."""
 
-    def begin_input(self) -> None: ...
+    def before_cycle(self) -> None:
+        """A cycle begins. Any rejected records are retried next."""
 
-    def run_on(self, text: Text) -> None:
-        """Call the record hooks here, and note in the text's part what they did."""
+    def after_retry(self) -> None:
+        """The rejected records have been retried."""
 
-    def parse(self, texts: list[Text], rules: Rules) -> Block:
-        """Call them in a worker."""
+    def before_listing(self) -> None:
+        """The inputs are listed and read next."""
 
-    def count(self, calls: list[tuple[str, str, tuple[Any, ...]]]) -> None:
-        """Make the calls of the stats that a worker noted."""
+    def after_input(self) -> None:
+        """An input has been dealt with, so this may commit."""
 
-    def has_had_enough(self) -> bool:
-        """Whether reading is to stop, in mid-input too."""
+    def after_reading(self, is_idle: bool) -> None:
+        """The cycle has read its inputs, and commits next. It `is_idle` if there were none, and none is to come."""
 
-    def after_input(self) -> None: ...
+    def after_cycle(self) -> None:
+        """The cycle has committed."""
 
-    def send_file(self, key: QueueKey) -> None: ...
+    def before_last_commit(self) -> None:
+        """The run comes to its end by itself."""
 
-    def flush_files(self) -> None: ...
+    def after_last_commit(self) -> None:
+        """All that the run has done is published. It may have been cut short."""
+
+
+def run(
+    config: StageConfig,
+    source: Source,
+    parser: Parser,
+    policy: Policy,
+    sink: Sink,
+    observers: Sequence[RunObserver] = (),
+) -> Report:
+    """Take a stage through one cycle, and close it.
+
+    A script that loops calls the same steps of a `Run` itself, as its hooks stand between them.
+    """
+    current, has_started, has_failed, stop_signal = Run(config, source, parser, policy, sink), False, True, None
+    try:
+        try:
+            current.open(observers, beats=True)
+            current.start()
+            has_started = True
+            current.read_inputs()
+            current.end_cycle(is_whole=source.is_one_delivery)
+            current.fail_if_nothing_was_usable(run_ends=True)
+            stop_request.check()
+            has_failed = False
+        except (Stopped, IssuaryError) as error:
+            # Only these come at known points. Any other exception counts as a kill, and nothing more is committed.
+            with suppress(Stopped), stop_request.shield():
+                current.cut_short()
+                if has_started and config.has_lasting_state:
+                    current.finish()
+            if isinstance(error, IssuaryError) or stop_request.signal_number is None:
+                raise
+            has_failed, stop_signal = False, stop_request.signal_number
+        else:
+            with suppress(Stopped), stop_request.shield():
+                has_failed = True
+                current.finish()
+                current.catch_up()
+                has_failed = False
+    finally:
+        with suppress(Stopped), stop_request.shield():
+            current.close("failed" if has_failed else "idle" if current.is_idle else "stopped")
+    refused = [refusal.shown_as for refusal in current.refusals.of_this_run.values()]
+    ledger = current.books.ledger
+    return Report(current.config, current.head_at_start, ledger.balance, ledger.stats, refused, stop_signal)
 
 
 class Run:
-    """Takes a claimed stage through its inputs."""
+    """A claimed stage at work. Its methods stand in the order in which they are called."""
 
-    def __init__(self, stage: Stage, reader: Reader, hooks: Hooks) -> None:
-        self.stage, self.reader = stage, reader
-        self.config = hooks.config()
-        self.intake = Intake(stage, self.config)
-        self.refusals = Refusals(stage.inputs)
-        self.heartbeat = Heartbeat(stage.ledger)
-        self.attempt: Attempt | None = None
-        self.watchers: list[InputWatcher] = []
-        self.on_progress: Callable[[int], object] | None = None
-        """Is told of the bytes of input that were read."""
+    def __init__(
+        self,
+        config: StageConfig,
+        source: Source,
+        parser: Parser,
+        policy: Policy,
+        sink: Sink,
+        books: Books | None = None,
+    ) -> None:
+        """Claim the stage. From then on the run must be closed."""
+        self.source, self.parser, self.books = source, parser, books or Books()
+        self.observers: list[RunObserver] = [one for one in (policy, sink) if isinstance(one, RunObserver)]
         self.read_all = False
         """Whether the last cycle came to the end of its listing."""
-        self.was_declined = self.name_is_held = False
-        """Whether the script declined an input of it, and whether it listed one that is done but not retired."""
-        self._hooks = hooks
-        self._feed = Feed(reader, stage.pool, self.config.front_end, self.intake.rules)
-        self._fed_for: RunConfig | None = None
-        self._streams_ahead, self._backlog_bytes = 1, 0
+        self.was_declined = False
+        """Whether a script declined an input of the last cycle."""
+        self.listed_a_done_input = False
+        """Whether the last cycle listed a name that is done but not retired, and that may stand for more by now."""
+        self.is_idle = self.was_cut_short = self._has_retried = False
+        self._has_read_all: bool | None = None
+        config = checked(config, source)
+        sink.check(config)
+        self.books.inputs.prefix = source.folder.removesuffix("/") + "/" if source.folder else ""
+        with ExitStack() as resources:
+            if config.is_dry_run:
+                config = redirected(config, resources.enter_context(tempfile.TemporaryDirectory(prefix="issuary-dry-")))
+            stage = Stage(config, policy, sink, self, self.books)
+            resources.callback(stage.release)
+            self.config, self.scratch, self.head_at_start = config, stage.scratch, stage.head_at_start
+            self.inputs, self.refusals, self.heartbeat = stage.inputs, Refusals(stage.inputs), Heartbeat(stage.ledger)
+            self.admission = Admission(stage, policy)
+            self.reader = InputReader(self)
+            parser.attach(self.admission)
+            self._resources = resources.pop_all()
 
-    # List
+    @property
+    def stage(self) -> Stage:
+        """The stage, with all that has been read so far."""
+        return self.admission.stage
+
+    @property
+    def handling(self) -> Handling:
+        return self.admission.handling
+
+    def open(self, observers: Sequence[RunObserver], beats: bool) -> None:
+        """Start the source and the observers. With `beats`, the stage shows others that it is running."""
+        self.observers += observers
+        with stop_request.shield():
+            for observer in list(self.observers):
+                observer.start(self)
+            self.source.start(self)
+        if beats:
+            source = self.source
+            self.heartbeat.start(self.config.layout, self.head_at_start, source.jobs, source.folder_use())
+        self.keep_work()
+
+    def start(self) -> None:
+        """Finish what an earlier run left."""
+        for observer in self.observers:
+            observer.before_first_cycle()
+        if self.config.restart:
+            self.flush_queues()
+        if self.config.restart or self.head_at_start.is_unfinished():
+            # A script's own `remove_inputs` may need what its `get_new_inputs` notes.
+            self.commit(retire=self.source.lists_inputs)
+
+    # A cycle
+
+    def read_inputs(self) -> int:
+        """Read the inputs that are waiting, and return how many counted."""
+        self.reconfigure()
+        for observer in self.observers:
+            observer.before_cycle()
+        if self.config.retries_rejects and not self._has_retried:
+            self._has_retried = True
+            Retry(self).run()
+            for observer in self.observers:
+                observer.after_retry()
+        for observer in self.observers:
+            observer.before_listing()
+        processed = self._take_inputs()
+        self.is_idle = not processed and not self.source.some_are_unfinished()
+        for observer in self.observers:
+            observer.after_reading(is_idle=self.is_idle and self.read_all)
+        if self.read_all and self.source.is_one_delivery:
+            self.flush_queues()
+            self.stage.report_rejects()
+        return processed
 
     def expect(self, inputs: list[Waiting], streams_ahead: int) -> None:
-        with stop_request.shield():
-            self._feed.expect([name for name, _, _ in inputs], streams_ahead)
-        self._streams_ahead, self._backlog_bytes = streams_ahead, sum(size for _, size, _ in inputs)
-        self.heartbeat.waiting = {name: arrived_at for name, _, arrived_at in inputs}
+        """Announce the inputs in the order in which they will probably be read."""
+        self.reader.expect(inputs, streams_ahead)
 
-    def cycle(self) -> int:
-        """Read the inputs that are waiting, and return how many counted."""
+    def _take_inputs(self) -> int:
         processed, declined, refused = 0, dict[str, float](), set[str]()
-        self.read_all = self.name_is_held = False
-        for name, process in self._hooks.inputs():
+        self.read_all = self.listed_a_done_input = False
+        for name, process in self.waiting_inputs():
             stop_request.check()
             self.heartbeat.note_progress()
-            if self.reader.is_settled(name):
-                self.name_is_held = not self.reader.has_versions
-            elif self.take_input(name, process):
+            if self.source.is_done(name):
+                self.listed_a_done_input = not self.source.has_versions
+            elif self.reader.take_input(name, process):
                 processed += 1
             elif name not in self.refusals.of_this_run:
                 declined[name] = self.heartbeat.waiting.get(name) or _clock.now()
             refused.update({name} & self.refusals.of_this_run.keys())
             if name not in declined:
                 self.heartbeat.waiting.pop(name, None)
-            self._commit_if_due(self.reader.commits_after_each_input())
-            self._hooks.after_input()
-            if 0 < self.config.max_inputs_per_cycle <= processed or self.is_full:
+            self.commit_if_due(self.source.commits_after_each_input())
+            self.after_input()
+            if 0 < self.handling.max_inputs_per_cycle <= processed or self.is_full:
                 break
         else:
             self.read_all, self.heartbeat.waiting = True, declined
-            if not self.reader.lists_inputs:
+            if not self.source.lists_inputs:
                 self.refusals.keep_only(refused.__contains__)
         self.was_declined = bool(declined)
         return processed
 
     @property
     def is_full(self) -> bool:
-        processed = self.stage.ledger.processed + self.intake.waiting_records
-        return processed >= self.config.max_records or self._hooks.has_had_enough()
+        """Whether the run has read as many records as it may."""
+        return self.admission.processed >= self.handling.max_records or self.parser.records_left <= 0
 
-    def take_input(self, name: str, process: Process) -> bool:
-        """Wholly or not at all, unless it takes so long that it is committed in parts."""
-        stage, shown_as, receipt = self.stage, self.reader.origin(name).input_source, self.reader.receipt(name)
-        for watcher in self.watchers:
-            watcher.before_input(name)
-        self.attempt = attempt = Attempt(name, receipt)
-        try:
-            self.begin(name, shown_as)
-            if is_repeat := self.reader.is_repeat(receipt):
-                logger.warning("%s was read before, and is retired unread. --replay would read it again.", shown_as)
-            for watcher in self.watchers:
-                watcher.begin(attempt)
-            try:
-                counts = is_repeat or (process() is not False and not attempt.error)
-                stop_request.check()  # A hook may have swallowed the signal's exception.
-                if counts and not is_repeat:
-                    self._judge(attempt)
-            except InputError as error:
-                counts, attempt.error = False, error
-            if counts:
-                with stop_request.shield():
-                    for watcher in () if is_repeat else self.watchers:
-                        watcher.finish(attempt)
-                    self.intake.finish_input(name, attempt.receipt)
-                    stage.ledger.stats["inputs/repeated" if is_repeat else "inputs/processed"] += 1
-                    self.refusals.accept(name)
-                return True
-        except BaseException:
-            self.abandon()
-            raise
-        finally:
-            self.attempt = None
-            stage.rejects.begin(None)
-        self.intake.abandon_input()
-        if stage.schema:
-            self.drop_read_ahead()  # It was tried against columns that may have gone again.
-        self._refuse(attempt, shown_as)
-        return False
+    def end_cycle(self, is_whole: bool) -> None:
+        """Commit. Unless the files so far make a whole, they get no manifest."""
+        self.rest(is_whole)
+        for observer in self.observers:
+            observer.after_cycle()
 
-    def begin(self, name: str | None, shown_as: str | None) -> None:
-        """A stretch of work that counts wholly or not at all."""
-        self.reconfigure()
-        self.intake.begin_input(name)
-        self.stage.rejects.begin(shown_as)
-        self.stage.rounds.stale_sources = set()
-        if self.stage.rounds.decides_changes:
-            self.stage.rejects.round = self.stage.rounds.state.count + 1
-        self._hooks.begin_input()
+    def fail_if_nothing_was_usable(self, run_ends: bool) -> None:
+        self.refusals.fail_if_nothing_was_usable(run_ends, stage_has_worked=self.head_at_start.balance.read > 0)
 
-    def reconfigure(self) -> None:
-        if (config := self._hooks.config()) is not self.config:
-            if config != self.config:
-                self.intake.settle()
-                self.intake.configure(config)
-            self.config = config
+    # Committing
 
-    def abandon(self) -> None:
-        """After an exception or a signal."""
-        self.drop_read_ahead()
-        self.intake.abandon_input()
+    def keep_work(self) -> None:
+        """Keep all that was done so far, even if the next piece of work is undone."""
+        self.admission.begin_input(None)
 
-    def drop_read_ahead(self) -> None:
-        with stop_request.shield():
-            self._feed.reset()
+    def commit_if_due(self, is_due: bool = False) -> None:
+        self._seal_old_batches()
+        if is_due or self.admission.commit_is_due():
+            self.commit(retire=is_due or self.source.lists_inputs)
 
-    # Read
-
-    def read(self, name: str, after_records: Callable[[], None] = lambda: None) -> bool:
-        """What the base `process_input` does. An unusable input is undone whatever an override makes of the result."""
-        if (attempt := self.attempt) is None:
-            return self.take_input(name, lambda: self.read(name, after_records))
-        try:
-            self._read_records(name, attempt if name == attempt.name else Attempt(name, None))
-        except InputError as error:
-            attempt.error = error
-            return False
-        after_records()
-        return True
-
-    def _read_records(self, name: str, attempt: Attempt) -> None:
-        earlier = self.config
-        self.reconfigure()  # An override of `process_input` may just have set something for this input.
-        if self.config != earlier:
-            self._hooks.begin_input()
-        self._prepare_feed()
-        origin, arrivals = self.reader.origin(name), self._feed.arrivals(name)
-        self.stage.rejects.source, lines, last_rejected = origin.source, 0, 0
-        while not self._hooks.has_had_enough():
-            stop_request.check()
-            with stop_request.shield():
-                arrival = next(arrivals)
-            if isinstance(arrival, Start):
-                attempt.start, lines = arrival, arrival.skipped_lines
-            elif isinstance(arrival, End):
-                attempt.end, attempt.receipt = arrival, arrival.receipt_after(lines, last_rejected == lines)
-                return self._note_header_rows(arrival, origin)
-            else:
-                for part in self._take(arrival):
-                    self.note(part, lines + 1)
-                    last_rejected = lines + (part.rejections[-1].line or 0) if part.rejections else last_rejected
-                    lines += part.lines
-                    attempt.without_list += part.without_list
-                    if self.config.may_commit_in_parts and attempt is self.attempt:
-                        self._commit_part(attempt, lines)
-        return None
-
-    def take_lines(self, data: bytes, origin: Origin) -> None:
-        """Lines that come from no input."""
-        self._prepare_feed()
-        for part in self._take(self._feed.arrival_of(Lines(memoryview(data)), origin), in_steps=False):
-            self.note(part, 1)
-
-    def _prepare_feed(self) -> None:
-        config, stage, earlier = self.config, self.stage, self._fed_for
-        with stop_request.shield():
-            if earlier is not config and earlier != config:
-                if not earlier or earlier.front_end is not config.front_end:
-                    logger.info(
-                        "Records are handled %s%s.", config.front_end.value, config.reason and f", {config.reason}"
-                    )
-                    self.intake.settle().outbox.wait()
-                    stage.queues.spool.wait()
-                    stage.pool.stop_processes()
-                expected = self._feed.reset()
-                self._feed = Feed(self.reader, stage.pool, config.front_end, self.intake.rules)
-                self._feed.expect(expected, self._streams_ahead)
-            self._fed_for, runs_hooks = config, config.front_end is FrontEnd.HOOKS_IN_WORKERS
-            is_worthwhile = runs_hooks or (config.workers > 1 and self._backlog_bytes >= limits.backlog_for_workers)
-            if is_worthwhile and not stage.pool.processes:
-                self._feed.reset()
-                stage.pool.start_processes(
-                    config.workers, self._hooks.parse if runs_hooks else parse_declared, runs_hooks
-                )
-
-    # Decide and queue
-
-    def _take(self, arrival: Parsed | Text, in_steps: bool = True) -> Iterable[Part]:
-        part, pace = part_of(arrival), self._feed.pace
-        if part.error:
-            raise part.error
-        if isinstance(arrival, Parsed):
-            if self.intake.add(arrival):
-                pace.note(part.size, part.seconds)
-                yield part
-                return
-            # A record does not fit its table. One by one, it can be rejected in its turn.
-            arrival = Text(part, arrival.block.call(Block.text_of, arrival.number).result())
-        stored_bytes = part.stored_bytes
-        self.intake.before_collecting()
-        for data in pace.steps(arrival.data) if in_steps else [arrival.data]:
-            step, began, stored_bytes = Part(part.origin, len(data), stored_bytes), time.monotonic(), 0
-            self.intake.before_collecting(is_within_part=True)
-            self._hooks.run_on(Text(step, data))
-            pace.note(len(data), time.monotonic() - began)
-            yield step
-
-    def note(self, part: Part, first_line: int) -> None:
-        """Take in what parsing a part turned up."""
-        self.intake.counts += part.balance
-        for rejection in part.rejections:
-            self.intake.settle().rejects.add(
-                rejection._replace(line=rejection.line and rejection.line + first_line - 1)
-            )
-        if part.stats:
-            self._hooks.count(part.stats)
-        if not part.end and not self.intake.collector.ids:
-            self.intake.settle_counts()  # The worker is waiting for its verdict.
-        self.heartbeat.note_progress()
-        if self.on_progress:
-            self.on_progress(part.stored_bytes)
-
-    def _note_header_rows(self, end: End, origin: Origin) -> None:
-        if rows := end.header_rows:
-            self.intake.settle().ledger.stats["rows/headers"] += len(rows)
-            listed = ", ".join(map(str, rows[:10]))
-            logger.warning("Skipped as the header of an appended run: row %s of %s.", listed, origin.input_source)
-
-    def _judge(self, attempt: Attempt) -> None:
-        if self.reader.is_repeat(attempt.receipt):
-            raise NotReadyError("it was replaced just before it was read")
-        counts = self.intake.counts
-        self.stage.rejects.judge(counts.read + counts.created, attempt.start.continues_earlier)
-        self.stage.rejects.log()
-        if self.config.explodes and counts.read and counts.filtered >= counts.read and not counts.created:
-            logger.warning(
-                "%s gave no items: explode_input_items is %r, and all its %d records count as filtered.",
-                *(attempt.name, self.config.explodes, counts.read),
-            )
-
-    def _refuse(self, attempt: Attempt, shown_as: str) -> None:
-        error, attempt.error = attempt.error, None  # It holds on to all that was being read.
-        is_final = not isinstance(error, NotReadyError)
-        if error and (is_final or self.reader.has_jobs):
-            version = attempt.receipt.version if attempt.receipt else None
-            self.refusals.add(attempt.name, shown_as, version, error, is_final, attempt.committed_lines)
-            self.stage.ledger.stats["inputs/refused"] += is_final
-            for watcher in self.watchers:
-                watcher.refuse(attempt)
-        elif error:
-            logger.warning("%s is left for later: %s.", shown_as, error)
-
-    # Commit
-
-    def _commit_part(self, attempt: Attempt, lines: int) -> None:
-        if self.reader.is_streamed(attempt.name):
-            position = attempt.unchecked_position(lines, self.config.commit_interval_secs)
-        else:
-            position = attempt.position_after(lines, self.stage.inputs.receipts.get(attempt.name), self.reader.check)
-        if position:
-            counts = self.intake.counts
-            self.stage.rejects.judge(counts.read + counts.created, has_other_records=True)
-            self.intake.finish_input(attempt.name, position)
-            self.attempt, attempt.committed_lines = None, lines
-            try:
-                self._commit_if_due()
-            finally:
-                self.attempt = attempt
-
-    def _commit_if_due(self, is_due: bool = False) -> None:
-        self.seal_old_batches()
-        if is_due or self.stage.commit_is_due(self.config.commit_interval_secs):
-            self.commit(retire=is_due or self.reader.lists_inputs)
-
-    def seal_old_batches(self) -> float:
-        """Return the seconds until the next one is too old."""
-        if (limit := self.config.max_batch_age_secs) is None:
+    def _seal_old_batches(self) -> float:
+        """Seal the batches that have waited too long. Return the seconds until the next one has."""
+        if (limit := self.handling.max_batch_age_secs) is None:
             return float("inf")
-        batches, now = self.intake.settle().queues.open, _clock.now()
+        batches, now = self.stage.queues.open, _clock.now()
         for batch in [batch for batch in batches.values() if now - batch.opened_at >= limit]:
-            self._hooks.send_file(batch.key)
+            self.send_queue(batch.key)
         waits = [batch.opened_at + limit - now for batch in batches.values()]
         return min((wait for wait in waits if wait > 0), default=float("inf"))
 
     def rest(self, is_whole: bool) -> float:
-        """Commit, and return the seconds for which there is nothing to do without new input.
-
-        Unless the run `is_whole`, because it is being cut short, its files so far get no manifest.
-        """
-        wait = self.seal_old_batches()
-        if not self._may_carry and self.intake.settle().outbox.waiting_since is not None:
-            self._hooks.flush_files()
-        self.commit(at_rest=is_whole and not self.intake.settle().queues.open)
+        """Commit, and return the seconds for which there is nothing to do without new input."""
+        wait = self._seal_old_batches()
+        if not self._may_carry and self.stage.outbox.waiting_since is not None:
+            self.flush_queues()
+        self.commit(at_rest=is_whole and not self.stage.queues.open)
         return wait
 
     def commit(self, retire: bool = True, at_rest: bool = False) -> None:
-        """Nothing happens in the middle of an input."""
-        if self.attempt is None and (self._may_carry or not self.intake.settle().queues.open):
-            self.intake.commit(retire, at_rest)
+        """Commit, unless an input is being read."""
+        if self.reader.attempt is None and (self._may_carry or not self.stage.queues.open):
+            self.admission.commit(retire, at_rest)
 
     @property
     def _may_carry(self) -> bool:
         """What a script's own writer leaves out is not known, so its records must not wait in a customer's bucket."""
-        return self.stage.config.keeping is Keeping.IN_STATE or not self.stage.config.output.has_own_writer
+        return self.config.keeping is Keeping.IN_STATE or not self.config.output.has_own_writer
+
+    # The close
+
+    def cut_short(self) -> None:
+        """Undo the current work, after an exception or a signal."""
+        self.was_cut_short, self.is_idle, self.parser.is_counted = True, False, False
+        self.parser.go_one_by_one()
+        self.reader.abandon()
+
+    def finish(self) -> None:
+        """Seal every queue, and commit."""
+        if self.stage.failed:
+            return
+        self._has_read_all = None
+        for observer in () if self.was_cut_short else self.observers:
+            observer.before_last_commit()
+        keeps_ids = self.was_cut_short or self.config.is_dry_run or self.source.keeps_history
+        forgets_ids = not keeps_ids and self.config.days is None and (self.is_full or self.has_read_all())
+        self.flush_queues()
+        if forgets_ids:
+            self.stage.history.clear()
+        self.commit(at_rest=not self.was_cut_short)
+        for observer in self.observers:
+            observer.after_last_commit()
+
+    def has_read_all(self) -> bool:
+        """Whether no input is left at the close. That may take a listing, so it is found out only once."""
+        if self._has_read_all is None:
+            self._has_read_all = not self.source.some_are_waiting(self.read_all and not self.was_declined)
+        return self._has_read_all
+
+    def catch_up(self) -> None:
+        """Wait for the merges of the history that are under way, and commit whatever came after `finish`."""
+        if not self.stage.failed:
+            if not (self.was_cut_short or self.config.is_dry_run):
+                self.stage.history.catch_up()
+            self.commit()
+
+    def close(self, state: Literal["idle", "stopped", "failed"]) -> None:
+        """Let go of the stage. Its last heartbeat tells of this `state`."""
+        self.reader.drop_read_ahead()
+        self.source.close()
+        self.heartbeat.end("failed" if self.admission.has_failed else state)
+        self.admission.close()
+        self._resources.close()
+
+    # What a script's run does through its hooks
+
+    def reconfigure(self) -> None:
+        """Take up any settings that have changed."""
+
+    def waiting_inputs(self) -> Iterable[tuple[str, Process]]:
+        return ((name, partial(self.reader.read, name)) for name in self.source.list_inputs())
+
+    def after_input(self) -> None:
+        for observer in self.observers:
+            observer.after_input()
+
+    def send_queue(self, key: QueueKey) -> None:
+        """Seal one queue as a batch."""
+        self.admission.seal_queue(key)
+
+    def flush_queues(self) -> None:
+        """Seal every queue."""
+        for key in list(self.stage.queues.open):
+            self.send_queue(key)
+
+    def reach(self, step: str) -> None:
+        """A step of a commit is done."""
+
+    def accept_ids(self, path: str) -> None:
+        """Take the ids that a commit has for a script's own filter."""
+
+    def retire(self, names: list[str]) -> None:
+        self.source.retire(names)

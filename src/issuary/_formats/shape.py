@@ -124,6 +124,15 @@ class Shape(NamedTuple):
         """Keywords find their queued record by its id. If that is dropped, a hash of it stays in the queue."""
         return self.has_stamps and self.changes_records and self.keeps(KEYWORDS) and not self.keeps("id")
 
+    @property
+    def amended_column(self) -> str:
+        """The column of a table that amendments go into."""
+        return self.title_of(KEYWORDS)
+
+    def implied_types(self) -> dict[str, str]:
+        """The types that columns of a typed table have without being declared, as amendments need them."""
+        return dict.fromkeys(self.places_of(KEYWORDS) if self.has_stamps else (), "keywords")
+
     # Checking
 
     @property

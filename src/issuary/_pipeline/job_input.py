@@ -7,9 +7,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from issuary._engine.state.layout import HEAD
 from issuary._local.db import Database, JobFilter
 from issuary._pipeline.plan import Instance, LocalJobs
+from issuary._state.layout import HEAD
 from issuary._storage import Stores
 
 

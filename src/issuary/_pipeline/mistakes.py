@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from itertools import combinations, product
 
-from issuary._engine.state.states import states_in
-from issuary._engine.writers import endless_mistake, remembering_mistake
 from issuary._pipeline.input_folders import is_of_slot, reads_every_level, stranded_in
 from issuary._pipeline.order import Order, is_inside
 from issuary._pipeline.plan import Instance, Pipeline
+from issuary._rounds.writers import endless_mistake, remembering_mistake
+from issuary._state.states import states_in
 from issuary._storage import Stores
 from issuary._storage.paths import STATE_SUFFIX, bucket_of, shown
 from issuary.errors import ConfigurationError

@@ -13,8 +13,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from issuary._cloud.local_home import LOCAL_PROJECT_ID
-from issuary._engine.state.heartbeat import FolderUse
 from issuary._pipeline.plain_scripts import is_plain
+from issuary._state.heartbeat import FolderUse
 from issuary.errors import ConfigurationError
 
 PIPELINE_FILE = "pipeline.toml"

@@ -12,17 +12,17 @@ from msgspec import Struct, to_builtins
 from msgspec.structs import asdict, replace
 
 from issuary import _clock
-from issuary._engine.rounds.reporting import trouble_with
-from issuary._engine.state.counters import Balance
-from issuary._engine.state.head import Head, read_head
-from issuary._engine.state.heartbeat import Beat, Sample, read_beat
-from issuary._engine.state.inputs import INPUT_FOLDER
-from issuary._engine.state.layout import HEAD, Layout
-from issuary._engine.state.states import State, states_in, states_named_by
 from issuary._pipeline import plan
 from issuary._pipeline.input_folders import Stranded, files_for, stranded_in
 from issuary._pipeline.job_input import in_latest_project, waiting_jobs
 from issuary._pipeline.plan import Instance, Pipeline
+from issuary._rounds.reporting import trouble_with
+from issuary._state.counters import Balance
+from issuary._state.head import Head, read_head
+from issuary._state.heartbeat import Activity, Beat, read_beat
+from issuary._state.inputs import INPUT_FOLDER
+from issuary._state.layout import HEAD, Layout
+from issuary._state.states import State, states_in, states_named_by
 from issuary._storage import Stores
 from issuary._storage.local import locked
 from issuary._storage.paths import STATE_SUFFIX, bucket_of, is_root, shown
@@ -57,7 +57,7 @@ class Status(Balance, kw_only=True):
     ids_remembered: int = 0
     last_commit_secs_ago: float | None = None
     state_folder: str = ""
-    samples: list[Sample] = []
+    samples: list[Activity] = []
 
     @property
     def name(self) -> str:
@@ -83,9 +83,8 @@ def pipeline_of(store: Stores, places: Iterable[str]) -> Pipeline:
 
 def _instance_of(state: State) -> Instance:
     layout, beat = state.layout, read_beat(state.layout) or Beat(slot=state.head.input_slot)
-    reads = state.head.input or beat.reads
-    reads_files = bool(reads) and not reads.startswith("jobs of ")
-    reads = layout.path(reads) if reads_files else reads
+    reads_files = state.head.input or beat.folder
+    reads = layout.path(reads_files) if reads_files else str(beat.jobs or "")
     stage = f"{os.path.basename(reads) if reads_files else reads or state.name} -> {os.path.basename(layout.output)}"
     instance = Instance(stage, "", [], beat.slot, "files" if reads_files else "own inputs", reads=reads)
     instance.writes, instance.state, instance.is_one_of_slots = layout.output, layout.folder, beat.slot is not None
@@ -141,8 +140,8 @@ def _status_of(store: Stores, instance: Instance, stranded: list[Stranded]) -> S
     # A stage that is stopped, frozen or busy cannot say what has come since its last listing.
     knows_best = is_alive and instance.use and instance.use.lists_by_itself
     if not knows_best and (listed := _inputs_now(store, instance)) is not None:
-        settled = {_path_of(instance, name) for name in head.done} | refused.keys()
-        arrivals = sorted(arrival for name, arrival in listed.items() if name not in settled)
+        dealt_with = {_path_of(instance, name) for name in head.done} | refused.keys()
+        arrivals = sorted(arrival for name, arrival in listed.items() if name not in dealt_with)
         waiting, oldest = len(arrivals), min(arrivals, default=None)
         for sample in beat.samples:
             sample.waiting = max(sample.waiting, bisect(arrivals, sample.at))

@@ -8,10 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from issuary._engine.rounds.crawl_marks import ask_for_marks
-from issuary._engine.state.heartbeat import Beat, read_beat
-from issuary._engine.state.layout import Layout
-from issuary._engine.state.states import read_state
 from issuary._exit_statuses import FINISHED_WITH_FAULTS
 from issuary._pipeline.events import Event, events_in
 from issuary._pipeline.input_folders import reserve_nested_folders
@@ -20,7 +16,11 @@ from issuary._pipeline.launcher import Launcher, Running
 from issuary._pipeline.order import Order
 from issuary._pipeline.plan import Instance, Pipeline
 from issuary._pipeline.runs import Runs
+from issuary._rounds.crawl_marks import ask_for_marks
 from issuary._signals import Stopped, stop_request
+from issuary._state.heartbeat import Beat, read_beat
+from issuary._state.layout import Layout
+from issuary._state.states import read_state
 from issuary._storage import Stores
 from issuary._storage.paths import bucket_of
 from issuary.errors import IssuaryError, PipelineError

@@ -6,14 +6,14 @@ from itertools import chain
 
 from issuary._engine.blocks.ids import IdFields
 from issuary._engine.clean_ids import from_stored
-from issuary._engine.config import CHANGE
 from issuary._engine.files.reading import line_blocks, read_file
-from issuary._engine.state.states import State, states_writing_to
 from issuary._formats.formulas import unguarded
 from issuary._formats.options import OF_OWN_FILES
 from issuary._formats.reading import is_table
 from issuary._formats.records import Record, decode_record
+from issuary._formats.shape import CHANGE
 from issuary._pipeline.order import is_inside
+from issuary._state.states import State, states_writing_to
 from issuary._storage.paths import canonical
 from issuary.errors import ConfigurationError, InputError, RecordError
 

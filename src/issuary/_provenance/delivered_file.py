@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from issuary._engine.state.lineage import Published
 from issuary._formats.records import Record
 from issuary._provenance.batch_ids import change_field_of, records_in
 from issuary._provenance.findings import GONE, Finding, as_change, change_of, day_text
 from issuary._provenance.place import Member, Place
 from issuary._provenance.wanted import Wanted
+from issuary._state.lineage import Published
 from issuary._storage.paths import shown
 from issuary.errors import IssuaryError
 

@@ -9,17 +9,16 @@ from typing import Literal
 from msgspec import Struct
 
 from issuary._engine.blocks.ids import fingerprint
-from issuary._engine.config import CHANGE
-from issuary._engine.history.recall import day_seen
-from issuary._engine.known.asking import standing_of
 from issuary._engine.output.checkpoint import carried_lines
 from issuary._engine.rejects.stored import read_rejected, rejected_files
-from issuary._engine.rounds.parcels import parcel_keys
-from issuary._engine.state.state_files import StateFile, StateFiles
-from issuary._engine.state.states import State, keeping_up
 from issuary._formats.records import decode_record
-from issuary._formats.shape import digest_of
+from issuary._formats.shape import CHANGE, digest_of
 from issuary._provenance.wanted import Wanted
+from issuary._rounds.known.asking import standing_of
+from issuary._rounds.parcels import parcel_keys
+from issuary._rounds.recall import day_seen
+from issuary._state.state_files import StateFile, StateFiles
+from issuary._state.states import State, keeping_up
 from issuary.errors import RecordError
 
 Kind = Literal[

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from issuary._engine.blocks.ids import Fingerprints, IdFields, all_to_utf8, fingerprints
 from issuary._engine.clean_ids import from_stored
-from issuary._engine.history.recall import days_written
 from issuary._formats.records import decode_record
 from issuary._provenance.batch_ids import ids_in, maker_of_ids
 from issuary._provenance.originals import Originals
 from issuary._provenance.place import Member, Place
 from issuary._provenance.reach import BY_HAND, BatchNode, Reach, refusal
+from issuary._rounds.recall import days_written
 from issuary.errors import ConfigurationError, RecordError
 
 Packed = NDArray[np.bytes_]

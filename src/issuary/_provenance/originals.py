@@ -10,11 +10,11 @@ from issuary._cloud.client import build_client
 from issuary._cloud.items import stream_items
 from issuary._cloud.retries import retrying, status_of
 from issuary._engine.files.reading import line_blocks, read_file
-from issuary._engine.state.lineage import Reading
-from issuary._engine.state.receipts import starts_with
 from issuary._formats.lines import split_lines
 from issuary._formats.options import ReadOptions
 from issuary._provenance.place import Member
+from issuary._state.lineage import Reading
+from issuary._state.receipts import starts_with
 from issuary._storage import Entry, Stores
 
 if TYPE_CHECKING:

@@ -1,22 +1,21 @@
 """The stages of a folder or of a pipeline file, each with its state, and how they are linked."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from unittest.mock import patch
 
 from issuary._cloud.local_home import LOCAL_PROJECT_ID, LocalHome
 from issuary._engine.lineage import stored_steps
-from issuary._engine.state.heartbeat import FolderUse, read_beat
-from issuary._engine.state.inputs import INPUT_FOLDER
-from issuary._engine.state.lineage import Step
-from issuary._engine.state.states import State, read_state
 from issuary._local.sharing import using_cloud
 from issuary._pipeline.order import Order
 from issuary._pipeline.plan import Instance, Pipeline
+from issuary._state.heartbeat import FolderUse, read_beat
+from issuary._state.inputs import INPUT_FOLDER
+from issuary._state.lineage import Step
+from issuary._state.states import State, read_state
 from issuary._storage import Stores
 from issuary._storage.paths import follow
 from issuary.errors import ConfigurationError
@@ -43,7 +42,7 @@ class Member:
         if self.instance.script:
             return self.instance.consumed_tag
         beat = read_beat(self.state.layout)
-        return beat.reads.partition(" that lack ")[2] if beat and beat.reads.startswith("jobs of ") else ""
+        return beat.jobs.consumed_tag if beat and beat.jobs else ""
 
     @property
     def use(self) -> FolderUse:
@@ -115,8 +114,20 @@ class Place:
         project = next(filter(None, names), "").partition("/")[0]
         with ExitStack() as held:
             if project and "PROJECT_ID" not in os.environ:
-                held.enter_context(patch.dict(os.environ, PROJECT_ID=project))
+                held.enter_context(_with_variables({"PROJECT_ID": project}))
             if project == str(LOCAL_PROJECT_ID) and home.database.exists():
                 held.enter_context(using_cloud(home))
-                held.enter_context(patch.dict(os.environ, home.variables()))
+                held.enter_context(_with_variables(home.variables()))
             yield
+
+
+@contextmanager
+def _with_variables(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)

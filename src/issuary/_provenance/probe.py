@@ -1,22 +1,19 @@
 """A program that runs a few records dry through a script, on an empty history: probe.py ANSWER SCRIPT ARGS..."""
 
 import sys
-from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 import msgspec
 from msgspec import Struct
 
-from issuary._engine.blocks.block import Origin, Part, QueueKey
-from issuary._engine.output.outbox import Target
-from issuary._engine.run import Run
-from issuary._formats.records import Record, encode_line
+from issuary._engine.blocks.block import Origin
+from issuary._engine.rejects.judging import Rejection
+from issuary._formats.records import encode_line
 from issuary._pipeline.instance import run_script
+from issuary._sinks.dry_run import Preview
 from shub_workflow.issuer._driver import Driver
-from shub_workflow.issuer._dry_run import DryOwner
 from shub_workflow.script import SpiderName
+from shub_workflow.script._inspection import Inspector, inspecting
 
 
 class Question(Struct):
@@ -35,40 +32,36 @@ class Answer(Struct):
     rejections: list[str] = []
 
 
-def _take(question: Question, driver: Driver) -> bool:
-    """Take the question's records in place of a cycle. The close that follows seals the queues."""
-    script, run = driver.script, driver.claimed_run()
-    sets_source = question.spider and getattr(script, "set_item_source", False)
-    source = script.get_canonical_spidername(SpiderName(question.spider or "")) if sets_source else None
-    run.begin(None, question.input_name)
-    run.take_lines(question.lines, Origin(question.input_name, source))
-    run.intake.begin_input(None)
-    assert driver.rounds
-    driver.rounds.ends.accepts = True  # So few records would fail any check.
-    driver.rounds.ends.end(None)
-    return False
+class _Prober(Inspector):
+    """Takes the question's records in place of a cycle. The close that follows seals the queues."""
+
+    def __init__(self, question: Question, answer: Answer) -> None:
+        self._question, self._answer = question, answer
+
+    def replaces_cycle(self, driver: Driver) -> bool:
+        question, script, run = self._question, driver.script, driver.claimed_run()
+        sets_source = question.spider and getattr(script, "set_item_source", False)
+        source = script.get_canonical_spidername(SpiderName(question.spider or "")) if sets_source else None
+        run.stage.rejects.listeners.append(self._note_rejection)
+        run.reader.begin(None, question.input_name)
+        run.reader.take_lines(question.lines, Origin(question.input_name, source))
+        run.keep_work()
+        driver.policy.keeper.ends.accepts = True  # So few records would fail any check.
+        driver.policy.keeper.ends.end(None)
+        return True
+
+    def _note_rejection(self, rejection: Rejection) -> None:
+        self._answer.rejections.append(rejection.reason.encode(errors="replace").decode())
+
+    def shows_preview(self, preview: Preview) -> bool:
+        self._answer.passed += [(preview.slot, encode_line(record)) for record in preview.records]
+        return True
 
 
 def main(answer_path: str, script: str, *argv: str) -> None:
-    question, answer, note = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Question), Answer(), Run.note
-
-    def collect(slot: str | None, records: Iterator[Record], path: str) -> None:
-        answer.passed += [(slot, encode_line(record)) for record in records]
-        Path(path).touch()
-
-    def target_of(owner: DryOwner, key: QueueKey, records: int) -> Target:
-        return Target(f"{owner.stage.layout.output}/batch", partial(collect, key[0]))
-
-    def note_rejections(run: Run, part: Part, first_line: int) -> None:
-        answer.rejections += [rejection.reason.encode(errors="replace").decode() for rejection in part.rejections]
-        note(run, part, first_line)
-
+    question, answer = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Question), Answer()
     try:
-        with (
-            patch.object(Driver, "cycle", lambda driver: _take(question, driver)),
-            patch.object(DryOwner, "target_of", target_of),
-            patch.object(Run, "note", note_rejections),
-        ):
+        with inspecting(_Prober(question, answer)):
             run_script(script, [*argv, "--restart", f"--dry-run={sys.maxsize}"])
     finally:
         Path(answer_path).write_bytes(msgspec.msgpack.encode(answer))

@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from issuary._engine.state.lineage import Published, Reading, Step
 from issuary._pipeline.plan import Instance
 from issuary._provenance.originals import Originals
 from issuary._provenance.place import Member, Place
+from issuary._state.lineage import Published, Reading, Step
 from issuary._storage.paths import shown
 from issuary.errors import ConfigurationError
 

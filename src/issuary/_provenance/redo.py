@@ -18,23 +18,23 @@ from msgspec.structs import replace
 from issuary import _clock
 from issuary._cloud.client import build_client
 from issuary._cloud.retries import retrying
-from issuary._engine.history.recall import commit_from_outside, drop_ids
-from issuary._engine.output.manifest import withdrawal_of
 from issuary._engine.rejects.stored import rejected_in, whole_copy_of
-from issuary._engine.state import claim
-from issuary._engine.state.head import Listed, dump, read_if_there
-from issuary._engine.state.layout import Layout
-from issuary._engine.state.lineage import Step
-from issuary._engine.state.receipts import content_digest
-from issuary._engine.state.states import State, read_state
 from issuary._exit_statuses import FINISHED_WITH_FAULTS
 from issuary._pipeline.launcher import Log, Process
 from issuary._provenance.going_ids import unpacked
 from issuary._provenance.place import Place
 from issuary._provenance.redo_plan import Plan, Request, StagePlan
+from issuary._rounds.recall import commit_from_outside, drop_ids
+from issuary._sinks.manifest import withdrawal_of
+from issuary._stages.stand_in import is_running
+from issuary._state import claim
+from issuary._state.head import Listed, dump, read_if_there
+from issuary._state.layout import Layout
+from issuary._state.lineage import Step
+from issuary._state.receipts import content_digest
+from issuary._state.states import State, read_state
 from issuary._storage.paths import follow, shown
 from issuary.errors import IssuaryError, MissingFileError, NameTakenError, StageBusyError, StateError
-from shub_workflow.issuer._stand_in import is_running
 
 PLAN, UNREAD, WITHDRAWN = "redo.json", "redo.unread", "withdrawn"
 

@@ -10,11 +10,11 @@ from issuary import _clock
 from issuary._engine.files.names import manifest_name
 from issuary._engine.history.index import first_day_of
 from issuary._engine.rejects.stored import read_rejected
-from issuary._engine.state.lineage import Reading
 from issuary._provenance.going_ids import going_ids
 from issuary._provenance.originals import Originals
 from issuary._provenance.place import Member, Place
 from issuary._provenance.reach import BY_HAND, InputNode, Node, Reach, refusal
+from issuary._state.lineage import Reading
 from issuary._storage.paths import canonical, shown
 
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from issuary._engine.state.lineage import Reading
 from issuary._pipeline.plan import Instance, Pipeline
 from issuary._provenance.delivered_file import name_file
 from issuary._provenance.findings import Finding, day_text, findings_of
@@ -20,6 +19,7 @@ from issuary._provenance.place import Member, Place
 from issuary._provenance.probe import Answer, Question
 from issuary._provenance.waiting_file import waiting_for
 from issuary._provenance.wanted import Wanted
+from issuary._state.lineage import Reading
 from issuary._storage import Stores
 from issuary._storage.paths import shown
 from issuary.errors import ConfigurationError, IssuaryError, RecordError

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from issuary._engine.blocks.ids import IdFields, cleaned_id, id_text
 from issuary._engine.clean_ids import from_stored
-from issuary._engine.history.recall import id_named
-from issuary._engine.state.states import State
 from issuary._formats.broken_lines import values_in
 from issuary._formats.records import Record, decode_record
 from issuary._provenance.batch_ids import maker_of_ids
+from issuary._rounds.recall import id_named
+from issuary._state.states import State
 from issuary.errors import RecordError
 
 

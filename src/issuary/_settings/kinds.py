@@ -14,7 +14,9 @@ class Kind(NamedTuple):
     """Raises `ValueError` or `TypeError` for a value of another sort."""
     wanted: str
     argument: Mapping[str, Any] = {}
-    """For argparse."""
+    """The keyword arguments for argparse."""
+    keyword_type: str = ""
+    """The type of a function's keyword, if that takes more than the attribute's type says."""
 
 
 def whole(most: float, least: int = 1) -> Kind:
@@ -50,7 +52,7 @@ def _names(value: Any) -> tuple[str, ...]:
 
 
 def slot_name(value: Any) -> str:
-    """`8 / 2` is slot 4."""
+    """Return a slot as text. `8 / 2` is slot 4."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
@@ -61,12 +63,13 @@ def _not_empty(text: str) -> str:
 
 
 TEXT = Kind(str.__str__, "text")
-FOLDER = Kind(os.fspath, "a path", {"type": _not_empty})
-NAMES = Kind(_names, "a name, or a tuple of names", {"action": "append"})
+FOLDER = Kind(os.fspath, "a path", {"type": _not_empty}, "str | PathLike[str]")
+NAMES = Kind(_names, "a name, or a tuple of names", {"action": "append"}, "str | Sequence[str]")
 SLOT = Kind(slot_name, "a slot")
 # A script may have a method of its own under a name that is a switch here.
 ON = Kind(lambda value: bool(value) and not callable(value), "True or False", {"action": "store_const", "const": True})
 OFF = ON._replace(argument={"action": "store_const", "const": False})
+FLAG = ON._replace(argument={"action": "store_true"})
 SECONDS = period("seconds", 10**9)
 
 
@@ -75,10 +78,20 @@ class Setting(NamedTuple):
 
     kind: Kind
     option: str = ""
-    """As the command has it, with the name of its value."""
+    """The command's option, with the name of its value. It also gives the name of the functions' keyword."""
     help: str = ""
     issuer_option: str = ""
-    """As an issuer has it, if it does. `same` is the command's."""
+    """An issuer's option, if it has one. `same` stands for the command's."""
+    short_option: str = ""
+
+    @property
+    def keyword(self) -> str:
+        return self.option.partition(" ")[0].removeprefix("--").replace("-", "_")
+
+    @property
+    def turns_off(self) -> bool:
+        """Whether giving the option sets the attribute to False."""
+        return self.kind is OFF
 
     def argument(self, option: str) -> tuple[str, dict[str, Any]]:
         """The flag and the keyword arguments for argparse's `add_argument`."""

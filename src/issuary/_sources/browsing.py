@@ -61,7 +61,7 @@ class Browser:
                         return
             except (InputError, StorageError) as error:
                 self.unusable.append(entry.path)
-                logger.error("Cannot read %s%s: %s.", entry.path, f" past line {line - 1:,}" * (line > 1), error)
+                logger.error("Cannot read %s%s: %s.", entry.path, f" past line {line - 1:,}" if line > 1 else "", error)
 
     def _blocks_of(self, path: str, entry: Entry) -> Iterator[bytes]:
         options = self._options

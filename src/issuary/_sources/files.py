@@ -10,14 +10,14 @@ from issuary._engine.blocks.chunks import SmallFile
 from issuary._engine.files.listing import files_under, holds_records
 from issuary._engine.files.names import is_for_readers, is_manifest, is_temporary
 from issuary._engine.files.reading import End, Event, Lines, files_ahead, read_file
-from issuary._engine.reader import Dating, Listener, Reader, Waiting
 from issuary._engine.rejects.notices import Notices
-from issuary._engine.state.head import Receipt
-from issuary._engine.state.receipts import renew
+from issuary._engine.source import Dating, Listener, Source, Waiting
 from issuary._formats.foreign import foreign_name
 from issuary._formats.options import ReadOptions
 from issuary._sources.retiring import is_hidden_name
 from issuary._sources.versions import Versions
+from issuary._state.head import Receipt
+from issuary._state.receipts import renew
 from issuary._storage import Entry, Stores
 from issuary._storage.paths import STATE_SUFFIX, bucket_of, canonical
 
@@ -27,7 +27,7 @@ _MARGIN_OF_TIMES_SECS = 3600
 """Files that were copied or downloaded together get their times in any order."""
 
 
-class FileReader(Reader):
+class FileSource(Source):
     """The base for reading an issuer's input folder, and the files that are named to a command."""
 
     has_versions = has_lines = lists_inputs = True
@@ -48,7 +48,7 @@ class FileReader(Reader):
         self._own_folders = set(map(canonical, own_folders))
         self._versions = Versions(store)
         self._listed: dict[str, Entry] = {}
-        self._in_hand: dict[str, Entry | None] = {}
+        self._current: dict[str, Entry | None] = {}
         self._mentioned: set[str] = set()
         self._notices = Notices(logging.WARNING, "files were left alone")
         self._not_inputs: set[Entry] = set()
@@ -56,7 +56,7 @@ class FileReader(Reader):
 
     def start(self, run: Listener) -> None:
         super().start(run)
-        self._options = self._options._replace(scratch=run.stage.scratch)
+        self._options = self._options._replace(scratch=run.scratch)
 
     def input_folders(self) -> list[str]:
         return [self.folder] if self.folder else []
@@ -109,15 +109,15 @@ class FileReader(Reader):
         ready = self.arrange([entry for entry in new if entry.path not in unfinished])
         self.unfinished, self._listed = unfinished, {entry.path: entry for entry in ready}
         waiting = [Waiting(entry.path, entry.size, entry.modified) for entry in ready]
-        self._run.expect(waiting, files_ahead(ready, self._run.stage.config.cores))
+        self._run.expect(waiting, files_ahead(ready, self._run.config.cores))
         self._versions.expect(list(self._listed))
         return ready
 
-    def is_settled(self, name: str) -> bool:
+    def is_done(self, name: str) -> bool:
         entry = self._versions.at(name)
-        is_settled = self._is_known(entry) if entry else name in self._inputs.pending
-        self._in_hand = {} if is_settled else {name: entry}
-        return is_settled
+        is_done = self._is_known(entry) if entry else name in self._inputs.pending
+        self._current = {} if is_done else {name: entry}
+        return is_done
 
     def _is_known(self, entry: Entry) -> bool:
         renew(self._store, self._inputs.receipts, entry)
@@ -140,7 +140,7 @@ class FileReader(Reader):
         return Dating(entry.modified, _MARGIN_OF_TIMES_SECS) if entry and not self.has_writers else None
 
     def receipt(self, name: str) -> Receipt | None:
-        entry = self._in_hand.pop(name) if name in self._in_hand else self._store.stat(name)
+        entry = self._current.pop(name) if name in self._current else self._store.stat(name)
         return Receipt(entry.version, entry.size, batch_id=entry.batch_id) if entry else None
 
     def read(self, name: str) -> Iterator[Event]:

@@ -11,15 +11,16 @@ from msgspec.structs import replace
 
 from issuary._engine.files.marks import reserve
 from issuary._engine.files.names import numbered
-from issuary._engine.reader import Listener
-from issuary._engine.state.head import Receipt
-from issuary._engine.state.layout import folder_label
-from issuary._engine.state.receipts import content_digest, renew
+from issuary._engine.source import Listener
 from issuary._formats.options import ReadOptions
-from issuary._sources.files import FileReader
+from issuary._sources.files import FileSource
 from issuary._sources.retiring import hidden_name, put_back, take_away
+from issuary._state.head import Receipt
+from issuary._state.heartbeat import FolderUse
+from issuary._state.layout import folder_label
+from issuary._state.receipts import content_digest, renew
 from issuary._storage import Entry, Stores
-from issuary._storage.paths import bucket_of, shown
+from issuary._storage.paths import bucket_of, canonical, shown
 from issuary.errors import MissingFileError, NameTakenError, StorageError
 
 _LATE_FOLDER = ".late"
@@ -40,7 +41,7 @@ class Draining(NamedTuple):
     remove_inputs: Callable[[list[str]], None]
 
 
-class FolderReader(FileReader):
+class FolderSource(FileSource):
     """Reads an issuer's input folder, and removes the files that it has finished with."""
 
     def __init__(self, store: Stores, options: ReadOptions, draining: Draining) -> None:
@@ -59,8 +60,8 @@ class FolderReader(FileReader):
 
     def start(self, run: Listener) -> None:
         super().start(run)
-        inputs, config = self._inputs, run.stage.config
-        if config.layout is config.real_layout:
+        inputs, config = self._inputs, run.config
+        if not config.is_dry_run:
             for name in itertools.filterfalse(bucket_of, inputs.pending):
                 put_back(self._store, name)
             if self.draining.processed_folder:
@@ -70,6 +71,13 @@ class FolderReader(FileReader):
             for name, entry in zip(names, self._store.each(self._store.stat, names), strict=True):
                 if not entry:
                     del known[name]
+
+    def folder_use(self) -> FolderUse:
+        processed = self.draining.processed_folder
+        return FolderUse(canonical(processed) if processed else "", self.takes_any_name, not self.lists_inputs)
+
+    def list_inputs(self) -> list[str]:
+        return [entry.path for entry in self.listed()]
 
     def listed(self) -> list[Entry]:
         folder, slot = self.folder or "", self.draining.slot
@@ -109,9 +117,9 @@ class FolderReader(FileReader):
         return is_known and not self.draining.replays
 
     def keep_late(self, name: str) -> str:
-        config = self._run.stage.config
+        config = self._run.config
         folder = self.draining.processed_folder or os.path.join(self.folder or os.path.dirname(name), _LATE_FOLDER)
-        if not self.draining.processed_folder and config.layout is config.real_layout:
+        if not self.draining.processed_folder and not config.is_dry_run:
             wanted = os.path.join(folder, os.path.basename(name))
             places = (numbered(wanted, number) for number in itertools.count(1))
             self._store.copy(name, next(place for place in places if not self._store.stat(place)))

@@ -12,16 +12,19 @@ from issuary._engine.blocks.block import Origin
 from issuary._engine.files.names import is_batch_name
 from issuary._engine.files.reading import Event, files_ahead
 from issuary._engine.history.importing import published_mark
-from issuary._engine.reader import Listener, Waiting
-from issuary._engine.state.head import Receipt
-from issuary._engine.state.receipts import follow_moves
+from issuary._engine.source import Dating, Listener, Waiting
 from issuary._formats.options import ReadOptions
-from issuary._sources.files import INPUT_FORMATS, FileReader
+from issuary._sources.files import INPUT_FORMATS, FileSource
 from issuary._sources.patterns import is_pattern, matches
 from issuary._sources.pipes import STANDARD_INPUT, UNKNOWN_SIZE, is_pipe, pipe_name, read_pipe
+from issuary._state.head import Receipt
+from issuary._state.receipts import follow_moves
 from issuary._storage import Entry, Stores
 from issuary._storage.paths import bucket_of, canonical
 from issuary.errors import ConfigurationError, InputError
+
+_GIVEN_RECORDS = "records"
+"""What messages and `input_source` call the records that a program gives to a function."""
 
 
 class Given(NamedTuple):
@@ -34,6 +37,8 @@ class Given(NamedTuple):
     """The file that the command is to replace, if it writes one file."""
     are_streamed: bool = False
     """Whether records go out while their input is being read."""
+    is_spooled: bool = False
+    """Whether the only path is a scratch file with a caller's own records. Like a pipe, it is not remembered."""
 
 
 def check_given(store: Stores, paths: list[str]) -> None:
@@ -48,7 +53,7 @@ def check_given(store: Stores, paths: list[str]) -> None:
             raise ConfigurationError(f"The input {path} is not a file, a folder or a pipe. Save it as a file first.")
 
 
-class GivenFiles(FileReader):
+class GivenFiles(FileSource):
     """Reads a command's inputs. A file is known by its real path, so the working directory makes no difference."""
 
     keeps_history = is_one_delivery = True
@@ -69,13 +74,18 @@ class GivenFiles(FileReader):
         self.has_stamps = has_stamps
         self.known = 0
         """How many files were read by an earlier run, and are unchanged."""
-        self.reads_subfolders = given.is_recursive
+        self.listed_bytes = 0
+        """The size of the inputs that this run has set out to read."""
+        self.reads_subfolders, self.is_spooled = given.is_recursive, given.is_spooled
         self._given, self._paths, self._replays = given, given.paths, replays
-        self._pipes = {_one_spelling(path): False for path in given.paths if is_pipe(path)}
+        self._pipes = {_one_spelling(path): False for path in given.paths if self._is_pipe(path)}
         """For each pipe, whether reading it has begun."""
         self._as_typed: dict[str, str] = {}
         self._files: dict[str, Entry] = {}
         """All that the last listing found, read or not."""
+
+    def _is_pipe(self, path: str) -> bool:
+        return self.is_spooled or is_pipe(path)
 
     def stage_name(self, output: str) -> str:
         return self.command
@@ -88,20 +98,23 @@ class GivenFiles(FileReader):
 
     def start(self, run: Listener) -> None:
         super().start(run)
-        if run.stage.config.restart or self._replays:
+        if run.config.restart or self._replays:
             self._inputs.receipts.clear()
         for name in [name for name, receipt in self._inputs.receipts.items() if not receipt.version]:
             del self._inputs.receipts[name]  # It belongs to a pipe whose run was cut short.
 
+    def list_inputs(self) -> Iterable[str]:
+        return self.in_turn(self.listed())
+
     def listed(self) -> list[Entry]:
         """The new files and the pipes."""
-        stage, entries = self._run.stage, {}
+        run, entries = self._run, {}
         for path, entry in self.named_files():
             if self._is_own_batch(path):
                 self.mention(os.path.dirname(entry.path) or ".", "batches in the output folder are never read")
-            elif not path.startswith(stage.layout.folder + os.sep) and path not in entries:
+            elif not path.startswith(run.config.layout.folder + os.sep) and path not in entries:
                 entries[path], self._as_typed[path] = entry._replace(path=path), entry.path
-        if not entries and not self._inputs.receipts and not stage.head_at_start.balance.read:
+        if not entries and not self._inputs.receipts and not run.head_at_start.balance.read:
             raise self.nothing_to_read()
         files = [entry for path, entry in entries.items() if path not in self._pipes]
         self._files = {entry.path: entry for entry in files}
@@ -130,41 +143,46 @@ class GivenFiles(FileReader):
         )
 
     def nothing_to_read(self) -> ConfigurationError:
+        advice = "" if self.reads_subfolders else " For subfolders, add -r."
         return ConfigurationError(
             f"There is nothing to read in {', '.join(self._paths)}. Name files of {INPUT_FORMATS}, or folders "
-            "that have some, outside the output folder." + " For subfolders, add -r." * (not self.reads_subfolders)
+            f"that have some, outside the output folder.{advice}"
         )
 
     def in_turn(self, entries: list[Entry]) -> Iterator[str]:
         """Yield the paths in order. A pipe is never read ahead: that data may be dropped, and cannot be read again."""
+        self.listed_bytes += sum(entry.size for entry in entries)
         for position, entry in enumerate(entries):
             if entry.path in self._pipes:
-                self._run.expect([Waiting(entry.path, UNKNOWN_SIZE, _clock.now())], 1)
+                size = entry.size if self.is_spooled else UNKNOWN_SIZE
+                self._run.expect([Waiting(entry.path, size, _clock.now())], 1)
             yield entry.path
             if entry.path in self._pipes:
-                if entry.path in self._run.refusals.of_this_run:
+                if entry.path in self._run.refusals.of_this_run and not self.is_spooled:
                     self.mention(pipe_name(entry.path), "its writer must run again", "is a pipe, and has kept nothing")
                 files = [later for later in entries[position:] if later.path not in self._pipes]
                 waiting = [Waiting(file.path, file.size, file.modified) for file in files]
-                self._run.expect(waiting, files_ahead(files, self._run.stage.config.cores))
+                self._run.expect(waiting, files_ahead(files, self._run.config.cores))
 
     def named_files(self) -> Iterator[tuple[str, Entry]]:
         """Each input's real path and entry, except a file that standard output is redirected to."""
-        printed_to = os.fstat(1)
+        printed_to = _standard_output()
         for path, entry in self._all_named():
             if path == self._given.output_file:
                 raise ConfigurationError(
                     f"{entry.path} is both an input and the output, and inputs are never changed. "
                     "Write to another folder or name, or delete that file first if it is an earlier output."
                 )
-            if S_ISREG(printed_to.st_mode) and _is_file(path, printed_to):
+            if printed_to and S_ISREG(printed_to.st_mode) and _is_file(path, printed_to):
                 self.mention(entry.path, "it is this command's output")
             else:
                 yield path, entry
 
     def _all_named(self) -> Iterable[tuple[str, Entry]]:
         for path in self._paths:
-            if is_pipe(path):
+            if self.is_spooled:
+                yield path, Entry(_GIVEN_RECORDS, os.path.getsize(path), 0, "")
+            elif is_pipe(path):
                 yield _one_spelling(path), Entry(pipe_name(path), 0, 0, "")
             elif self._store.is_folder(path):
                 yield from self._files_of(path)
@@ -181,11 +199,14 @@ class GivenFiles(FileReader):
             is_plain = "/" not in way and not os.path.islink(entry.path)
             yield os.path.join(real, way) if is_plain else canonical(entry.path), entry
 
-    def is_settled(self, name: str) -> bool:
-        return name not in self._pipes and super().is_settled(name)
+    def is_done(self, name: str) -> bool:
+        return name not in self._pipes and super().is_done(name)
 
     def is_streamed(self, name: str) -> bool:
         return self._given.are_streamed or name in self._pipes
+
+    def dating(self, name: str) -> Dating | None:
+        return super().dating(name) or (Dating(_clock.now()) if self.is_spooled else None)
 
     def receipt(self, name: str) -> Receipt | None:
         return None if name in self._pipes else super().receipt(name)
@@ -216,6 +237,13 @@ class GivenFiles(FileReader):
             del self._inputs.pending[name]
             if name in self._pipes:
                 self._inputs.receipts.pop(name, None)
+
+
+def _standard_output() -> os.stat_result | None:
+    """A daemon may have closed it."""
+    with suppress(OSError):
+        return os.fstat(1)
+    return None
 
 
 def _one_spelling(pipe: str) -> str:

@@ -15,9 +15,10 @@ from issuary._cloud.job_tags import FLOW_TAG
 from issuary._cloud.retries import retrying, status_of
 from issuary._engine.blocks.block import Origin
 from issuary._engine.files.reading import End, Event, Lines, Start
-from issuary._engine.reader import Dating, Listener, Waiting
-from issuary._engine.state.head import Receipt
+from issuary._engine.source import Dating, Listener, Waiting
 from issuary._sources.own import RemovedByHook
+from issuary._state.head import Receipt
+from issuary._state.heartbeat import JobSelection
 from issuary.errors import ConfigurationError
 
 logger = logging.getLogger("issuary")
@@ -79,15 +80,15 @@ class Consuming(NamedTuple):
     flush_files: Callable[[], None]
 
 
-class JobReader(RemovedByHook):
+class JobSource(RemovedByHook):
     """Reads the jobs that lack the consumed tag, and tags them."""
 
-    has_jobs = has_versions = has_lines = True
+    has_versions = has_lines = True
 
     def __init__(self, project: Project, consuming: Consuming) -> None:
         super().__init__(consuming.remove_inputs)
         self.consuming, self.lists_inputs = consuming, not consuming.lists_by_itself
-        self.description = f"jobs of {consuming.target} that lack {consuming.consumed_tag}"
+        self.jobs = JobSelection(consuming.target, consuming.consumed_tag)
         self.flow_tag = FLOW_TAG + project.flow_id if consuming.is_scoped_to_flow and project.flow_id else None
         self.project = project
         self._listed_counts: dict[str, int | None] = {}
@@ -95,10 +96,12 @@ class JobReader(RemovedByHook):
         """When each job was scheduled, which tells it from a job of the same key in a cloud that was reset."""
         self._sources: dict[str, str | None] = {}
         self.more_fields: list[str] = []
-        """Those of a job that a stage needs if its rounds are judged."""
+        """The fields of a job that a stage needs if its rounds are judged."""
+        self.are_judged: Callable[[], bool] = lambda: False
+        """Says whether the rounds are judged, so that each job's stats are needed."""
         self._rows: dict[str, Mapping[str, Any]] = {}
         self._rows_have_stats = False
-        self._in_hand: dict[str, object] = {}
+        self._current: dict[str, object] = {}
 
     def stage_name(self, output: str) -> str:
         project, consuming = self.project, self.consuming
@@ -137,13 +140,13 @@ class JobReader(RemovedByHook):
         jobs, self._versions = [], {}
         filters: dict[str, Any] = {"state": ["finished"], **self.tag_filters}
         fields = ["spider_args", "tags", "items", "pending_time", "close_reason"]
-        self._rows_have_stats = self._run.stage.rounds.is_judged
+        self._rows_have_stats = self.are_judged()
         if self._rows_have_stats:
             fields = list(dict.fromkeys([*fields, *self.more_fields, "scrapystats"]))
         for name, (canonical, spider_class) in self.spiders.items():
             for row in self.project.get_jobs(spider=name, meta=fields, **filters):
                 self._versions[row["key"]] = str(row.get("pending_time", _UNKNOWN_VERSION))
-                if not self.is_settled(row["key"]):
+                if not self.is_done(row["key"]):
                     row.setdefault("spider_args", {})
                     row.setdefault("tags", [])
                     jobs.append((row, name, canonical, spider_class))
@@ -159,11 +162,11 @@ class JobReader(RemovedByHook):
         self._run.expect(waiting, _JOBS_AHEAD)
         return jobs
 
-    def is_settled(self, name: str) -> bool:
-        return super().is_settled(name) or self._run.refusals.covers(name, self.receipt(name).version)
+    def is_done(self, name: str) -> bool:
+        return super().is_done(name) or self._run.refusals.covers(name, self.receipt(name).version)
 
-    def take_in_hand(self, key: str, spider: str, arguments: dict[str, Any]) -> None:
-        self._in_hand = {"job": key, "spider": spider} | {f"args[{name}]": value for name, value in arguments.items()}
+    def make_current(self, key: str, spider: str, arguments: dict[str, Any]) -> None:
+        self._current = {"job": key, "spider": spider} | {f"args[{name}]": value for name, value in arguments.items()}
 
     def set_source(self, key: str, source: str | None) -> bool:
         """Set the job's source. Return whether it differs from the listing's, with which the job may be read ahead."""
@@ -176,7 +179,7 @@ class JobReader(RemovedByHook):
     def job_and_gap(self, key: str) -> tuple[Mapping[str, Any], Gap | None]:
         """A job's fields, and the part of its site that it did not see. Its stats count only if rounds are judged."""
         project = self.project
-        if self._run.stage.rounds.is_judged and not (self._rows_have_stats and key in self._rows):
+        if self.are_judged() and not (self._rows_have_stats and key in self._rows):
             metadata = project.get_job_metadata(key)
             self._rows = self._rows if self.lists_inputs else {}
             self._rows[key] = {"key": key, **dict(retrying(metadata.list))}
@@ -211,13 +214,13 @@ class JobReader(RemovedByHook):
         return self.consuming.commits_after_each()
 
     def name_values(self) -> dict[str, object]:
-        return self._in_hand
+        return self._current
 
     def before_retrying(self, key: str) -> None:
-        if self.commits_after_each_input() and key != self._in_hand.get("job"):
+        if self.commits_after_each_input() and key != self._current.get("job"):
             self.consuming.flush_files()
             get = partial(self.project.get_metadata_key, self.project.get_job_metadata(key))
-            self.take_in_hand(key, get("spider"), get("spider_args") or {})
+            self.make_current(key, get("spider"), get("spider_args") or {})
 
     def tag(self, keys: list[str]) -> None:
         def tag_one(key: str) -> None:

@@ -4,13 +4,13 @@ import logging
 import os
 from collections.abc import Callable
 
-from issuary._engine.reader import Reader
+from issuary._engine.source import Source
 
 logger = logging.getLogger("issuary")
 
 
-class RemovedByHook(Reader):
-    """A reader whose inputs are retired by the script's `remove_inputs`."""
+class RemovedByHook(Source):
+    """A source whose inputs are retired by the script's `remove_inputs`."""
 
     def __init__(self, remove_inputs: Callable[[list[str]], None]) -> None:
         self._remove_inputs = remove_inputs
@@ -19,7 +19,7 @@ class RemovedByHook(Reader):
         try:
             self._remove_inputs(list(names))
         except FileNotFoundError:
-            done_earlier = set(self._run.stage.head_at_start.done)
+            done_earlier = set(self._run.head_at_start.done)
             names = [name for name in names if name in done_earlier]
             if self.has_versions or not names:
                 raise

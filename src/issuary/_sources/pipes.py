@@ -12,10 +12,10 @@ from typing import Any
 
 from issuary._disk_errors import disk_errors
 from issuary._engine.files.reading import End, Event, Lines, Start
-from issuary._engine.state.head import Receipt
 from issuary._formats.notes import ReadNotes
 from issuary._formats.options import ReadOptions
 from issuary._formats.reading import read_blocks
+from issuary._state.head import Receipt
 
 STANDARD_INPUT = ("-", "/dev/stdin")
 UNKNOWN_SIZE = sys.maxsize

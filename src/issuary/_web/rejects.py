@@ -8,7 +8,7 @@ from typing import Any, cast
 from starlette.responses import Response
 
 from issuary._engine.rejects.stored import Group, Rejected, grouped, read_rejected, rejected_files
-from issuary._engine.state.states import State, read_state
+from issuary._state.states import State, read_state
 from issuary._storage import Stores
 from issuary._web.replies import ROWS_ON_A_PAGE, Query, download, start_in
 from issuary._web.stages import Stages

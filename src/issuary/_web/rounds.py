@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import msgspec
 from starlette.exceptions import HTTPException
 
-from issuary._engine.checks.usual import baseline_among
-from issuary._engine.rounds.archive import by_source, stored_reports
-from issuary._engine.rounds.decisions import Action
-from issuary._engine.rounds.reporting import standing_of, trouble_with
-from issuary._engine.state.rounds import FileRef, RoundReport, for_others
-from issuary._engine.state.states import read_state
 from issuary._local.api.replies import whole_number
 from issuary._pipeline.plan import Instance
+from issuary._rounds.archive import by_source, stored_reports
+from issuary._rounds.checks.usual import baseline_among
+from issuary._rounds.decisions import Action
+from issuary._rounds.reporting import standing_of, trouble_with
+from issuary._state.rounds import FileRef, RoundReport, for_others
+from issuary._state.states import read_state
 from issuary._storage import Stores
 from issuary._web.commands import output_of
 from issuary._web.plots import MOST_LINES

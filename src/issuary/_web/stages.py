@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from starlette.exceptions import HTTPException
 
 from issuary._cloud.local_home import LocalHome
-from issuary._engine.state.counters import Balance
-from issuary._engine.state.heartbeat import BUCKET_INTERVAL_SECS
 from issuary._pipeline.journal import Course, read_journal
 from issuary._pipeline.order import Order
 from issuary._pipeline.plan import Instance, Pipeline
 from issuary._pipeline.status import NEVER_STARTED, Status, statuses
+from issuary._state.counters import Balance
+from issuary._state.heartbeat import BUCKET_INTERVAL_SECS
 from issuary._storage import Stores
 from issuary._storage.paths import bucket_of, shown
 from issuary._web.plots import Backlogs, plots_of

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from issuary._engine.state.states import read_state
 from issuary._provenance.tracing import trace
+from issuary._state.states import read_state
 from issuary._storage import Stores
 from issuary._web.commands import output_of
 from issuary._web.replies import Query, parsed

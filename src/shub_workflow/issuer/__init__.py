@@ -1,7 +1,7 @@
 """Issuers: stages that read inputs, drop repeats, and write batch files, exactly once."""
 
 from issuary._engine.blocks.ids import hash_mod
-from issuary._engine.state.rounds import RoundReport
+from issuary._state.rounds import RoundReport
 from shub_workflow.issuer._base import IssuerScript
 from shub_workflow.issuer._files import IssuerScriptWithFileSystemInput
 from shub_workflow.issuer._jobs import IssuerScriptWithSCJobInput

@@ -1,37 +1,33 @@
 """`IssuerScript` and its hooks. Its settings are in `_settings/`, and `_driver.py` wires it to the engine."""
 
 import abc
-import logging
 import os
 import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, cast
 
 from issuary._engine.blocks.block import source_text
-from issuary._engine.blocks.ids import IdFields, cleaned_id, hash_mod, id_text
-from issuary._engine.blocks.stamps import keep_own_id
+from issuary._engine.blocks.ids import IdFields, hash_mod, id_text
+from issuary._engine.exploding import select_pieces
 from issuary._engine.history.importing import Preload
 from issuary._engine.output.queues import Queues
-from issuary._engine.reader import Reader
-from issuary._engine.state.counters import Ledger
-from issuary._engine.state.rounds import RoundReport
-from issuary._engine.state.states import State
+from issuary._engine.source import Source as EngineSource
 from issuary._settings import GROUPS, settings_of, slot_text
+from issuary._sinks.writing_records import write_records
 from issuary._sources.own import RemovedByHook
+from issuary._stages.file_config import csv_style, output_formats
+from issuary._stages.plan import id_fields_of
+from issuary._state.counters import Ledger
+from issuary._state.rounds import RoundReport
 from issuary._storage import Stores
 from issuary.errors import HistoryNotLoadedError
-from shub_workflow.issuer._config import ROUTING_ATTRIBUTES, id_fields_of
 from shub_workflow.issuer._driver import Driver
-from shub_workflow.issuer._one_by_one import queue_key
-from shub_workflow.issuer._overrides import BATCH_HOOKS, RECORD_HOOKS, ROUTING_HOOKS, stock
-from shub_workflow.issuer._owner import write_items
-from shub_workflow.issuer._records import no_object, select_pieces
+from shub_workflow.issuer._overrides import BATCH_HOOKS, RECORD_HOOKS, ROUTING_ATTRIBUTES, ROUTING_HOOKS, stock
+from shub_workflow.issuer._routing import queue_key
 from shub_workflow.issuer._script import Script
-from shub_workflow.issuer._snapshot import write_snapshot
-from shub_workflow.issuer._stand_in import stand_in_for
 from shub_workflow.issuer._types import ITEMTYPE, PROCESS_INPUT_ARGS_TYPE, InputSource, ItemId, Slot, Source
 from shub_workflow.issuer._views import PendingView, QueuesView
 from shub_workflow.utils.dupefilter import DupesFilterProtocol
@@ -49,8 +45,8 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
     """
 
     def __init__(self, argv: Sequence[str] | None = None) -> None:
-        self._stage_driver = Driver(self, self._make_reader)
-        self._issuer_records = self._stage_driver.records
+        self._stage_driver = Driver(self, self._make_source)
+        self._issuer_parser = self._stage_driver.parser
         self.running_spiders_check_time = {}
         super().__init__(argv)
         self._stage_driver.options.apply()
@@ -60,10 +56,8 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         def __setattr__(self, name, value):
             if name in _IN_THE_CONFIG and (driver := vars(self).get("_stage_driver")):
                 if driver.run and (name in ROUTING_ATTRIBUTES or name in ROUTING_HOOKS or name == "seen"):
-                    driver.records.settle()  # Records that are already read must be routed by the old value.
-                if driver.hooks:
-                    driver.hooks.forget_config()
-                vars(driver).pop("stock_names", None)
+                    driver.parser.look_at_stage()  # Records that are already read must be routed by the old value.
+                driver.forget_settings()
             super().__setattr__(name, value)
 
     # Inputs
@@ -120,27 +114,11 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         for the same item after a crash, if the input was not committed, and when a record near it does not fit the
         columns of a table that you write.
         """
-        records = self._issuer_records
-        if not records.is_counted:
-            return records.count_and_process(partial(IssuerScript.process_item, self, item, input_source), item)
-        if records.item_schema:
-            records.check_schema(item, records.item_schema)
-        if not records.has_stamps:
-            if not isinstance(item, dict):
-                raise no_object(item)
-            return records.take(item, self._id_fields.of(item))
-        try:
-            had_input_source = "input_source" in item
-            item["input_source"] = input_source
-        except TypeError:
-            raise no_object(item) from None
-        item_id = self.build_item_id(item)
-        if type(item_id) is not str or not item_id or records.cleaning:
-            item_id = ItemId(cleaned_id(item_id, records.cleaning))
-        own_id, item["id"] = item.get("id"), item_id
-        if own_id is not None and own_id != item_id:
-            keep_own_id(cast(dict[str, Any], item), own_id, had_input_source)
-        return records.take(item, item_id)
+        parser = self._issuer_parser
+        if parser.is_counted:
+            parser.process(item, input_source)
+        else:
+            parser.take_item(item, input_source)
 
     @stock
     def build_item_id(self, item: ITEMTYPE) -> ItemId:
@@ -159,12 +137,13 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         Called for each item that is not a repeat, and again if a crash comes before the commit. If you call it
         yourself, the item is not tested for being a repeat.
         """
-        if self._issuer_records.gathers_instead(item):
+        if self._issuer_parser.holds_instead(item):
             return
         slot = self.get_output_slot_for_item(item)
         self.enqueue_item(item, slot)
         source = self.output_source(item)
-        queues, key = self._issuer_records.settle().queues, self._stage_driver.one_by_one.last_key(slot, source)
+        queues = self._issuer_parser.stage.queues
+        key = self._stage_driver.routing.with_last_partition(queue_key(slot, source))
         if queues.size(key) >= self.get_filesize_from_item(item):
             queues.send(key, self.send_file, slot, source)
 
@@ -188,11 +167,12 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
     @stock
     def add_item_to_queue(self, item: ITEMTYPE, slot: Slot | None) -> None:
         """Put the item into the queue of this slot and of its source. `enqueue_item` calls it for each item."""
-        records = self._issuer_records
-        if records.gathers_instead(item):
+        parser = self._issuer_parser
+        if parser.holds_instead(item):
             return
-        records.go_one_by_one()
-        self._stage_driver.one_by_one.enqueue(item, queue_key(slot, self.output_source(item)), records.is_counted)
+        parser.go_one_by_one()
+        key = queue_key(slot, self.output_source(item))
+        parser.one_by_one.enqueue(item, str(item.get("id")), key, parser.is_counted)
 
     @stock
     def output_source(self, item: ITEMTYPE) -> Source:
@@ -212,15 +192,13 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
 
         Called when the queue is full or is flushed, and again if a crash comes before that commit.
         """
-        stage = self._issuer_records.settle()
-        for key in stage.queues.keys_of(queue_key(output_slot, source)):
-            self._stage_driver.owner.spelt_slots = {key[0]: output_slot}
-            with stage.changing():
-                stage.seal(stage.queues.close(key))
+        for key in self._issuer_parser.stage.queues.keys_of(queue_key(output_slot, source)):
+            self._stage_driver.folder.spelt_slots = {key[0]: output_slot}
+            self._issuer_parser.admission.seal_queue(key)
 
     def flush_files(self) -> None:
         """Seal every queue that has records. The stage calls it when it closes, and you may call it at any time."""
-        queues = self._issuer_records.settle().queues
+        queues = self._issuer_parser.stage.queues
         for key in list(queues.open):
             queues.send(key, self.send_file)
 
@@ -231,7 +209,7 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         Called once when a batch is sealed, and again if a crash comes before the batch is committed.
         """
         driver = self._stage_driver
-        name = driver.stock_names.of(output_slot, source, driver.owner.partition if driver.run else "")
+        name = driver.stock_names.of(output_slot, source, driver.folder.partition if driver.run else "")
         return os.path.join(self.output_folder, name)
 
     @stock
@@ -242,7 +220,8 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         again if a crash comes before the batch is committed.
         """
         run = self._stage_driver.run
-        return write_items(self, run.stage if run else None, items, destfile)
+        style = run.config.output.csv_style if run else csv_style(self)
+        return write_records(items, destfile, output_formats(self)[0], style, run.stage if run else None)
 
     @stock
     def on_published(self, path: str) -> None:
@@ -255,7 +234,8 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
 
         If you call this while an input is being read, the round ends after that input.
         """
-        self._issuer_records.settle().rounds.set_due([None if source is None else source_text(source)])
+        self._issuer_parser.look_at_stage()
+        self._stage_driver.policy.rounds.set_due([None if source is None else source_text(source)])
 
     @stock
     def on_round_end(self, report: RoundReport) -> None:
@@ -263,15 +243,6 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
 
         It can be called again for the same round: after a crash, and when a person releases, discards or accepts it.
         """
-
-    def _write_snapshot(self, state: State) -> None:
-        write_snapshot(self, IssuerScript, state)
-
-    def _stand_in_for(self, state: State) -> None:
-        stand_in_for(state, IssuerScript)
-
-    def _remark(self, text: str) -> None:
-        logging.getLogger("shub_workflow.issuer").warning("%s", text)
 
     # History
 
@@ -319,11 +290,11 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
 
         The values of earlier runs are there from `on_start` on.
         """
-        return self._stage_driver.user_state.values
+        return self._stage_driver.books.user_state.values
 
     @committed_state.setter
     def committed_state(self, values: dict[str, Any]) -> None:
-        self._stage_driver.user_state.values = values
+        self._stage_driver.books.user_state.values = values
 
     @cached_property
     def is_dry_run(self) -> bool:
@@ -333,32 +304,32 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
     @property
     def items_queue(self) -> QueuesView:
         """The queued items, read-only, as `items_queue[slot][source][id]`."""
-        return QueuesView(self._settled_queues)
+        return QueuesView(self._current_queues)
 
     @property
     def pending_inputs_to_remove(self) -> PendingView:
         """The inputs that are read but not yet removed, each with the queues that still hold its records."""
-        return PendingView(self._stage_driver.inputs, self._settled_queues)
+        return PendingView(self._stage_driver.books.inputs, self._current_queues)
 
     @property
     def processed_count(self) -> int:
         """How many records of this run got an id, including repeats."""
-        return self._issuer_records.processed_count() if self._stage_driver.run else self._stage_driver.ledger.processed
+        return self._issuer_parser.processed_count() if self._stage_driver.run else self._stage_driver.ledger.processed
 
     @processed_count.setter
     def processed_count(self, count: int) -> None:
-        self._settled_ledger().processed = count
+        self._current_ledger().processed = count
 
     @property
     def totalcounters(self) -> Counter[str]:
         """`processed_count` by source."""
         driver = self._stage_driver
-        return driver.records.processed_by_source() if driver.run else driver.ledger.processed_by_source
+        return driver.parser.processed_by_source() if driver.run else driver.ledger.processed_by_source
 
     @property
     def dupescounters(self) -> Counter[str]:
         """How many records of this run were repeats, by source."""
-        return self._settled_ledger().repeats_by_source
+        return self._current_ledger().repeats_by_source
 
     # The loop
 
@@ -379,13 +350,7 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         self._stage_driver.flush_and_commit()
 
     def _ended_with_faults(self) -> bool:
-        run = self._stage_driver.run
-        return bool(
-            run and (run.refusals.needs_a_person() or run.reader.has_stranded_inputs() or self._has_rounds_in_doubt())
-        )
-
-    def _has_rounds_in_doubt(self) -> bool:
-        return bool((rounds := self._stage_driver.rounds) and rounds.needs_a_person())
+        return self._stage_driver.needs_a_person()
 
     def _on_start(self) -> None:
         self._stage_driver.options.apply()
@@ -406,18 +371,17 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
             super()._close()
 
     def _counted_stats(self) -> dict[str, float]:
-        return {} if self._issuer_records.in_worker else self._settled_ledger().as_stats()
+        return {} if self._issuer_parser.in_worker else self._current_ledger().as_stats()
 
-    def _settled_ledger(self) -> Ledger:
-        if (run := self._stage_driver.run) and not run.stage.failed:
-            self._issuer_records.go_one_by_one()
-            run.intake.settle_counts()
+    def _current_ledger(self) -> Ledger:
+        if self._stage_driver.run:
+            self._issuer_parser.look_at_stage()
         return self._stage_driver.ledger
 
-    def _settled_queues(self) -> Queues | None:
-        return self._issuer_records.settle().queues if self._stage_driver.run else None
+    def _current_queues(self) -> Queues | None:
+        return self._issuer_parser.stage.queues if self._stage_driver.run else None
 
-    def _make_reader(self, store: Stores) -> Reader:
+    def _make_source(self, store: Stores) -> EngineSource:
         return RemovedByHook(lambda names: self.remove_inputs(list(map(InputSource, names))))
 
     def _add_yielding_options(self) -> None:
@@ -425,4 +389,4 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
 
     @cached_property
     def _id_fields(self) -> IdFields:
-        return id_fields_of(self)
+        return id_fields_of(self, type(self).__name__)

@@ -6,13 +6,13 @@ from typing import cast
 
 from issuary._settings import value_of
 from issuary._settings.reading import ReadingSettings
-from issuary._sources.folder import Draining, FolderReader
+from issuary._sources.folder import Draining, FolderSource
+from issuary._stages.file_config import read_options
+from issuary._stages.plan import declared_id, own_folders, required_folder
 from issuary._storage import Stores
 from issuary._storage.paths import canonical
 from issuary.errors import ConfigurationError
 from shub_workflow.issuer._base import IssuerScript
-from shub_workflow.issuer._config import declared_id, own_folders, required_folder
-from shub_workflow.issuer._file_config import read_options
 from shub_workflow.issuer._overrides import overridden, stock
 from shub_workflow.issuer._types import ITEMTYPE, InputSource
 
@@ -34,9 +34,9 @@ class IssuerScriptWithFileSystemInput(IssuerScript[ITEMTYPE, tuple[()]], Reading
 
         With `input_slot`, only files whose names start with the slot and `_` are yielded.
         """
-        required_folder(self, "input_folder")
-        for entry in self._folder_reader.listed():
-            yield InputSource(entry.path), ()
+        self._required_folder("input_folder")
+        for path in self._folder_source.list_inputs():
+            yield InputSource(path), ()
 
     @stock
     def process_input(self, inputsrc: InputSource, args: tuple[()], /) -> bool:
@@ -44,21 +44,21 @@ class IssuerScriptWithFileSystemInput(IssuerScript[ITEMTYPE, tuple[()]], Reading
 
         After a crash, this is called again for each file that was not committed.
         """
-        return self._stage_driver.claimed_run().read(inputsrc)
+        return self._stage_driver.claimed_run().reader.read(inputsrc)
 
     def remove_inputs(self, inputs: list[InputSource], /) -> None:
         """Delete the files, or move them to `processed_folder`. After a crash it can get the same files again."""
-        self._folder_reader.remove(list(inputs), self.processed_folder and os.fspath(self.processed_folder))
+        self._folder_source.remove(list(inputs), self.processed_folder and os.fspath(self.processed_folder))
 
     @property
-    def _folder_reader(self) -> FolderReader:
-        return cast(FolderReader, self._stage_driver.claimed_run().reader)
+    def _folder_source(self) -> FolderSource:
+        return cast(FolderSource, self._stage_driver.claimed_run().source)
 
-    def _make_reader(self, store: Stores) -> FolderReader:
+    def _make_source(self, store: Stores) -> FolderSource:
         lists_by_itself = bool(overridden(self, "get_new_inputs"))
         has_folder = getattr(self, "input_folder", None) or not lists_by_itself
         draining = Draining(
-            folder=required_folder(self, "input_folder") if has_folder else None,
+            folder=self._required_folder("input_folder") if has_folder else None,
             slot=value_of(self, "input_slot"),
             processed_folder=self.processed_folder and os.fspath(self.processed_folder),
             own_folders=own_folders(self),
@@ -68,12 +68,15 @@ class IssuerScriptWithFileSystemInput(IssuerScript[ITEMTYPE, tuple[()]], Reading
             remove_inputs=lambda names: self.remove_inputs(list(map(InputSource, names))),
         )
         self._check_folders(draining)
-        return FolderReader(store, read_options(self, declared_id(self)), draining)
+        return FolderSource(store, read_options(self, declared_id(self, self._stage_driver.overrides)), draining)
+
+    def _required_folder(self, attribute: str) -> str:
+        return required_folder(self, attribute, self._stage_driver.overrides)
 
     def _check_folders(self, draining: Draining) -> None:
         if not draining.folder:
             return
-        folder, output = canonical(draining.folder), canonical(required_folder(self, "output_folder"))
+        folder, output = canonical(draining.folder), canonical(self._required_folder("output_folder"))
         output_slot = value_of(self, "output_slot")
         reads_other_slot = None not in (draining.slot, output_slot) and draining.slot != output_slot
         if folder == output and not reads_other_slot:

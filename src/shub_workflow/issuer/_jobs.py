@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from issuary._cloud.gaps import GapRule
 from issuary._settings import value_of
-from issuary._sources.jobs import USUAL_TAG, Consuming, JobReader, parse_target
+from issuary._sources.jobs import USUAL_TAG, Consuming, JobSource, parse_target
 from issuary._storage import Stores
 from shub_workflow.issuer._base import IssuerScript
 from shub_workflow.issuer._overrides import overridden, stock
@@ -45,7 +45,7 @@ class IssuerScriptWithSCJobInput(IssuerScript[ITEMTYPE, JobArgs]):
 
         They come oldest first, whatever their close reason.
         """
-        for args in self._job_reader.listed():
+        for args in self._job_source.listed():
             yield InputSource(args[0]["key"]), cast(JobArgs, args)
 
     @stock
@@ -57,14 +57,14 @@ class IssuerScriptWithSCJobInput(IssuerScript[ITEMTYPE, JobArgs]):
 
         def after_items() -> None:
             self.post_process_input_items(self.get_job(inputsrc), args)
-            if self._job_reader.commits_after_each_input():
+            if self._job_source.commits_after_each_input():
                 self.flush_files()
 
-        run, reader = self._stage_driver.claimed_run(), self._job_reader
-        reader.take_in_hand(inputsrc, args[1], args[0].get("spider_args", {}))
-        if reader.set_source(inputsrc, args[2] if self.set_item_source else None):
-            run.drop_read_ahead()
-        return run.read(inputsrc, after_items)
+        reader, source = self._stage_driver.claimed_run().reader, self._job_source
+        source.make_current(inputsrc, args[1], args[0].get("spider_args", {}))
+        if source.set_source(inputsrc, args[2] if self.set_item_source else None):
+            reader.drop_read_ahead()
+        return reader.read(inputsrc, after_items)
 
     @stock
     def post_process_input_items(self, spider_job: Any, args: JobArgs, /) -> None:
@@ -75,15 +75,15 @@ class IssuerScriptWithSCJobInput(IssuerScript[ITEMTYPE, JobArgs]):
 
     def remove_inputs(self, inputs: list[InputSource], /) -> None:
         """Add `CONSUMED_TAG` to the jobs. After a crash it can get the same jobs again."""
-        self._job_reader.tag(list(inputs))
+        self._job_source.tag(list(inputs))
 
     @property
-    def _job_reader(self) -> JobReader:
-        return cast(JobReader, self._stage_driver.claimed_run().reader)
+    def _job_source(self) -> JobSource:
+        return cast(JobSource, self._stage_driver.claimed_run().source)
 
-    def _make_reader(self, store: Stores) -> JobReader:
+    def _make_source(self, store: Stores) -> JobSource:
         def commits_after_each() -> bool:
-            pattern = self._stage_driver.stock_names.pattern
+            pattern = self._stage_driver.stock_names.naming.pattern
             return self.flush_on_each_input or bool(pattern and pattern.uses_job)
 
         consuming = Consuming(
@@ -97,4 +97,4 @@ class IssuerScriptWithSCJobInput(IssuerScript[ITEMTYPE, JobArgs]):
             remove_inputs=lambda keys: self.remove_inputs(list(map(InputSource, keys))),
             flush_files=lambda: self.flush_files(),
         )
-        return JobReader(self, consuming)
+        return JobSource(self, consuming)

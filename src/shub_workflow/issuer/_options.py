@@ -3,9 +3,12 @@
 from typing import Any
 
 from issuary._settings import settings_of
-from issuary._settings.run_options import ISSUER_OPTIONS, ROUND_OPTIONS, RUN_OPTIONS
+from issuary._settings.run_options import IssuerOptions, RoundOptions, RunOptions
+from issuary._stages.settings import Options
 from issuary.errors import ConfigurationError
 from shub_workflow.issuer._script import Script
+
+_RUN_SETTINGS = {name: one for group in (RunOptions, RoundOptions, IssuerOptions) for name, one in settings_of(group)}
 
 
 class StageOptions:
@@ -20,8 +23,8 @@ class StageOptions:
         for attribute, setting in dict(settings_of(type(self._script))).items():
             if setting.issuer_option:
                 self.add(*setting.argument(setting.issuer_option), attribute)
-        for option, argument in (RUN_OPTIONS | ROUND_OPTIONS | ISSUER_OPTIONS).items():
-            self.add(option, argument)
+        for setting in _RUN_SETTINGS.values():
+            self.add(*setting.argument(setting.option))
 
     def add(self, option: str, argument: dict[str, Any], attribute: str | None = None) -> None:
         if self._script.argparser.add_unless_taken(option, **argument):
@@ -30,6 +33,9 @@ class StageOptions:
     def __getitem__(self, name: str) -> Any:
         """The option's value. None if the script has its own argument of that name."""
         return getattr(self._script.args, name) if name in self._attributes else None
+
+    def of_run(self) -> Options:
+        return Options(**{name: value for name in _RUN_SETTINGS if (value := self[name]) is not None})
 
     def apply(self) -> None:
         script = self._script

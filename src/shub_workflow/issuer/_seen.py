@@ -9,15 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 from issuary._engine.blocks.ids import id_text
-from issuary._engine.files.names import time_in_name
 from issuary._engine.history.history import History
-from issuary._engine.history.importing import Preload, content_mark
+from issuary._engine.history.importing import Preload
 from issuary._engine.history.index import IdIndex
 from issuary._engine.stage import Stage
-from issuary._engine.state.head import read_head
-from issuary._engine.state.layout import HEAD, Layout
-from issuary._formats.records import encode_line
 from issuary._settings import value_of
+from issuary._state.head import read_head
+from issuary._state.layout import HEAD, Layout
 from issuary._storage.paths import canonical
 from issuary.errors import ConfigurationError, RecordError
 from shub_workflow.issuer._script import Script
@@ -29,10 +27,8 @@ logger = logging.getLogger("shub_workflow.issuer")
 class Seen:
     """Connects a script's `seen` and `load_last_outputs` to the stage's history of ids."""
 
-    def __init__(self, script: Script, settled_stage: Callable[[], Stage], find_layout: Callable[[], Layout]) -> None:
-        self.was_bypassed = False
-        """Whether any record was queued without its id being remembered."""
-        self._script, self._settled_stage, self._find_layout = script, settled_stage, find_layout
+    def __init__(self, script: Script, current_stage: Callable[[], Stage], find_layout: Callable[[], Layout]) -> None:
+        self._script, self._current_stage, self._find_layout = script, current_stage, find_layout
         self._stock_filter = _StockFilter(self)
         self.public_filter: DupesFilterProtocol = self._stock_filter
         self._requests: list[Preload] = []
@@ -54,8 +50,10 @@ class Seen:
 
     def looks_elsewhere(self) -> bool:
         """Whether it loads ids from other folders than the stage's own output."""
+        if not self._requests:
+            return False
         folders = {canonical(folder) for preload in self._requests for folder in preload.folders}
-        return bool(folders - {canonical(os.fspath(self._script.output_folder))})
+        return bool(folders - {canonical(os.fspath(getattr(self._script, "output_folder", "")))})
 
     def request(self, preload: Preload) -> None:
         if self._days is None:
@@ -65,7 +63,7 @@ class Seen:
         self._requests.append(preload)
         self._preview = None
         if self._stage:
-            self._load(self._settled_stage(), preload)
+            self._load(self._current_stage(), preload)
 
     def start(self, stage: Stage) -> None:
         self._stage, self._preview = stage, None
@@ -79,62 +77,27 @@ class Seen:
         if self.is_replaced and hasattr(self.public_filter, "close"):
             self.public_filter.close()
 
-    def is_repeat(self, stage: Stage, item_id: str) -> bool:
-        return item_id in stage.ids or (self.is_replaced and item_id in self.public_filter)
-
-    def remember(self, stage: Stage, item_id: str) -> None:
-        stage.ids.add(item_id)
-        if self.is_replaced:
-            stage.new_ids.append(encode_line(item_id))
-
     def tell_replacement(self, stage: Stage, path: str) -> None:
         with io.BufferedReader(stage.layout.store.open(path)) as lines:
             for line in lines:
                 self.public_filter.add(json.loads(line))
 
-    def note_own_batches(self, stage: Stage, paths: list[str]) -> None:
-        """Mark the stage's own batches as loaded. Their ids are in its history, so no later run needs to read them."""
-        if any(os.path.dirname(path) != stage.layout.output for path in paths):
-            stage.history.lends = False
-        if self._is_lasting(stage) and not self.was_bypassed:
-            for path in paths:
-                if path not in stage.history.files:
-                    # The stage's paths are canonical, so each is its own `published_mark`.
-                    stage.history.files.add(path)
-
-    def note_own_content(self, stage: Stage, path: str, digest: str) -> None:
-        """Mark a batch by its content too if its name has no time, as another stage's file may later get that name."""
-        if not time_in_name(path) and path in stage.history.files and content_mark(digest) not in stage.history.files:
-            stage.history.files.add(content_mark(digest))
-
-    def review_lending(self, stage: Stage) -> None:
-        """Let other stages use this history only while it holds exactly the ids that the stage's batches do."""
-        output = stage.config.output
-        has_ids = output.shape.has_stamps and output.shape.leaves_alone("id") and output.formats[0].syntax == "jl"
-        is_plain = (
-            has_ids and self._script.dedupe and not output.has_own_writer and not stage.config.rounds.tracks_changes
-        )
-        stage.history.lends = bool(stage.history.lends and is_plain and self._is_lasting(stage))
-
-    def _is_lasting(self, stage: Stage) -> bool:
-        return stage.config.keeps_ids and not self.is_replaced
-
     def asked_by_user(self, item_id: str) -> bool:
         if self._stage:
-            return item_id in self._settled_stage().ids
+            return item_id in self._current_stage().ids
         return item_id in self._added_early or item_id in self._read_only_index()
 
     def add_by_user(self, item_id: str) -> None:
         if not self._stage:
             self._added_early[item_id] = None
-        elif item_id not in (stage := self._settled_stage()).ids:
+        elif item_id not in (stage := self._current_stage()).ids:
             stage.ids.add(item_id)
-            stage.history.lends = False
+            stage.history.is_shareable = False
 
     def _load(self, stage: Stage, preload: Preload) -> None:
         loaded: Counter[str] = Counter()
         store, known = stage.layout.store, len(stage.ids)
-        if self.is_replaced and stage.layout is stage.config.real_layout:
+        if self.is_replaced and not stage.config.is_dry_run:
             for folder in preload.folders:
                 for _, texts in preload.ids_in(store, preload.files(store, folder, stage.ids.first_day), loaded):
                     for text in texts:

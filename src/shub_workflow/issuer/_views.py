@@ -7,24 +7,24 @@ from typing import Any
 from issuary._engine.blocks.block import QueueKey
 from issuary._engine.blocks.ids import fingerprint
 from issuary._engine.output.queues import Queues
-from issuary._engine.state.inputs import Inputs
 from issuary._formats.lines import split_lines
 from issuary._formats.records import Record, decode_record
 from issuary._signals import stop_request
-from shub_workflow.issuer._one_by_one import queue_key
+from issuary._state.inputs import Inputs
+from shub_workflow.issuer._routing import queue_key
 
-SettledQueues = Callable[[], Queues | None]
+CurrentQueues = Callable[[], Queues | None]
 """Gives the queues, with every record read so far placed in them. It gives None until the stage is claimed."""
 
 
-def _keys(queues: SettledQueues) -> list[tuple[str | None, str]]:
-    return list(dict.fromkeys(key[:2] for key in settled.open)) if (settled := queues()) else []
+def _keys(queues: CurrentQueues) -> list[tuple[str | None, str]]:
+    return list(dict.fromkeys(key[:2] for key in current.open)) if (current := queues()) else []
 
 
 class QueueView(Mapping[str, Record]):
     """One queue, from id to item. Its length costs nothing; its items are read back from disk."""
 
-    def __init__(self, queues: SettledQueues, key: QueueKey) -> None:
+    def __init__(self, queues: CurrentQueues, key: QueueKey) -> None:
         self._queues = queues
         self._key = key
 
@@ -82,7 +82,7 @@ class _Items(ItemsView[str, Record]):
 class SlotView(Mapping[str, QueueView]):
     """One slot's queues, by source."""
 
-    def __init__(self, queues: SettledQueues, slot: Any) -> None:
+    def __init__(self, queues: CurrentQueues, slot: Any) -> None:
         self._queues = queues
         self._slot = queue_key(slot, "")[0]
 
@@ -102,7 +102,7 @@ class SlotView(Mapping[str, QueueView]):
 class QueuesView(Mapping[str | None, SlotView]):
     """All queues, by slot."""
 
-    def __init__(self, queues: SettledQueues) -> None:
+    def __init__(self, queues: CurrentQueues) -> None:
         self._queues = queues
 
     def __getitem__(self, slot: str | None) -> SlotView:
@@ -121,7 +121,7 @@ class QueuesView(Mapping[str | None, SlotView]):
 class PendingView(MutableMapping[str, set[QueueKey]]):
     """`pending_inputs_to_remove`. Writes to it are ignored, as only the stage decides which inputs are retired."""
 
-    def __init__(self, inputs: Inputs, queues: SettledQueues) -> None:
+    def __init__(self, inputs: Inputs, queues: CurrentQueues) -> None:
         self._inputs, self._pending, self._queues = inputs, inputs.pending, queues
 
     def __getitem__(self, name: str) -> set[QueueKey]:

@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
+from shub_workflow.script._inspection import inspector
 from shub_workflow.script._parser import ArgumentParser
 from shub_workflow.script._protocols import ArgumentParserScriptProtocol
 from shub_workflow.script._types import CommandLineProgram
@@ -20,7 +21,9 @@ class ArgumentParserScript(ArgumentParserScriptProtocol):
 
     def __init__(self, argv: Sequence[str] | None = None) -> None:
         self._given_argv = argv
+        inspector().before_construction(self)
         self.args = self.parse_args()
+        inspector().after_construction(self)
 
     @property
     def description(self) -> str:

@@ -17,10 +17,10 @@ from issuary import _clock
 from issuary._engine.files.names import is_for_readers
 from issuary._engine.files.reading import line_blocks, read_file
 from issuary._engine.rejects.stored import read_rejected, rejected_files
-from issuary._engine.state.states import states_in
 from issuary._formats.kinds import format_of
 from issuary._formats.options import OF_OWN_FILES
 from issuary._formats.records import Record, decode_record, encode_line
+from issuary._state.states import states_in
 from issuary._storage import Stores
 from issuary.errors import ConfigurationError
 from shub_workflow.issuer import IssuerScript, IssuerScriptWithFileSystemInput, IssuerScriptWithSCJobInput

@@ -3,9 +3,8 @@
 Its bytes stay in the process that parsed it. The owner gets only its `Keys`, and answers with a piece for each record.
 """
 
-import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import count, repeat
@@ -14,23 +13,19 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from issuary._engine.blocks.comparison import Comparer, Digests
 from issuary._engine.blocks.ids import Fingerprints, all_to_utf8, fingerprints, slot_numbers
+from issuary._engine.blocks.key_columns import BlockRecords, DecodedFields, KeyColumn, Values
 from issuary._engine.blocks.partitions import partitioning_of
 from issuary._engine.blocks.pointed_ids import pointed_fingerprints
-from issuary._engine.blocks.ranks import Ranks, ranks_of, values_to_rank
-from issuary._engine.checks.filling import Sample, positions_to_sample, sample_of
 from issuary._engine.clean_ids import Cleaning
-from issuary._engine.config import Gathering, Routing
+from issuary._engine.config import Routing
 from issuary._engine.files.reading import End, Start
 from issuary._engine.rejects.judging import Rejection
-from issuary._engine.state.counters import Balance
 from issuary._formats.field_search import Sightings, Sought, sightings_in
-from issuary._formats.lines import as_lines
-from issuary._formats.records import encode_lines
 from issuary._formats.schema import Columns, all_fit
-from issuary._formats.shape import Shape, keyword_list
-from issuary._formats.spans import Mask, Positions, Spans, ending_at, interleave, lines_in
+from issuary._formats.shape import Shape
+from issuary._formats.spans import Positions, Spans, interleave, lines_in
+from issuary._state.counters import Balance
 
 QueueKey = tuple[str | None, str] | tuple[str | None, str, str]
 """The output slot and the source, which are all that hooks see of it, and the partition if there are any."""
@@ -48,10 +43,10 @@ class Origin(NamedTuple):
 
     input_source: str
     source: str | None = None
-    """Replaces the records' own, if set."""
+    """If this is set, it replaces the records' own `source`."""
 
 
-class Part(msgspec.Struct):
+class InputPart(msgspec.Struct):
     """A block's range of one input, and what parsing it turned up besides records."""
 
     origin: Origin
@@ -60,28 +55,28 @@ class Part(msgspec.Struct):
     """How much of the input, as it is stored, the part used up."""
     start: Start | None = None
     end: End | None = None
-    """Both are set if the part is a whole file."""
+    """`start` and `end` are both set if the part is a whole file."""
     error: Exception | None = None
     seconds: float = 0
-    """What hooks in a worker took."""
+    """How long the hooks in a worker took."""
     lines: int = 0
     records: int = 0
-    """Those that have an id, and so are in the block."""
+    """How many records have an id, and so are in the block."""
     balance: Balance = msgspec.field(default_factory=Balance)
     rejections: list[Rejection] = []
-    """Their lines count from the start of the part."""
+    """The rejected records. Their lines count from the start of the part."""
     without_list: int = 0
     """How many of its records had no list to explode."""
     stats: list[tuple[str, str, tuple[Any, ...]]] = []
     """The calls that hooks in a worker made of the stats: the method, the key, and the other arguments."""
     findings: Any = None
-    """For gathered records that are passed on: what the policy found out about them."""
+    """What a policy found out about the lines, if they are lines that it made."""
 
 
 class Text(NamedTuple):
     """The lines of a part, not yet parsed."""
 
-    part: Part
+    part: InputPart
     data: bytes
 
 
@@ -93,22 +88,16 @@ class Rules(NamedTuple):
     routing: Routing
     shape: Shape
     columns: Columns | None = None
-    """Those of a table, to try the records against."""
+    """The columns of a table, to try the records against."""
     cleaning: Cleaning | None = None
     item_schema: str | None = None
-    gathering: Gathering | None = None
-    is_checked: bool = False
-    """Whether the round will be judged by its sample."""
-    were_gathered: bool = False
-    """Then they have their stamps, and were sampled."""
+    key_columns: tuple[KeyColumn[Any], ...] = ()
+    are_stamped: bool = False
+    """Whether the lines have their stamps already."""
     has_pointed_ids: bool = False
     """Whether the history may have an id such as 7 under `7.0`."""
     sought: tuple[Sought, ...] = ()
     """The fields that settings name, and that no record has had so far."""
-
-    @property
-    def rank_field(self) -> str | None:
-        return self.gathering.rank_field if self.gathering else None
 
 
 class Keys(NamedTuple):
@@ -120,20 +109,15 @@ class Keys(NamedTuple):
     queues: list[QueueKey]
     queue_numbers: Positions
     sizes: Positions
-    """Of the lines as they are queued."""
-    keywords: Spans | None
-    """A line with a JSON list for each record, if any has keywords."""
-    sample: Sample | None = None
-    digests: Digests | None = None
-    ranks: Ranks | None = None
-    are_changes: Mask | None = None
-    """Which records are changes that an earlier stage found, if any is."""
+    """The sizes of the lines as they are queued."""
+    columns: Mapping[type, Any] = {}
+    """The values of the policy's key columns, by their classes."""
     pointed: Sequence[Fingerprints] = ()
     """The other fingerprints under which the history may have the ids."""
 
-    def repeats_given(self, are_new: Mask) -> Mask:
-        """Which records are repeats, given which have a new id. An id comes again with each of its changes."""
-        return ~are_new if self.are_changes is None else ~(are_new | self.are_changes)
+    def column(self, kind: type[KeyColumn[Values]]) -> Values | None:
+        """The values of a key column. None if the block had nothing for it."""
+        return self.columns.get(kind)
 
     def take(self, positions: Positions) -> "Keys":
         return self._replace(
@@ -141,11 +125,7 @@ class Keys(NamedTuple):
             source_numbers=self.source_numbers[positions],
             queue_numbers=self.queue_numbers[positions],
             sizes=self.sizes[positions],
-            keywords=self.keywords and self.keywords.take(positions),
-            sample=self.sample and self.sample._replace(kind_numbers=self.sample.kind_numbers[positions]),
-            digests=None if self.digests is None else self.digests[positions],
-            ranks=None if self.ranks is None else self.ranks[positions],
-            are_changes=None if self.are_changes is None else self.are_changes[positions],
+            columns={kind: values.take(positions) for kind, values in self.columns.items()},
             pointed=[column.take(positions) for column in self.pointed],
         )
 
@@ -153,11 +133,11 @@ class Keys(NamedTuple):
 class Summary(NamedTuple):
     """A parsed block, without its bytes."""
 
-    parts: list[Part]
+    parts: list[InputPart]
     keys: Keys
     fits_columns: bool
     sightings: Sightings
-    """Of the fields that were sought, in the records as they came."""
+    """What was seen of the fields that are sought, in the records as they came."""
 
 
 class Block:
@@ -169,77 +149,43 @@ class Block:
         ids: list[str],
         columns: list[Spans],
         sources: Sequence[object],
-        keywords: Sequence[Any] | None,
+        decoded: DecodedFields,
         rules: Rules,
-        to_rank: list[Any] | None = None,
-        are_changes: Mask | None = None,
     ) -> None:
-        """`keywords` has each record's value of that field, if any has one. `to_rank` spares decoding those."""
-        whole = columns  # A field that is dropped can still name the partition.
-        comparison = rules.gathering and rules.gathering.comparison
-        columns = [_joined(columns)] if comparison else columns
-        if rules.rank_field and to_rank is None:
-            to_rank = values_to_rank(_joined(columns), rules.rank_field)
+        queued = columns
         if rules.shape.changes_records:
-            columns = [lines_in(rules.shape.for_queue(bytes(interleave(columns)[0]), ids))]
-        self._columns, self._shape = columns, rules.shape
+            queued = [lines_in(rules.shape.for_queue(bytes(interleave(columns)[0]), ids))]
+        utf8_ids, (names, source_numbers) = all_to_utf8(ids), _number_sources(sources)
+        records = BlockRecords(columns, queued, decoded, fingerprints(utf8_ids), source_numbers)
+        computed = {type(column): column.compute(records) for column in rules.key_columns}
+        self._columns, self._shape = records.queued, rules.shape
         # Only a record that does not fit a table sends its part through the hooks after all.
         self._texts = texts if rules.columns is not None else []
-        utf8_ids, (names, source_numbers) = all_to_utf8(ids), _number_sources(sources)
+        queues = _number_queues(utf8_ids, names, source_numbers, rules.routing)
         keys = Keys(
-            fingerprints(utf8_ids),
+            records.fingerprints,
             names,
             _narrow(source_numbers),
-            *_partitioned(*_number_queues(utf8_ids, names, source_numbers, rules.routing), whole, rules.routing),
-            np.add.reduce([column.ends - column.starts for column in columns]).astype(np.int32),
-            _keyword_lines(keywords) if keywords else None,
-            None if rules.were_gathered else self._sample(source_numbers, rules.is_checked),
-            Comparer(comparison).digests(columns[0]) if comparison else None,
-            None if to_rank is None else ranks_of(to_rank),
-            are_changes,
-            pointed_fingerprints(ids) if rules.has_pointed_ids and not rules.gathering else (),
+            # A field that is dropped can still name the partition.
+            *_partitioned(*queues, columns, rules.routing),
+            np.add.reduce([column.ends - column.starts for column in self._columns]).astype(np.int32),
+            {kind: values for kind, values in computed.items() if values is not None},
+            pointed_fingerprints(ids) if rules.has_pointed_ids else (),
         )
-        if are_changes is not None and rules.gathering and rules.gathering.keep != "first":
-            _set_apart(keys.fingerprints, are_changes)
         fits = rules.columns is None or all_fit(rules.columns, self.final_lines(np.arange(len(ids))))
-        sightings = sightings_in(bytes(_joined(whole).data), rules.sought) if rules.sought and ids else {}
+        sightings = sightings_in(bytes(records.whole_lines.data), rules.sought) if rules.sought and ids else {}
         self.summary = Summary([text.part for text in texts], keys, fits, sightings)
 
-    def _sample(self, source_numbers: Positions, is_checked: bool) -> Sample:
-        positions = positions_to_sample(source_numbers, len(self._columns[0].data), is_checked)
-        return sample_of(as_lines(bytes(self.lines(positions))), positions, len(source_numbers), is_checked)
-
     def lines(self, positions: Positions) -> memoryview:
-        """As they are queued."""
+        """The lines of these records, as they are queued."""
         return interleave([column.take(positions) for column in self._columns])[0]
 
     def final_lines(self, positions: Positions) -> bytes:
-        """As they would go into a file."""
+        """The lines of these records, as they would go into a file."""
         return self._shape.for_file(bytes(self.lines(positions)), self._shape.uses_aliases)
 
     def text_of(self, part: int) -> bytes:
         return self._texts[part].data
-
-
-def _set_apart(ids: Fingerprints, chosen: Mask) -> None:
-    """Give these records random fingerprints, so that they have no rival when one record is kept for each id.
-
-    They get their own again when they are passed on, as their lines are then parsed anew.
-    """
-    for column in ids:
-        column[chosen] = np.frombuffer(os.urandom(column.itemsize * int(chosen.sum())), column.dtype)
-
-
-def _joined(columns: list[Spans]) -> Spans:
-    """Whole lines that fill their buffer."""
-    if len(columns) == 1 and (columns[0].ends - columns[0].starts).sum() == len(columns[0].data):
-        return columns[0]
-    data, offsets = interleave(columns)
-    return ending_at(bytes(data), offsets[1:])
-
-
-def _keyword_lines(values: Sequence[Any]) -> Spans:
-    return lines_in(encode_lines(values if set(map(type, values)) == {list} else list(map(keyword_list, values))))
 
 
 def _number_queues(

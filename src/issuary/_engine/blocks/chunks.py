@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from issuary._engine.blocks.block import Origin, Part, Text
+from issuary._engine.blocks.block import InputPart, Origin, Text
 from issuary._engine.files.reading import End, Lines, Start, read_file
-from issuary._engine.state.head import Receipt
 from issuary._formats.compression import USUAL_PACKING
 from issuary._formats.kinds import format_of
 from issuary._formats.options import ReadOptions
 from issuary._limits import limits
+from issuary._state.head import Receipt
 from issuary._storage import Stores
 from issuary.errors import InputError, StorageError
 
@@ -38,7 +38,7 @@ def read_small_files(files: Iterable[SmallFile], most_bytes: int) -> list[Text]:
     """Each file is a part with a verdict of its own."""
     store, texts, room = Stores(), [], min(most_bytes, 2 * limits.whole_file_bytes)
     for file in files:
-        part, blocks = Part(file.origin, stored_bytes=file.size), []
+        part, blocks = InputPart(file.origin, stored_bytes=file.size), []
         try:
             for event in read_file(store, file.path, file.earlier, file.options):
                 if isinstance(event, Lines):

@@ -14,8 +14,8 @@ from issuary._engine.clean_ids import Cleaning
 from issuary._engine.rejects.judging import Rejection
 from issuary._formats.fields import ABSENT, FieldReader, top_level_keys, values_at
 from issuary._formats.lines import is_utf8, tidy_lines
-from issuary._formats.shape import CHANGE, KEYWORDS, Shape, check_required, names_a_change
-from issuary._formats.spans import Mask, Positions, Spans, lines_in
+from issuary._formats.shape import Shape, check_required
+from issuary._formats.spans import Positions, Spans, lines_in
 from issuary.errors import RecordError
 
 
@@ -24,22 +24,22 @@ def _readers(
     id_names: tuple[str, ...],
     cleaning: Cleaning | None,
     required: tuple[str, ...],
-    ranked: tuple[str, ...],
+    wanted: tuple[str, ...],
+    rounded: tuple[str, ...],
     shape: Shape,
 ) -> tuple[IdFields, FieldReader]:
     id_fields, has_stamps = IdFields(id_names, cleaning, shape.types) if id_names else NoId(), shape.has_stamps
-    decoded = [*id_fields.keys, "source", *top_level_keys(required), *[KEYWORDS] * has_stamps, *shape.typed_keys]
-    if shape.passes_changes:
-        decoded.append(CHANGE)
-    return id_fields, FieldReader(decoded, stamps.NAMES if has_stamps else (), top_level_keys(ranked))
+    decoded = [*id_fields.keys, "source", *top_level_keys(required), *wanted, *shape.typed_keys]
+    return id_fields, FieldReader(decoded, stamps.NAMES if has_stamps else (), rounded)
 
 
 def parse_declared(texts: list[Text], rules: Rules) -> Block:
     has_stamps, source = rules.shape.has_stamps, texts[0].part.origin.source
     given = {*(stamps.NAMES if has_stamps else ()), *(() if source is None else ["source"])}
     required = tuple(name for name in rules.required if name not in given)
-    ranked = () if rules.rank_field is None or rules.rank_field in given else (rules.rank_field,)
-    id_fields, reader = _readers(rules.id_fields, rules.cleaning, required, ranked, rules.shape)
+    wanted = tuple(name for column in rules.key_columns for name in column.fields if name not in given)
+    rounded = tuple(name for column in rules.key_columns for name in column.rounded_fields if name not in given)
+    id_fields, reader = _readers(rules.id_fields, rules.cleaning, required, wanted, rounded, rules.shape)
 
     tidy = [tidy_lines(text.data) for text in texts]
     lines = lines_in(data := b"".join(tidy))
@@ -60,11 +60,9 @@ def parse_declared(texts: list[Text], rules: Rules) -> Block:
         lines, part_numbers = lines.take(usable), part_numbers[usable]
 
     sources = reader.column(rows, "source")
-    keywords = reader.column(rows, KEYWORDS) if has_stamps and reader.any_has(rows, KEYWORDS) else None
-    to_rank = values_at({key: reader.column(rows, key) for key in top_level_keys(ranked)}, *ranked) if ranked else None
-    are_changes = _changes_among(reader, rows) if rules.shape.passes_changes else None
-    if not has_stamps or rules.were_gathered:
-        return Block(texts, ids, [lines], sources, keywords, rules, to_rank, are_changes)
+    decoded = {name: partial(_values_of, reader, rows, name) for name in (*wanted, *rounded)}
+    if not has_stamps or rules.are_stamped:
+        return Block(texts, ids, [lines], sources, decoded, rules)
     fields = [{"input_source": text.part.origin.input_source} for text in texts]
     to_replace = reader.which_have(rows, stamps.NAMES)
     if source is not None and sources.count(source) < len(sources):
@@ -74,13 +72,11 @@ def parse_declared(texts: list[Text], rules: Rules) -> Block:
             to_replace = has_source if to_replace is None else has_source | to_replace
         sources = [source] * len(sources)
     columns = stamps.stamped(lines, ids, fields, part_numbers, to_replace)
-    return Block(texts, ids, columns, sources, keywords, rules, to_rank, are_changes)
+    return Block(texts, ids, columns, sources, decoded, rules)
 
 
-def _changes_among(reader: FieldReader, rows: list[Any]) -> Mask | None:
-    if not reader.any_has(rows, CHANGE):
-        return None
-    return np.fromiter(map(names_a_change, reader.column(rows, CHANGE)), bool, len(rows))
+def _values_of(reader: FieldReader, rows: list[Any], name: str) -> list[Any] | None:
+    return reader.column(rows, name) if reader.any_has(rows, name) else None
 
 
 def _check_required(reader: FieldReader, rows: list[Any], required: tuple[str, ...], errors: dict[int, str]) -> None:

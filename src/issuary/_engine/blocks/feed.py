@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from issuary._engine.blocks.block import Origin, Part, Rules, Text
+from issuary._engine.blocks.block import InputPart, Origin, Rules, Text
 from issuary._engine.blocks.chunks import SmallFile, TooLargeError, read_small_files
 from issuary._engine.blocks.declared import parse_declared
 from issuary._engine.blocks.pool import BlockRef, Pool, result_unless_stopped
@@ -22,8 +22,8 @@ _MOST_FILES_IN_A_BLOCK = 256
 _FIRST_STEP_BYTES = 4 << 10
 
 
-class Source(Protocol):
-    """What a feed needs of a reader."""
+class Readable(Protocol):
+    """What a feed needs of a source."""
 
     def origin(self, name: str) -> Origin: ...
 
@@ -56,7 +56,7 @@ class Pace:
         self.step_bytes = int(min(wanted, 16 * max(size, self.step_bytes), 2 * limits.whole_file_bytes))
 
     def steps(self, data: bytes) -> Iterator[bytes]:
-        """Whole lines."""
+        """Cut the data into steps of whole lines."""
         start = 0
         while start < len(data):
             end = data.find(b"\n", start + min(self.step_bytes, limits.block_bytes)) + 1 or len(data)
@@ -75,7 +75,7 @@ class _Reading(NamedTuple):
 class Feed:
     """Gives the inputs in any order, and is fast when that is the order of `expect`."""
 
-    def __init__(self, source: Source, pool: Pool, front_end: FrontEnd, rules: Callable[[], Rules]) -> None:
+    def __init__(self, source: Readable, pool: Pool, front_end: FrontEnd, rules: Callable[[], Rules]) -> None:
         self.pace = Pace()
         self._source = source
         self._pool = pool
@@ -202,7 +202,7 @@ class Feed:
                 yield self.arrival_of(event, origin)
 
     def arrival_of(self, lines: Lines, origin: Origin) -> Parsed | Text:
-        part, rules = Part(origin, len(lines.data), lines.stored_bytes), self._rules()
+        part, rules = InputPart(origin, len(lines.data), lines.stored_bytes), self._rules()
         if self._front_end.runs_hooks_here:
             return Text(part, bytes(lines.data))
         if self._pool.processes:
@@ -210,5 +210,5 @@ class Feed:
         return Parsed(self._pool.local(partial(parse_declared, [Text(part, bytes(lines.data))], rules)), 0, rules)
 
 
-def part_of(arrival: Parsed | Text) -> Part:
+def part_of(arrival: Parsed | Text) -> InputPart:
     return arrival.part if isinstance(arrival, Text) else arrival.block.summary().parts[arrival.number]

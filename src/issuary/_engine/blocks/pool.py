@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from issuary._engine.blocks.allocator import release_free_memory
-from issuary._engine.blocks.block import Block, Part, Rules, Summary, Text
+from issuary._engine.blocks.block import Block, InputPart, Rules, Summary, Text
 from issuary._engine.blocks.chunks import SmallFile, read_small_files
 from issuary._engine.blocks.declared import parse_declared
 from issuary._engine.blocks.starting import Forked, Process, Spawned, can_spawn
@@ -105,7 +105,7 @@ class Pool:
             worker, number, worker.submit(partial(_parse_files, number, files, most_bytes, rules), True)
         )
 
-    def parse_lines(self, part: Part, data: memoryview, rules: Rules) -> BlockRef:
+    def parse_lines(self, part: InputPart, data: memoryview, rules: Rules) -> BlockRef:
         """Have a worker parse the lines. This may wait for a free buffer, so call it on a thread that reads ahead."""
         workers, number = self._workers, next(self._block_numbers)
         if len(data) > len(workers[0].buffers[0]):
@@ -221,7 +221,7 @@ def _parse_files(number: int, files: list[SmallFile], most_bytes: int, rules: Ru
     return _parse(number, read_small_files(files, most_bytes), rules, workspace)
 
 
-def _parse_buffer(number: int, part: Part, buffer: int, rules: Rules, workspace: Workspace) -> Summary:
+def _parse_buffer(number: int, part: InputPart, buffer: int, rules: Rules, workspace: Workspace) -> Summary:
     return _parse(number, [Text(part, bytes(workspace.buffers[buffer][: part.size]))], rules, workspace)
 
 

@@ -1,1 +1,1 @@
-"""Whether a record, and a whole round, are as they should be."""
+"""Checks of single records, and of the fields that settings name."""

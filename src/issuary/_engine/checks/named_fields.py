@@ -75,7 +75,7 @@ class NamedFields:
                     "Nothing is lost: correct the name, or leave it out, and start again."
                 )
 
-    def tell_of_missing(self) -> None:
+    def warn_of_missing(self) -> None:
         """Warn of each field that no record has had, once in a run."""
         for field in self._missing:
             if field.path in self._near and field not in self._warned:

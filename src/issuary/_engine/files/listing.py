@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from issuary._engine.files.marks import has_subfolders
 from issuary._engine.files.names import is_folder_for_readers, is_for_readers
-from issuary._engine.state.head import read_head
-from issuary._engine.state.layout import HEAD
 from issuary._formats.compression import GZIP_MAGIC
 from issuary._formats.kinds import format_of
+from issuary._state.head import read_head
+from issuary._state.layout import HEAD
 from issuary._storage import Entry, Listing, Stores
 from issuary._storage.paths import STATE_SUFFIX, bucket_of
 from issuary.errors import MissingFileError, StateError, StorageError

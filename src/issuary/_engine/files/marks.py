@@ -3,7 +3,7 @@
 import os
 from pathlib import PurePath
 
-from issuary._engine.state.layout import Layout, side_of
+from issuary._state.layout import Layout, side_of
 from issuary._storage import Stores
 from issuary._storage.paths import STATE_SUFFIX, bucket_of, canonical, is_root, key_of
 

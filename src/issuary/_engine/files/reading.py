@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from xxhash import xxh3_128
 
 from issuary._engine.files.names import is_batch_name
-from issuary._engine.state.head import Receipt
 from issuary._formats.lines import split_lines
 from issuary._formats.notes import ReadNotes
 from issuary._formats.options import ReadOptions
@@ -18,6 +17,7 @@ from issuary._formats.reading import is_table, read_blocks
 from issuary._formats.spans import lines_in
 from issuary._limits import limits
 from issuary._signals import stop_request
+from issuary._state.head import Receipt
 from issuary._storage import Entry, Stores
 from issuary._storage.paths import bucket_of
 from issuary.errors import InputError, MissingFileError, NotReadyError, StorageError

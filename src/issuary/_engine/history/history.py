@@ -8,8 +8,8 @@ from issuary import _clock
 from issuary._engine.history.index import IdIndex, first_day_of
 from issuary._engine.history.segments import Segment, select
 from issuary._engine.history.tiers import FEW_SEGMENTS, Tiers
-from issuary._engine.state.head import Head, SegmentRef
-from issuary._engine.state.layout import IDS, Layout, ObjectNames
+from issuary._state.head import Head, SegmentRef
+from issuary._state.layout import IDS, Layout, ObjectNames
 from issuary.errors import MissingFileError, StateError
 
 BATCH_ID_DAYS = 7
@@ -38,7 +38,7 @@ class History:
     def __init__(self, layout: Layout, names: ObjectNames | None, days: float | None, scratch: str | None) -> None:
         """`names` gives the names of new stored segments. Without it, the history is never stored."""
         self.scratch = scratch
-        self.lends = True
+        self.is_shareable = True
         """Whether other stages may share `ids`. They may if it holds only the `id` values of the stage's output."""
         self.complete_from = 0
         """The first day whose ids are all still there.
@@ -81,7 +81,7 @@ class History:
                     self._indexes[name].load([segment])
         self.complete_from = first_day_of(head.days, _clock.today())
         self.ids.pointed_until = 0 if restart else head.last_day_of_pointed_ids()
-        self.lends = head.lends or not opened.get("ids")
+        self.is_shareable = head.has_shareable_ids or not opened.get("ids")
 
     def borrow(self, segments: list[Segment]) -> None:
         """Treat another stage's ids as known during this run. Its segments are never stored with ours."""
@@ -114,7 +114,7 @@ class History:
             self._borrowed.compact(self.ids.first_day)
         prepared = {name: index.prepare() for name, index in self._indexes.items()}
         self._layout.store.each(self._store, [s for segments in prepared.values() for s in segments if not s.name])
-        head.lends, head.pointed_until = self.lends, self.ids.pointed_until
+        head.has_shareable_ids, head.pointed_until = self.is_shareable, self.ids.pointed_until
         for name, segments in prepared.items():
             setattr(head, name, [SegmentRef(s.name or "", s.count, s.last_day, s.has_checksums) for s in segments])
 

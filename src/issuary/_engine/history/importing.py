@@ -22,15 +22,15 @@ from issuary._engine.files.reading import Event, Lines, files_ahead, read_file
 from issuary._engine.history import sharing
 from issuary._engine.history.history import History
 from issuary._engine.history.index import IdIndex
-from issuary._engine.state.layout import Layout
-from issuary._engine.state.state_files import digest_of
-from issuary._engine.state.states import states_writing_to
 from issuary._formats.fields import ABSENT, FieldReader
 from issuary._formats.formulas import unguarded
 from issuary._formats.lines import split_lines
 from issuary._formats.options import OF_OWN_FILES
 from issuary._formats.reading import is_table
 from issuary._signals import stop_request
+from issuary._state.layout import Layout
+from issuary._state.state_files import digest_of
+from issuary._state.states import states_writing_to
 from issuary._storage import Entry, Stores
 from issuary._storage.paths import bucket_of, canonical
 from issuary._storage.transfer import chunks_of

@@ -11,8 +11,8 @@ from issuary._engine.history.index import IdIndex
 from issuary._engine.history.segments import Segment, days_in, runs_of, select
 from issuary._engine.output.checkpoint import carried_lines
 from issuary._engine.output.publishing import destination_of
-from issuary._engine.state.states import State, keeping_up
 from issuary._formats.fields import stamped_ids
+from issuary._state.states import State, keeping_up
 from issuary.errors import MissingFileError, NotReadyError, StateError
 
 
@@ -27,7 +27,9 @@ class SharedHistory(NamedTuple):
 def borrow(state: State, first_day: int, scratch: str | None) -> SharedHistory | None:
     """Open the ids that another stage has published. None if its history holds other ids too."""
     try:
-        return keeping_up(state, lambda state: _borrow(state, first_day, scratch) if state.head.lends else None)
+        return keeping_up(
+            state, lambda state: _borrow(state, first_day, scratch) if state.head.has_shareable_ids else None
+        )
     except (StateError, MissingFileError):
         raise StateError(
             f"The ids of the stage in {state.layout.folder} cannot be loaded, and would be written again. "

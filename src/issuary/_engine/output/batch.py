@@ -7,7 +7,7 @@ from typing import NamedTuple
 from issuary import _clock
 from issuary._disk_errors import disk_errors
 from issuary._engine.blocks.block import QueueKey
-from issuary._engine.output.keyword_merges import Merge
+from issuary._formats.amendments import Amendment
 
 
 class Mark(NamedTuple):
@@ -18,13 +18,14 @@ class Mark(NamedTuple):
     file_bytes: int = 0
     appends: int = 0
     inputs: int = 0
-    merges: int = 0
+    amendments: int = 0
 
 
 class Batch:
     """Its first records are in a file of its own, in its `codec`. Any others are pieces in the spool."""
 
     __slots__ = (
+        "amendments",
         "appends",
         "codec",
         "file_bytes",
@@ -34,7 +35,6 @@ class Batch:
         "inputs",
         "is_restored",
         "key",
-        "merges",
         "number",
         "opened_at",
         "path",
@@ -55,18 +55,20 @@ class Batch:
         self.records = self.plain_bytes = self.file_bytes = self.appends = 0
         self.inputs: dict[str, None] = {}
         """Those that fed it, up to the last commit."""
-        self.merges: dict[Merge, None] = {}
+        self.amendments: dict[Amendment, None] = {}
 
     @property
     def partition(self) -> str:
         return "".join(self.key[2:])
 
     def mark(self) -> Mark:
-        return Mark(self.records, self.plain_bytes, self.file_bytes, self.appends, len(self.inputs), len(self.merges))
+        return Mark(
+            self.records, self.plain_bytes, self.file_bytes, self.appends, len(self.inputs), len(self.amendments)
+        )
 
     def go_back(self, mark: Mark) -> None:
         self.records, self.plain_bytes, self.file_bytes, self.appends = mark[:4]
-        while len(self.merges) > mark.merges:
-            self.merges.popitem()
+        while len(self.amendments) > mark.amendments:
+            self.amendments.popitem()
         with disk_errors("write", self.path), suppress(FileNotFoundError):
             os.truncate(self.path, mark.file_bytes) if mark.file_bytes else os.unlink(self.path)

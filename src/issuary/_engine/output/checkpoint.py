@@ -14,11 +14,11 @@ from issuary._disk_errors import disk_errors
 from issuary._engine.blocks.block import QueueKey
 from issuary._engine.output.batch import Batch, Mark
 from issuary._engine.output.queues import Queues
-from issuary._engine.state.head import CarryRef, Head, OpenBatch, dump
-from issuary._engine.state.layout import CARRY, Layout, ObjectNames
 from issuary._formats.compression import plain_content
 from issuary._formats.lines import as_lines, blocks_of_lines
 from issuary._formats.shape import look_like_aliases
+from issuary._state.head import CarryRef, Head, OpenBatch, dump
+from issuary._state.layout import CARRY, Layout, ObjectNames
 from issuary._storage.local import read_chunks
 from issuary._storage.store import CHUNK_BYTES
 from issuary.errors import MissingFileError, StateError
@@ -36,6 +36,7 @@ class Gain(msgspec.Struct):
     """The sizes of stretches that follow one another in the batch's own file."""
     inputs: list[str]
     merges: list[tuple[int, str]]
+    """The amendments, each after the number of its record."""
 
 
 class _File(NamedTuple):
@@ -126,7 +127,7 @@ class Checkpoint:
             batch.file_bytes += sum(gain.members)
             batch.appends += len(gain.members)
             batch.inputs |= dict.fromkeys(gain.inputs)
-            batch.merges |= dict.fromkeys((record, keywords.encode()) for record, keywords in gain.merges)
+            batch.amendments |= dict.fromkeys((record, text.encode()) for record, text in gain.merges)
         return stored
 
 
@@ -174,7 +175,7 @@ def _gain(batch: Batch, start: Mark) -> Gain:
         batch.plain_bytes - start.plain_bytes,
         [size, *[0] * (appends - 1)] if size else [],
         list(islice(batch.inputs, start.inputs, None)),
-        [(record, keywords.decode()) for record, keywords in islice(batch.merges, start.merges, None)],
+        [(record, text.decode()) for record, text in islice(batch.amendments, start.amendments, None)],
     )
 
 

@@ -14,8 +14,8 @@ from xxhash import xxh3_64
 from issuary._disk_errors import disk_errors
 from issuary._engine.config import Output
 from issuary._engine.output.batch import Batch
-from issuary._engine.output.keyword_merges import KeywordMerger, Merge
 from issuary._engine.output.pieces import Piece, Pieces, changed_from_outside, read_pieces
+from issuary._formats.amendments import Amender, Amendment
 from issuary._formats.compression import decoded, encoded, plain_content
 from issuary._formats.lines import as_lines, blocks_of_lines
 from issuary._formats.schema import Columns
@@ -38,17 +38,17 @@ class Contents(NamedTuple):
     packs_well: bool
     has_aliases: bool
     is_restored: bool
-    merges: list[Merge]
+    amendments: list[Amendment]
 
     @classmethod
     def of(cls, batch: Batch) -> "Contents":
         packs_well = not batch.codec or batch.plain_bytes >= (batch.appends - 1) * _LEAST_BYTES_PER_APPEND
         flags = packs_well, batch.has_aliases, batch.is_restored
-        return cls(batch.number, batch.path, batch.file_bytes, batch.codec, *flags, list(batch.merges))
+        return cls(batch.number, batch.path, batch.file_bytes, batch.codec, *flags, list(batch.amendments))
 
     def is_changed_by(self, shape: Shape) -> bool:
         is_reshaped = shape.changes_names or (self.is_restored and shape.changes_records)
-        return bool(self.merges or self.has_aliases or is_reshaped)
+        return bool(self.amendments or self.has_aliases or is_reshaped)
 
 
 class Finished(NamedTuple):
@@ -58,7 +58,7 @@ class Finished(NamedTuple):
     size: int
     digest: str
     sha256: str
-    changes: Counter[str] | None
+    altered_values: Counter[str] | None
 
 
 def append_pieces(batches: list[Contents], pieces: Pieces, paths: Mapping[int, str]) -> list[int]:
@@ -74,13 +74,13 @@ def finish(
 
 
 def queued_blocks(batch: Contents, pieces: Iterable[Piece]) -> Iterator[Chunk]:
-    """All its lines, with their merged keywords."""
+    """Return all the lines of a batch, with their amendments."""
     rest = (decoded(piece.content) if piece.is_encoded else piece.content for piece in pieces)
     blocks: Iterator[Chunk] = chain(_blocks_in_file(batch), rest)
-    if not batch.merges:
+    if not batch.amendments:
         return blocks
-    merger = KeywordMerger(batch.merges)
-    return (b"".join(merger.apply(as_lines(bytes(block)))) for block in blocks)
+    amender = Amender(batch.amendments)
+    return (b"".join(amender.apply(as_lines(bytes(block)))) for block in blocks)
 
 
 def final_blocks(batch: Contents, pieces: Iterable[Piece], shape: Shape) -> Iterator[Chunk]:
@@ -126,19 +126,19 @@ def _files_of(batch: Contents, pieces: Iterable[Piece], output: Output, columns:
     if own or len(output.formats) > 1:
         batch, pieces = batch._replace(file_bytes=_append(batch, pieces)), ()
     for kind in output.formats:
-        path, changes = batch.path, None
+        path, altered_values = batch.path, None
         if kind != own:
             with disk_errors("write", path := f"{path}.{kind.extension}"), open(path, "wb") as file:
                 blocks = final_blocks(batch, pieces, output.shape)
-                changes = write_batch(blocks, kind, columns, output.csv_style, file)
-        yield described(path, output.has_manifest, changes)
+                altered_values = write_batch(blocks, kind, columns, output.csv_style, file)
+        yield described(path, output.has_manifest, altered_values)
 
 
-def described(path: str, for_manifest: bool, changes: Counter[str] | None = None) -> Finished:
+def described(path: str, for_manifest: bool, altered_values: Counter[str] | None = None) -> Finished:
     size, digest, sha256 = 0, xxh3_64(), hashlib.sha256() if for_manifest else None
     for chunk in read_chunks(path):
         size += len(chunk)
         digest.update(chunk)
         if sha256:
             sha256.update(chunk)
-    return Finished(path, size, digest.hexdigest(), sha256.hexdigest() if sha256 else "", changes)
+    return Finished(path, size, digest.hexdigest(), sha256.hexdigest() if sha256 else "", altered_values)

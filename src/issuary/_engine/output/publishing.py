@@ -7,17 +7,20 @@ elsewhere have one of their own.
 """
 
 import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import compress
-from typing import Protocol
+from functools import partial
+from itertools import compress, groupby
+from operator import attrgetter
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from issuary._engine.files.names import is_manifest
-from issuary._engine.state import claim
-from issuary._engine.state.head import Delivery, Head
-from issuary._engine.state.layout import Layout
-from issuary._engine.state.state_files import digest_of
+from issuary._engine.files.names import is_manifest, numbered
+from issuary._state import claim
+from issuary._state.head import Delivery, Head
+from issuary._state.layout import Layout
+from issuary._state.state_files import digest_of
 from issuary._storage.paths import bucket_of, follow, shown
 from issuary._storage.transfer import chunks_of
 from issuary.errors import ConfigurationError, MissingFileError, NameTakenError, StateError
@@ -37,20 +40,41 @@ class Names(Protocol):
     def free_name(self, delivery: Delivery) -> str: ...
 
 
+class Commit(NamedTuple):
+    """A commit whose files are being published."""
+
+    stage: str
+    """The identity of the stage's state."""
+    number: int
+    """It grows with each commit of that state, but not by one."""
+    move: Callable[[Sequence[Delivery], Names], None]
+    """Moves staged files to their destinations, each exactly once. It is for sinks that are folders."""
+
+
+class _OwnNames:
+    """The names of the files that a stage publishes into its own folder."""
+
+    def may_replace(self, delivery: Delivery) -> bool:
+        return False
+
+    def free_name(self, delivery: Delivery) -> str:
+        return numbered(delivery.destination, 2)
+
+
 class Publisher:
     """Publishes the outboxes of one run, and the one that the run before left."""
 
-    def __init__(self, layout: Layout, head_file: claim.HeadFile, names: Names) -> None:
+    def __init__(self, layout: Layout, head_file: claim.HeadFile) -> None:
         self._layout = layout
         self._store = layout.store
         self._head_file = head_file
-        self._names = names
         self._witness = ""
         self._inherited = {delivery.staged for delivery in head_file.head.outbox}
 
     def assign_witness(self, outbox: list[Delivery], name: str) -> None:
         self._witness = name
         for delivery in outbox:
+            delivery.commit = delivery.commit or self._head_file.head.sequence + 1
             delivery.witnesses = [*delivery.witnesses, self._witness_of(delivery)]
 
     def _witness_of(self, delivery: Delivery) -> str:
@@ -58,7 +82,8 @@ class Publisher:
             return os.path.join(os.path.dirname(delivery.staged), os.path.basename(self._witness))
         return self._witness
 
-    def publish(self, head: Head) -> None:
+    def publish(self, head: Head, to_sink: Callable[[Commit, Sequence[Delivery]], None]) -> None:
+        """Check that the staged files are whole, and then give those of each commit to the sink."""
         store, path_of = self._store, self._layout.path
         staged = [delivery for delivery in head.outbox if delivery.kind != "retried"]
         listings = store.each(store.list_folder, {os.path.dirname(path_of(delivery.staged)) for delivery in staged})
@@ -70,21 +95,28 @@ class Publisher:
             store.each(lambda path: store.write(path, [b"Publishing has begun.\n"]), witnesses)
             store.sync()
 
-        due = [delivery for delivery in head.outbox if delivery.destination]
+        move = partial(self._move_all, head)
+        for_sink = [one for one in staged if one.is_for_sink and (one.destination or path_of(one.staged) in present)]
+        for number, deliveries in groupby(for_sink, attrgetter("commit")):
+            to_sink(Commit(head.identity, number, move), list(deliveries))
+        move([delivery for delivery in staged if delivery.kind == "rejected"], _OwnNames())
+
+    def _move_all(self, head: Head, due: Sequence[Delivery], names: Names) -> None:
+        store = self._store
         while due:
-            outcomes = list(zip(due, store.each(self._move, due), strict=True))
+            outcomes = list(zip(due, store.each(partial(self._move, names), due), strict=True))
             store.sync()
             self._stop_if_lost(head, [delivery for delivery, outcome in outcomes if outcome == "lost"])
             due = [delivery for delivery, outcome in outcomes if outcome == "in the way"]
             for delivery in due:
-                delivery.destination = self._names.free_name(delivery)
+                delivery.destination = names.free_name(delivery)
             if due:
                 self._head_file.swap(head)
 
-    def _move(self, delivery: Delivery) -> str:
+    def _move(self, names: Names, delivery: Delivery) -> str:
         staged, destination = self._layout.path(delivery.staged), destination_of(self._layout, delivery)
         try:
-            if self._names.may_replace(delivery):
+            if names.may_replace(delivery):
                 self._store.copy(staged, destination)
                 self._store.sync()
                 self._store.delete(staged)
@@ -108,7 +140,7 @@ class Publisher:
         return not self._may_have_arrived(delivery)
 
     def _may_have_arrived(self, delivery: Delivery) -> bool:
-        """For a file that is no longer staged, and that this run has not moved."""
+        """Whether an earlier run may have published a file that is no longer staged."""
         earlier = (self._layout.path(name) for name in delivery.witnesses if name != self._witness_of(delivery))
         # Publishing never removes a local staging folder.
         folder = os.path.dirname(self._layout.path(delivery.staged))

@@ -13,14 +13,14 @@ from issuary._engine.blocks.pool import Pool
 from issuary._engine.config import Output, Routing
 from issuary._engine.output.batch import Batch, Mark
 from issuary._engine.output.joining import Contents, append_pieces, final_blocks, queued_blocks
-from issuary._engine.output.keyword_merges import Merge
 from issuary._engine.output.queued_ids import QueuedIds
 from issuary._engine.output.spool import Placement, Spool
-from issuary._engine.state.layout import ObjectNames
+from issuary._formats.amendments import Amendment
 from issuary._formats.fields import stamped_ids
 from issuary._formats.lines import as_lines
 from issuary._formats.shape import digest_of
 from issuary._formats.spans import Mask, Positions
+from issuary._state.layout import ObjectNames
 from issuary._storage.store import Chunk
 from issuary.errors import ConfigurationError
 
@@ -41,37 +41,39 @@ class Queues:
         self.unstaged: dict[int, Batch] = {}
         """By number: the open batches, and the closed ones that are not yet staged."""
         self._queued: dict[int, Batch] = {}
-        """Those in which a repeat still finds its first record."""
-        self.in_hand: Batch | None = None
+        """The batches in which a repeat still finds its first record."""
+        self.being_sealed: Batch | None = None
         """The closed batch that hooks are naming or writing. They still find it under its key."""
         self._singled_out: QueueKey | None = None
         self._partitions: set[str] = set()
-        """Those of the open batches, and perhaps of some that have been closed."""
+        """The partitions of the open batches, and perhaps of some that have been closed."""
         self._pool, self._names, self._scratch, self._codec = pool, names, scratch, output.codec
         self._numbers = itertools.count(1)
         self._feeds: list[tuple[str, Iterable[int]]] = []
         """Since the last commit: each input, with the numbers of the batches that it fed."""
         self._fed_singly: set[int] = set()
         self._ids: QueuedIds | None = None
-        """It costs memory for each queued record, so it exists only once it is needed."""
+        """The index of queued ids costs memory for each queued record, so it exists only once it is needed."""
         self.savepoint()
 
     def size(self, key: QueueKey) -> int:
-        batch = self.in_hand if self.in_hand and self.in_hand.key == key else self.open.get(key)
+        batch = self.being_sealed if self.being_sealed and self.being_sealed.key == key else self.open.get(key)
         return batch.records if batch else 0
 
     # As hooks see them. They know no partitions, so their queue is all those of a slot and source.
 
     def shown(self, pair: QueueKey) -> list[Batch]:
-        if self.in_hand and self.in_hand.key[:2] == pair:
-            return [self.in_hand]
+        if self.being_sealed and self.being_sealed.key[:2] == pair:
+            return [self.being_sealed]
         return [self.open[key] for key in self.keys_of(pair)]
 
     def keys_of(self, pair: QueueKey) -> list[QueueKey]:
-        """Those of the open batches that a hook means by a slot and a source."""
+        """Return the keys of the open batches that a hook means by a slot and a source."""
         if self._singled_out and self._singled_out[:2] == pair:
-            return [self._singled_out] * (self._singled_out in self.open)
-        return [key for key in self.open if key[:2] == pair] if self._partitions else [pair] * (pair in self.open)
+            return [self._singled_out] if self._singled_out in self.open else []
+        if self._partitions:
+            return [key for key in self.open if key[:2] == pair]
+        return [pair] if pair in self.open else []
 
     def send(self, key: QueueKey, send_file: Callable[[Any, Any], None], *as_spelt: Any) -> None:
         """Call the hook that seals a queue. Meanwhile its slot and source stand for that one partition."""
@@ -116,7 +118,7 @@ class Queues:
     def _fill(
         self, key: QueueKey, positions: Positions, sizes: Positions, routing: Routing, filled: Filled
     ) -> Positions:
-        """For records that fill their queue, perhaps several times. Return the number of each one's batch."""
+        """Place records that fill their queue, perhaps several times. Return the number of each one's batch."""
         offsets, numbers, first = np.append(0, sizes.cumsum(dtype=np.intp)), np.empty(len(sizes), np.intp), 0
         while first < len(sizes):
             if self.is_too_full_for(key, sizes.item(first), routing):
@@ -161,7 +163,7 @@ class Queues:
         return batch
 
     def placement_of(self, positions: Positions, batch_numbers: Positions, keys: Keys) -> Placement:
-        """From the number of the batch of each record that is written."""
+        """Build a placement from the number of the batch of each record that is written."""
         least = int(batch_numbers.min()) if len(batch_numbers) else 0
         if batch_numbers.max(initial=0) - least < 1 << 16:
             is_used = np.bincount(batch_numbers - least) > 0
@@ -177,11 +179,11 @@ class Queues:
         return self._touch(self.open.pop(key))
 
     def seal(self, batch: Batch) -> None:
-        """A closed batch takes no more keywords."""
+        """A closed batch takes no more amendments."""
         self._queued.pop(batch.number, None)
 
     def release(self, batch: Batch) -> None:
-        """It is being staged."""
+        """Let go of a batch that is being staged."""
         del self.unstaged[self._touch(batch).number]
 
     def restored(self, batch_id: str, key: QueueKey, codec: str) -> Batch:
@@ -241,8 +243,8 @@ class Queues:
             self._ids = ids
         return self._ids
 
-    def add_merges(self, number: int, merges: Iterable[Merge]) -> None:
-        self._touch(self.unstaged[number]).merges |= dict.fromkeys(merges)
+    def amend(self, number: int, amendments: Iterable[Amendment]) -> None:
+        self._touch(self.unstaged[number]).amendments |= dict.fromkeys(amendments)
 
     def _note_ids(self, ids: QueuedIds, added: Fingerprints, batch_numbers: Positions, placement: Placement) -> None:
         pieces = placement.piece_numbers[placement.piece_numbers >= 0]
@@ -255,7 +257,7 @@ class Queues:
     # Reading and storing batches
 
     def blocks_of(self, batch: Batch) -> Iterator[Chunk]:
-        """Its lines as they are queued."""
+        """Return a batch's lines as they are queued."""
         self.spool.wait()
         return queued_blocks(Contents.of(batch), self.spool.pieces_of(batch))
 
@@ -277,8 +279,8 @@ class Queues:
     def note_feed(self, input_name: str, batch_numbers: Iterable[int]) -> None:
         self._feeds.append((input_name, batch_numbers))
 
-    def settle_feeds(self) -> None:
-        """For a commit."""
+    def assign_inputs(self) -> None:
+        """Before a commit: note in each unstaged batch which inputs have fed it."""
         feeds, self._feeds, self._saved_feeds = self._feeds, [], 0
         for name, numbers in feeds if self.unstaged else ():
             for number in self.unstaged.keys() & numbers:

@@ -1,4 +1,4 @@
-"""A stage's side of a delivery of tables: where its schema comes from, and when it is settled."""
+"""A stage's side of a delivery of tables: where its schema comes from, and when its columns are fixed."""
 
 import logging
 from collections.abc import Iterable
@@ -9,14 +9,13 @@ from issuary._engine.config import Output
 from issuary._engine.files.listing import files_under
 from issuary._engine.files.names import is_for_readers
 from issuary._engine.files.reading import line_blocks, read_file
-from issuary._engine.state.head import Head
-from issuary._engine.state.layout import Layout
-from issuary._engine.state.states import states_writing_to
 from issuary._formats.kinds import format_of
 from issuary._formats.options import OF_OWN_FILES
 from issuary._formats.records import decode_record
 from issuary._formats.schema import Columns, Schema, case_clashes
-from issuary._formats.shape import KEYWORDS
+from issuary._state.head import Head, StoredSchema
+from issuary._state.layout import Layout
+from issuary._state.states import states_writing_to
 from issuary._storage.store import Chunk
 from issuary.errors import ConfigurationError, InputError, MissingFileError, RecordError
 
@@ -32,8 +31,8 @@ class Tables:
         self._syntaxes = set(output.tables)
         is_typed = "parquet" in self._syntaxes
         shape = output.shape
-        keywords = dict.fromkeys(shape.places_of(KEYWORDS) if shape.has_stamps and is_typed else (), "keywords")
-        self.schema = schema = Schema(keywords | dict(output.types), is_typed, shape.flattens)
+        implied = shape.implied_types() if is_typed else {}
+        self.schema = schema = Schema(implied | dict(output.types), is_typed, shape.flattens)
         if head.schema is not None and head.schema.is_typed == is_typed and head.schema.published:
             schema.columns, schema.published = self._kept(head.schema.columns), self._kept(head.schema.published)
         elif head.balance.written and head.schema is None:
@@ -47,7 +46,16 @@ class Tables:
         if titles:
             schema.columns = dict.fromkeys(titles) | schema.columns
 
-    def settle(self) -> list[str]:
+    def savepoint(self) -> None:
+        self.schema.savepoint()
+
+    def rollback(self) -> None:
+        self.schema.rollback()
+
+    def store_in(self, head: Head) -> None:
+        head.schema = StoredSchema(self.schema.is_typed, self.schema.columns, self.schema.published)
+
+    def fix_columns(self) -> list[str]:
         """Fix the columns of the files that are about to be written. Return those that earlier files lack."""
         if self.schema.columns != self.schema.published:
             self._follow_other_stages()
@@ -85,7 +93,7 @@ class Tables:
             self.schema.reconsider(contradicted)
 
     def _first_file(self) -> str | None:
-        """Readers of a whole folder take their columns from it."""
+        """Return the file from which readers of the whole folder take their columns."""
         syntaxes = {"parquet"} if "parquet" in self._syntaxes else self._syntaxes
         paths = (entry.path for entry in files_under(self._layout.store, self._layout.output).files)
         return next(
@@ -93,7 +101,7 @@ class Tables:
         )
 
     def _columns_of_first_file(self) -> Columns:
-        """For a folder that was written without a schema."""
+        """Return the columns of a folder that was written without a schema."""
         with suppress(InputError, RecordError, MissingFileError, StopIteration):
             if (path := self._first_file()) and self.schema.is_typed:
                 from issuary._formats.parquet_writing import columns_of

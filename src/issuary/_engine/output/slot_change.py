@@ -10,10 +10,10 @@ from issuary._engine.blocks.ids import hash_mod
 from issuary._engine.files.listing import files_under
 from issuary._engine.files.names import is_batch_name
 from issuary._engine.files.reading import line_blocks, read_file
-from issuary._engine.state.head import Head
-from issuary._engine.state.layout import Layout
 from issuary._formats.kinds import format_of
 from issuary._formats.records import decode_record
+from issuary._state.head import Head
+from issuary._state.layout import Layout
 from issuary._storage.paths import shown
 from issuary.errors import ConfigurationError, InputError, RecordError
 

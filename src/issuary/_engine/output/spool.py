@@ -21,10 +21,10 @@ from issuary._engine.output.pieces import (
     write_at,
     write_block,
 )
-from issuary._engine.state.state_files import delete_with
 from issuary._formats.spans import Positions, distinct
 from issuary._limits import limits
 from issuary._signals import stop_request
+from issuary._state.state_files import delete_with
 
 _MOST_BATCHES_IN_A_SHARE = 256
 _MOST_WRITES_ON_THEIR_WAY = 8

@@ -9,10 +9,10 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from issuary._engine.rejects.stored import Rejected
-from issuary._engine.state.journal import Journal
 from issuary._formats.records import decode_record
 from issuary._formats.unreadable import unreadable_in
 from issuary._formats.wrappers import explode_advice
+from issuary._state.journal import Journal
 from issuary.errors import InputError, RecordError
 
 logger = logging.getLogger("issuary")
@@ -21,7 +21,6 @@ MANY_REJECTED = 100
 MANY_HOOK_FAILURES = 5
 _LOGGED_PER_INPUT = 5
 _SAMPLED_PER_INPUT = 50
-_HOOK_RAISED = "a hook raised"
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -36,9 +35,11 @@ class Rejection(NamedTuple):
     trace: str | None = None
     is_about_id: bool = False
     plain_reason: str = ""
-    """For a reason that may quote the record: one that does not."""
+    """A reason that does not quote the record, if `reason` may."""
     item_id: str | None = None
-    """Set if the record got as far as having one."""
+    """The record's id, if it got as far as having one."""
+    is_by_hook: bool = False
+    """Whether a hook raised something other than `RecordError`."""
 
 
 class MostlyRejectedError(InputError):
@@ -67,8 +68,8 @@ class Blame:
         trace = None if kind in self._kinds else "".join(traceback.format_exception(error))
         self._kinds.add(kind)
         is_about_id = any(code.co_name == "build_item_id" for code, _ in frames)
-        raised = f"{_HOOK_RAISED} {type(error).__name__}"
-        return Rejection(line, f"{raised}: {error}", original, piece, trace, is_about_id, raised)
+        raised = f"a hook raised {type(error).__name__}"
+        return Rejection(line, f"{raised}: {error}", original, piece, trace, is_about_id, raised, is_by_hook=True)
 
 
 class Keeping(Enum):
@@ -81,7 +82,7 @@ class Keeping(Enum):
 
 
 class Rejects:
-    """Stores and logs rejected records, and judges the input in hand by them."""
+    """Stores and logs rejected records, and judges the current input by them."""
 
     def __init__(self, scratch: str, keeping: Keeping, id_keys: tuple[str, ...]) -> None:
         self._id_keys = id_keys
@@ -89,12 +90,13 @@ class Rejects:
         self.whole_journal = Journal(os.path.join(scratch, "rejected-whole"))
         self.keeping = keeping
         self.source: str | None = None
-        """That which replaces the source of the input's records."""
+        """The source that the input gives to all its records, if it gives one."""
         self.retried: list[Rejected] = []
         """While earlier rejects are fed through again: the one that each line stands for."""
         self.round = 1
         """The number of the round that is being read."""
-        self.on_add: Callable[[Rejection], None] = lambda rejection: None
+        self.listeners: list[Callable[[Rejection], None]] = []
+        """Each is told of every rejected record."""
         self._traces_logged: set[str] = set()
         self.begin(None)
 
@@ -111,7 +113,7 @@ class Rejects:
         self.whole_journal.close()
 
     def keep_again(self, entry: Rejected) -> None:
-        """For one that was read back and cannot be retried."""
+        """Store a rejected record again that was read back, and cannot be retried."""
         if self.keeping is Keeping.ON_THIS_MACHINE:
             self.whole_journal.append(entry.as_line())
         if self.keeping is Keeping.IN_STATE or entry.digest:
@@ -131,8 +133,9 @@ class Rejects:
         if self.retried:
             earlier = self.retried[(rejection.line or 1) - 1]
             rejection = rejection._replace(line=earlier.line, piece=rejection.piece or earlier.piece)
-        line, reason, original, piece, trace, is_about_id, plain_reason, _ = rejection
-        self.on_add(rejection)
+        line, reason, original, piece, trace, is_about_id, plain_reason, *_ = rejection
+        for listener in self.listeners:
+            listener(rejection)
         entry = Rejected(self._input, line, reason, piece, self.source, unreadable=bool(unreadable), round=self.round)
         if self.keeping is not Keeping.IN_STATE:
             self.journal.append(entry.without_content(original, plain_reason or reason.partition(":")[0]))
@@ -143,8 +146,10 @@ class Rejects:
         if not self._count and piece is None:
             self._advice = explode_advice(original, self._id_keys)
         self._count += 1
-        self._by_hooks += reason.startswith(_HOOK_RAISED)
-        self._by_id_hook += is_about_id
+        if rejection.is_by_hook and not unreadable:
+            self._by_hooks += 1
+        if is_about_id:
+            self._by_id_hook += 1
         if self._count <= _SAMPLED_PER_INPUT:
             self._samples.append(rejection._replace(original=original if len(original) < 1 << 20 else b""))
         if self._input is None:

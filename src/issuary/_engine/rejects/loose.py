@@ -6,7 +6,7 @@ from itertools import chain
 from xxhash import xxh3_64
 
 from issuary._engine.rejects.stored import state_home
-from issuary._engine.state.layout import REJECTED
+from issuary._state.layout import REJECTED
 from issuary._storage import Stores
 from issuary._storage.local import read_chunks
 from issuary.errors import StorageError

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from issuary._engine.rejects.judging import MostlyRejectedError
 from issuary._engine.rejects.notices import Notices
-from issuary._engine.state.head import Refused
-from issuary._engine.state.inputs import Inputs
 from issuary._formats.reading import is_table
+from issuary._state.head import Refused
+from issuary._state.inputs import Inputs
 from issuary.errors import HookError, InputError, NoUsableInputError
 
 _FIELDS_LISTED = 40
@@ -17,13 +17,13 @@ _LONGEST_REASON = 1000
 
 
 class Refusal(NamedTuple):
-    """It has only text of its error, since an exception holds on to all that was being read."""
+    """An unusable input. It has only the text of its error, since an exception holds on to all that was being read."""
 
     shown_as: str
     version: str | None
     reason: str
     fields: list[str]
-    """Those of its records, if most were rejected."""
+    """The fields of its records, if most were rejected."""
     known_before: bool
 
 
@@ -40,7 +40,7 @@ class Refusals:
     def add(
         self, name: str, shown_as: str, version: str | None, error: InputError, is_final: bool, used_lines: int
     ) -> None:
-        """Unless it `is_final`, the next cycle tries the input again."""
+        """Note an unusable input. Unless that `is_final`, the next cycle tries it again."""
         reason, earlier = str(error)[:_LONGEST_REASON], self._inputs.refused.get(name)
         if is_final or name not in self.of_this_run:
             used = f"only its first {used_lines:,} lines are" if used_lines else "none of it is"
@@ -49,7 +49,8 @@ class Refusals:
         is_known = not is_final or (earlier is not None and earlier.version == version)
         self.of_this_run[name] = Refusal(shown_as, version if is_final else None, reason, fields, is_known)
         self._inputs.refused[name] = Refused(version or "", reason)
-        self._hook_failures += isinstance(error, MostlyRejectedError) and error.by_hooks
+        if isinstance(error, MostlyRejectedError) and error.by_hooks:
+            self._hook_failures += 1
         if self._hook_failures >= _HOOK_FAILURES_IN_A_ROW:
             self.fail_if_nothing_was_usable(run_ends=True, stage_has_worked=False)
             raise HookError(

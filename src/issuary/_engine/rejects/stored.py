@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from issuary._disk_errors import disk_errors
-from issuary._engine.state.head import Head
-from issuary._engine.state.layout import REJECTED, Layout
 from issuary._formats.records import encode_line
+from issuary._state.head import Head
+from issuary._state.layout import REJECTED, Layout
 from issuary._storage import Stores
 from issuary._storage.local import read_chunks
 from issuary.errors import MissingFileError, StateError
@@ -41,7 +41,7 @@ class Rejected(msgspec.Struct, omit_defaults=True):
     gzip_part: str | None = None
     """An entry with this only continues the one before, whose original is too large for a line."""
     round: int = 1
-    """Where changes are tracked: the number of the next round to end when the record was read."""
+    """The number of the next round to end when the record was read, if the policy needs to know that."""
 
     def as_line(self) -> bytes:
         return encode_line(self)

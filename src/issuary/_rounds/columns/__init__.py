@@ -1,0 +1,1 @@
+"""The key columns that the policies ask of the workers."""

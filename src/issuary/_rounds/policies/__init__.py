@@ -1,0 +1,1 @@
+"""The rules for which records are written. None of them needs a stage."""

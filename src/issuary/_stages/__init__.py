@@ -1,0 +1,1 @@
+"""From settings to a stage: its config, source, parser, policy and sink."""
