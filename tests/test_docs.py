@@ -372,7 +372,11 @@ def test_the_page_on_comparing(page):
 
 @follows("docs/architecture.md")
 def test_the_files_that_the_architecture_names_exist(page):
-    package = ROOT / "src"
     named = {span.content for span in spans(page, "code_inline") if span.content.endswith(".py")}
     assert named
-    assert [name for name in named if not any(package.rglob(name))] == []
+    assert [name for name in named if not (any((ROOT / "src").rglob(name)) or (ROOT / name).exists())] == []
+
+
+@follows("docs/architecture.md")
+def test_the_recipes_of_the_architecture(page):
+    assert follow(page[page.index("## Recipes") :]).count("sku") == 2

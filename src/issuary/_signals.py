@@ -95,7 +95,7 @@ class _StopRequest:
             raise Stopped
 
     def call_until(self, called_off: threading.Event, call: Callable[[], T]) -> T:
-        """On this thread, the event counts as a stop."""
+        """Make a call, during which the event counts as a stop on this thread."""
         self._thread.called_off = called_off
         try:
             return call()

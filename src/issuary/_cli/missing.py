@@ -18,7 +18,7 @@ from issuary.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from issuary._pipeline.plan import Pipeline
-    from issuary._provenance.redo_plan import Plan
+    from issuary._provenance.redo_plan import RedoPlan
     from issuary._provenance.tracing import Trace
     from issuary._storage import Stores
 
@@ -146,7 +146,7 @@ def _abandon(args: argparse.Namespace) -> int:
     return CLEAN
 
 
-def _steps_of(plan: "Plan") -> Iterator[str]:
+def _steps_of(plan: "RedoPlan") -> Iterator[str]:
     def listed(lines: list[str]) -> Iterator[str]:
         yield from (f"  {line}" for line in lines[:_MOST_LISTED])
         if len(lines) > _MOST_LISTED:

@@ -5,7 +5,6 @@ import json
 import shlex
 import shutil
 import sys
-from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
@@ -13,14 +12,13 @@ from typing import TYPE_CHECKING, Any
 from issuary._cli.arguments import AddParser, add_inputs, add_keywords
 from issuary._cli.writing import EXIT_STATUSES, spare_numpy_threads
 from issuary._exit_statuses import CLEAN, FAILURE, FINISHED_WITH_FAULTS
+from issuary._futures import ahead
 from issuary._settings.functions import Keywords
 from issuary._settings.reading import ReadingSettings
 from issuary._settings.run_options import InputOptions
 from issuary._wording import counted, printable
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future
-
     from issuary._formats.profile import FieldProfile, Profile
     from issuary._sources.browsing import Browser
 
@@ -67,15 +65,10 @@ def _profile_of_all(browser: "Browser") -> "Profile":
     from issuary._limits import limits
 
     profile, cores = Profile(), min(usable_cores(), _MOST_WORKERS)
-    under_way: deque[Future[Profile]] = deque()
     with closing(Pool(1)) as pool:
         if cores > 1 and not 0 < browser.stored_bytes < limits.backlog_for_workers:
             pool.start_processes(cores, parse_declared, runs_hooks=False)
-        for stretch in browser.stretches():
-            under_way.append(pool.run(profile_of, *stretch))
-            if len(under_way) > cores:
-                profile.add(under_way.popleft().result())
-        for future in under_way:
+        for future in ahead((pool.run(profile_of, *stretch) for stretch in browser.stretches()), cores):
             profile.add(future.result())
     return profile
 

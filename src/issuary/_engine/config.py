@@ -97,7 +97,7 @@ class Handling:
     explodes: str | None
     has_batch_hooks: bool
     may_commit_in_parts: bool
-    """False if the script may gather records within an input."""
+    """Whether a long input may be committed before its end."""
     commit_interval_secs: float
     max_batch_age_secs: float | None
     max_inputs_per_cycle: int
@@ -114,9 +114,9 @@ class StageConfig:
     input_folder: str | None
     input_slot: str | None
     output_slots: int | None
-    """None unless ids are spread by the stock rule."""
+    """The number of slots. It is None unless ids are spread by the stock rule."""
     id_fields: list[str] | None
-    """None if a hook builds the ids."""
+    """The fields that make up an id. It is None if a hook builds the ids."""
     id_keys: tuple[str, ...]
     days: float | None
     keeps_ids: bool
@@ -137,7 +137,7 @@ class StageConfig:
     retries_rejects: bool = False
     is_dry_run: bool = False
     has_lasting_state: bool = True
-    """False if the state is deleted after the run."""
+    """Whether the state is kept after the run."""
     has_given_name: bool = False
     """Whether the user named the state, so that it is never looked for under an earlier name."""
     allows_new_slots: bool = False

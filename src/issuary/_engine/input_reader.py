@@ -25,7 +25,7 @@ Process = Callable[[], bool | None]
 """Gives one input's records to the run. False means that they are not to count."""
 
 
-class _Run(Protocol):
+class _RunOfReader(Protocol):
     """What the reader needs of its run."""
 
     source: Source
@@ -45,7 +45,7 @@ class _Run(Protocol):
 class InputReader:
     """Takes inputs one at a time. Each counts wholly or not at all, unless it is so long that it commits in parts."""
 
-    def __init__(self, run: _Run) -> None:
+    def __init__(self, run: _RunOfReader) -> None:
         self.attempt: Attempt | None = None
         """The input that is being read."""
         self._run, self._source, self._parser, self._admission = run, run.source, run.parser, run.admission

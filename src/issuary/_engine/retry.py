@@ -27,7 +27,7 @@ logger = logging.getLogger("issuary")
 _ENTRIES_AT_ONCE = 10_000
 
 
-class _Run(Protocol):
+class _RunOfRetry(Protocol):
     """What a retry needs of its run."""
 
     config: StageConfig
@@ -49,7 +49,7 @@ class _Run(Protocol):
 class Retry:
     """Feeds a stage's rejected records through it again."""
 
-    def __init__(self, run: _Run) -> None:
+    def __init__(self, run: _RunOfRetry) -> None:
         self._run = run
 
     def run(self) -> None:

@@ -69,6 +69,9 @@ class RunObserver(InputObserver):
     def after_cycle(self) -> None:
         """The cycle has committed."""
 
+    def reach(self, step: str) -> None:
+        """A step of a commit is done. A test may crash here."""
+
     def before_last_commit(self) -> None:
         """The run comes to its end by itself."""
 
@@ -105,7 +108,7 @@ def run(
                 current.cut_short()
                 if has_started and config.has_lasting_state:
                     current.finish()
-            if isinstance(error, IssuaryError) or stop_request.signal_number is None:
+            if isinstance(error, IssuaryError) or not (has_started and stop_request.signal_number):
                 raise
             has_failed, stop_signal = False, stop_request.signal_number
         else:
@@ -364,7 +367,8 @@ class Run:
             self.send_queue(key)
 
     def reach(self, step: str) -> None:
-        """A step of a commit is done."""
+        for observer in self.observers:
+            observer.reach(step)
 
     def accept_ids(self, path: str) -> None:
         """Take the ids that a commit has for a script's own filter."""

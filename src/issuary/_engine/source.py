@@ -21,7 +21,7 @@ class Waiting(NamedTuple):
 
     name: str
     size: int
-    """In bytes as it is stored, or a guess."""
+    """Its size in bytes as it is stored, or a guess."""
     arrived_at: float
 
 

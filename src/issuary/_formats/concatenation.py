@@ -1,13 +1,13 @@
 """Several files of one format as one, without decoding their records."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import BinaryIO
 
 from issuary._formats.compression import encoded
 from issuary._formats.kinds import Format
+from issuary._futures import ahead
 
 _CHUNK_BYTES = 1 << 20
 _ARRAY_START, _ARRAY_END = b"[\n", b"\n]\n"
@@ -61,9 +61,5 @@ def _one_table(parts: Iterable[BinaryIO]) -> Iterator[bytes]:
 
 def _compressed(chunks: Iterable[bytes], codec: str, threads: int) -> Iterator[Chunk]:
     with ThreadPoolExecutor(threads, "issuary-pack") as pool:
-        members: deque[Future[Chunk]] = deque()
-        for chunk in chunks:
-            members.append(pool.submit(encoded, chunk, codec))
-            if len(members) > threads:
-                yield members.popleft().result()
-        yield from (member.result() for member in members)
+        for member in ahead((pool.submit(encoded, chunk, codec) for chunk in chunks), threads):
+            yield member.result()

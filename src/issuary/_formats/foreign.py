@@ -10,7 +10,7 @@ _SAVE_AS_XLSX = "Save it as .xlsx, without a password"
 _EXPORT = "Export its records as JSON lines, CSV or Parquet"
 
 
-class _Kind(NamedTuple):
+class _ForeignKind(NamedTuple):
     """A kind of file, and how its name or its first bytes give it away."""
 
     description: str
@@ -23,28 +23,28 @@ class _Kind(NamedTuple):
 
 # The first that matches counts, and a workbook is a zip archive too.
 _KINDS = [
-    _Kind("a binary Excel workbook", _SAVE_AS_XLSX, "xlsb", rb"PK\x03\x04.*xl/workbook\.bin"),
-    _Kind("an Excel workbook", "", "xls[xm]", rb"PK\x03\x04.*xl/(workbook|worksheets/|_rels/|styles)", "xlsx"),
-    _Kind(
+    _ForeignKind("a binary Excel workbook", _SAVE_AS_XLSX, "xlsb", rb"PK\x03\x04.*xl/workbook\.bin"),
+    _ForeignKind("an Excel workbook", "", "xls[xm]", rb"PK\x03\x04.*xl/(workbook|worksheets/|_rels/|styles)", "xlsx"),
+    _ForeignKind(
         "an old or locked Office file",
         _SAVE_AS_XLSX,
         "xl[st]",
         rb"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1",
     ),
-    _Kind("an OpenDocument workbook", _SAVE_AS_XLSX, "ods", rb"PK\x03\x04.*opendocument\.spreadsheet"),
-    _Kind("a zip archive", _UNPACK, "zip", rb"PK(\x03\x04|\x05\x06|\x07\x08)"),
-    _Kind("a tar archive", _UNPACK, "tar|tgz|tbz2?|txz|tzst", rb".{257}ustar(\x0000|  \x00)"),
-    _Kind("a 7z archive", _UNPACK, "7z", rb"7z\xbc\xaf\x27\x1c"),
-    _Kind("a RAR archive", _UNPACK, "rar", rb"Rar!\x1a\x07"),
-    _Kind("packed with LZ4", "Unpack it, or pack it with gzip or zstd", "lz4", rb"\x04\x22\x4d\x18"),
-    _Kind("a web page (HTML)", _EXPORT, "html?", rb"(\xef\xbb\xbf)?\s*<(?i:!doctype html|html[\s>])"),
-    _Kind("XML", "", "xml", rb"(\xef\xbb\xbf)?\s*<(\?xml\s|!--|[A-Za-z][\w:.-]*(\s[^<>]*)?>\s*<)", "xml"),
-    _Kind("an SQLite database", _EXPORT, "sqlite3?", rb"SQLite format 3\x00"),
-    _Kind("a DuckDB database", _EXPORT, "duckdb|ddb", rb".{8}DUCK..\x00{6}"),
-    _Kind("a Python pickle", _EXPORT, "pickle|pkl", rb"\x80([\x04\x05]\x95|[\x02\x03][}\]])"),
-    _Kind("an Avro file", _EXPORT, "avro", rb"Obj\x01"),
-    _Kind("an Arrow (Feather) file", _EXPORT, "arrow|feather", rb"ARROW1\x00"),
-    _Kind("a PDF document", _EXPORT, "pdf", rb"%PDF-\d"),
+    _ForeignKind("an OpenDocument workbook", _SAVE_AS_XLSX, "ods", rb"PK\x03\x04.*opendocument\.spreadsheet"),
+    _ForeignKind("a zip archive", _UNPACK, "zip", rb"PK(\x03\x04|\x05\x06|\x07\x08)"),
+    _ForeignKind("a tar archive", _UNPACK, "tar|tgz|tbz2?|txz|tzst", rb".{257}ustar(\x0000|  \x00)"),
+    _ForeignKind("a 7z archive", _UNPACK, "7z", rb"7z\xbc\xaf\x27\x1c"),
+    _ForeignKind("a RAR archive", _UNPACK, "rar", rb"Rar!\x1a\x07"),
+    _ForeignKind("packed with LZ4", "Unpack it, or pack it with gzip or zstd", "lz4", rb"\x04\x22\x4d\x18"),
+    _ForeignKind("a web page (HTML)", _EXPORT, "html?", rb"(\xef\xbb\xbf)?\s*<(?i:!doctype html|html[\s>])"),
+    _ForeignKind("XML", "", "xml", rb"(\xef\xbb\xbf)?\s*<(\?xml\s|!--|[A-Za-z][\w:.-]*(\s[^<>]*)?>\s*<)", "xml"),
+    _ForeignKind("an SQLite database", _EXPORT, "sqlite3?", rb"SQLite format 3\x00"),
+    _ForeignKind("a DuckDB database", _EXPORT, "duckdb|ddb", rb".{8}DUCK..\x00{6}"),
+    _ForeignKind("a Python pickle", _EXPORT, "pickle|pkl", rb"\x80([\x04\x05]\x95|[\x02\x03][}\]])"),
+    _ForeignKind("an Avro file", _EXPORT, "avro", rb"Obj\x01"),
+    _ForeignKind("an Arrow (Feather) file", _EXPORT, "arrow|feather", rb"ARROW1\x00"),
+    _ForeignKind("a PDF document", _EXPORT, "pdf", rb"%PDF-\d"),
 ]
 _OPENINGS = [(kind, re.compile(kind.opening, re.DOTALL)) for kind in _KINDS]
 _PLAIN_TEXT = "txt|tab|dat|psv"
@@ -86,7 +86,7 @@ def _ends_in(name: str, extensions: str) -> bool:
     return bool(re.search(rf"\.({extensions})(\.(gz|zst|bz2|xz))?$", name, re.IGNORECASE))
 
 
-def _refusal(kind: _Kind) -> str:
+def _refusal(kind: _ForeignKind) -> str:
     if kind.syntax:
         return f"it is {kind.description}, but is not named so. Give --input-format {kind.syntax} (input_format)"
     return f"it is {kind.description}, which is not read. {kind.remedy}"

@@ -57,7 +57,7 @@ def write_parquet(blocks: Iterable[bytes], columns: Columns, file: BinaryIO) -> 
 
 
 def arrow_schema(columns: Columns) -> Any:
-    """Arrow's names and types for settled columns."""
+    """Return Arrow's names and types for columns that are final."""
     return pa.schema(
         (label_of(name), pa.json_() if kind in ("json", "nested") else _arrow_type(kind))
         for name, kind in columns.items()

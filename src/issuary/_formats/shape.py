@@ -153,7 +153,7 @@ class Shape(NamedTuple):
             check_cells(decode_exactly(self.for_file(self.with_kept_fields(line), has_aliases=False)))
 
     def check_many(self, lines: Spans, column_of: Callable[[str], list[Any]], errors: dict[int, str]) -> None:
-        """`check` of each line, given the decoded values of each of the `typed_keys`. Errors are added by position."""
+        """Check each line, given the decoded values of each of the `typed_keys`. Errors are added by position."""
         for field in _typed_fields(self.types, self.required):
             for key, rest in field.readings:
                 for position, value in enumerate(column_of(key)):

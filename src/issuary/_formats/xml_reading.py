@@ -56,11 +56,11 @@ def declared_encoding(opening: bytes) -> str | None:
 
 def blocks_of_feed(stream: BinaryIO, notes: ReadNotes) -> Iterator[memoryview]:
     """A feed as blocks of JSON lines. Only a last record that is cut short, and so may yet grow, lacks its newline."""
-    lines = notes.measured(_Feed(stream, notes).lines())
+    lines = notes.measured(_FeedParser(stream, notes).lines())
     return map(memoryview, gathered(lines, min(_CHUNK_BYTES, limits.block_bytes)))
 
 
-class _Feed:
+class _FeedParser:
     """Finds the records in one document, or in several that crawls appended to each other."""
 
     def __init__(self, stream: BinaryIO, notes: ReadNotes) -> None:

@@ -50,7 +50,7 @@ class Course(Struct):
     events: list[Event] = []
 
 
-class Stored(Struct):
+class JournalContent(Struct):
     """The content of the journal's file."""
 
     courses: dict[str, Course] = {}
@@ -66,7 +66,7 @@ class UpJournal:
     """Sends each event to the log, and keeps what the page needs. Any thread may add an event."""
 
     def __init__(self, path: Path, show: Callable[[Instance, Event], bool]) -> None:
-        self.stored = Stored()
+        self.stored = JournalContent()
         self._path, self._show = path, show
         self._errors: dict[str, str] = {}
         self._last_output: dict[str, str] = {}
@@ -153,16 +153,16 @@ def keeping_journal(pipeline: Pipeline, show: Callable[[Instance, Event], bool])
             journal.save()
 
 
-def read_journal(home: LocalHome, pipeline: Pipeline) -> tuple[Stored, bool]:
+def read_journal(home: LocalHome, pipeline: Pipeline) -> tuple[JournalContent, bool]:
     """The journal of the latest `up`, and whether that `up` is still running."""
-    stored, is_up = Stored(), False
+    stored, is_up = JournalContent(), False
     try:
         with locked(str(_file_of(home, pipeline, "lock")), os.O_RDONLY, fcntl.LOCK_SH | fcntl.LOCK_NB):
             pass
     except OSError as error:
         is_up = isinstance(error, BlockingIOError)
     with suppress(OSError, ValueError):
-        stored = msgspec.convert(json.loads(_file_of(home, pipeline, "json").read_bytes()), Stored)
+        stored = msgspec.convert(json.loads(_file_of(home, pipeline, "json").read_bytes()), JournalContent)
     for course in stored.courses.values():
         if not is_up and course.state in ("running", "restarting"):
             course.state = "stopped"

@@ -87,10 +87,10 @@ class Flow(BaseScript):
         if not key:
             raise CloudError(f"A job just like {instance.name} is active, but is none of this pipeline's. Cancel it.")
         log(Event(f"is job {key}", kind="job").as_line())
-        return _Job(self, key, log)
+        return _InstanceJob(self, key, log)
 
 
-class _Job:
+class _InstanceJob:
     """An instance as a job."""
 
     def __init__(self, flow: Flow, key: JobKey, log: Log) -> None:

@@ -67,11 +67,11 @@ class Instance(Struct):
     ends_rounds: bool = False
     """Whether it sees the end of a crawl by itself while it loops."""
     reads: str = ""
-    """For files, the folder."""
+    """The folder that it drains, or else its jobs in words."""
     writes: str = ""
     copies: list[str] = []
     output_slots: list[str | None] | None = None
-    """None if a hook or a pattern decides."""
+    """The slots that it writes. It is None if a hook or a pattern decides."""
     sample_names: list[str] = []
     """What its pattern would call a batch of each slot."""
     has_subfolders: bool = False
@@ -126,7 +126,7 @@ def _read(path: Path) -> PipelineFile:
 
 
 def times_of_change(path: Path) -> tuple[float, ...]:
-    """Those of a pipeline file and of its scripts, in which the folders are."""
+    """Return when a pipeline file and its scripts, which name the folders, were last changed."""
     files = [path, *(path.resolve().parent / entry.script for entry in _read(path).stage)]
     return tuple(file.stat().st_mtime for file in files if file.exists())
 

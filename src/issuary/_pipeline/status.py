@@ -19,13 +19,14 @@ from issuary._pipeline.plan import Instance, Pipeline
 from issuary._rounds.reporting import trouble_with
 from issuary._state.counters import Balance
 from issuary._state.head import Head, read_head
-from issuary._state.heartbeat import Activity, Beat, read_beat
+from issuary._state.heartbeat import Beat, Throughput, read_beat
 from issuary._state.inputs import INPUT_FOLDER
 from issuary._state.layout import HEAD, Layout
 from issuary._state.states import State, states_in, states_named_by
 from issuary._storage import Stores
 from issuary._storage.local import locked
 from issuary._storage.paths import STATE_SUFFIX, bucket_of, is_root, shown
+from issuary._wording import counted
 from issuary.errors import IssuaryError, StorageError
 
 STUCK_AFTER_SECS = 600
@@ -57,7 +58,7 @@ class Status(Balance, kw_only=True):
     ids_remembered: int = 0
     last_commit_secs_ago: float | None = None
     state_folder: str = ""
-    samples: list[Activity] = []
+    samples: list[Throughput] = []
 
     @property
     def name(self) -> str:
@@ -68,7 +69,7 @@ class Status(Balance, kw_only=True):
 
 
 def pipeline_of(store: Stores, places: Iterable[str]) -> Pipeline:
-    """That of a pipeline file, or one made of the stages whose states are found at these folders."""
+    """Return the pipeline of a pipeline file, or one made of the stages whose states are at these folders."""
     instances: list[Instance] = []
     name = ""
     for place in places:
@@ -176,11 +177,13 @@ def _status_of(store: Stores, instance: Instance, stranded: list[Stranded]) -> S
         f"lost staged files, and needs `issuary recover {shown(layout.folder)}`": head.has_lost_files()
     } | problems
     found = [problem for problem, holds in problems.items() if holds][:1]
-    found += [f"has {count:,} unusable input{'s' * (count > 1)}"] * bool(count)
+    if count:
+        found.append(f"has {counted(count, 'unusable input')}")
     if unfinished_redo := _unfinished_redo(layout, instance, head, waiting):
         found.append(unfinished_redo)
     status.rounds_in_doubt = [trouble_with(report) for report in head.rounds.in_doubt()]
-    found += [f"has {(doubts := len(status.rounds_in_doubt)):,} round{'s' * (doubts > 1)} in doubt"] * bool(doubts)
+    if status.rounds_in_doubt:
+        found.append(f"has {counted(len(status.rounds_in_doubt), 'round')} in doubt")
     status.problem = ", and ".join(found) or None
     return status
 
@@ -203,14 +206,14 @@ def _unfinished_redo(layout: Layout, instance: Instance, head: Head, inputs_wait
 
 
 def _inputs_now(store: Stores, instance: Instance) -> dict[str, float] | None:
-    """With their times of arrival. None if only the stage can list them."""
+    """Return the waiting inputs with their times of arrival. None if only the stage can list them."""
     if instance.kind == "files" and _is_in_sight(instance, instance.reads):
         return {entry.path: entry.modified for entry in files_for(store, instance)}
     return waiting_jobs(instance.local_jobs)
 
 
 def _still_refused(store: Stores, instance: Instance, head: Head) -> dict[str, str]:
-    """With their reasons. An input that was removed or replaced since needs nobody any more."""
+    """Return the unusable inputs with their reasons. One that was removed or replaced since needs nobody."""
     unconsumed = waiting_jobs(instance.local_jobs) if head.refused else None
 
     def is_there(name: str) -> bool:
@@ -238,7 +241,7 @@ def _is_in_sight(instance: Instance, folder: str) -> bool:
 
 
 def _is_alive(layout: Layout, is_silent: bool) -> bool:
-    """On local disk the lock tells. It is tried as a shared one, so that two who ask do not see each other."""
+    """Whether a stage is running. On local disk its lock tells, tried as a shared one so that askers do not clash."""
     if bucket_of(layout.folder):
         return not is_silent
     try:

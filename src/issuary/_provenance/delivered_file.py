@@ -16,7 +16,7 @@ from issuary._storage.paths import shown
 from issuary.errors import IssuaryError
 
 
-class _Batch(NamedTuple):
+class _PublishedBatch(NamedTuple):
     """The day on which a batch was published, and its files in every format and folder."""
 
     day: str
@@ -39,7 +39,7 @@ def name_file(place: Place, member: Member, wanted: Wanted, findings: list[Findi
             searched += 1
             if record := _last_record(place, member, wanted, paths[0]):
                 change = change_of(record.get(change_field_of(member.state, place.states) or ""))
-                _add(member, findings, written, _Batch(batch.day, list(map(shown, paths))), change)
+                _add(member, findings, written, _PublishedBatch(batch.day, list(map(shown, paths))), change)
                 return None
     if not written or not batches:
         return None
@@ -51,7 +51,7 @@ def name_file(place: Place, member: Member, wanted: Wanted, findings: list[Findi
     )
 
 
-def _standing_batches(place: Place, member: Member) -> Iterator[_Batch]:
+def _standing_batches(place: Place, member: Member) -> Iterator[_PublishedBatch]:
     """Yield the stage's delivered batches, the latest first. Withdrawn ones and drained ones are left out."""
     withdrawn: set[tuple[str, str]] = set()
 
@@ -60,7 +60,9 @@ def _standing_batches(place: Place, member: Member) -> Iterator[_Batch]:
         return [path for path in paths if not place.is_drained(path)]
 
     for step in reversed(member.steps):
-        yield from (_Batch(day_text(step.day), paths) for paths in map(delivered, reversed(step.batches)) if paths)
+        yield from (
+            _PublishedBatch(day_text(step.day), paths) for paths in map(delivered, reversed(step.batches)) if paths
+        )
         withdrawn.update(step.withdrawn)
 
 
@@ -75,7 +77,9 @@ def _last_record(place: Place, member: Member, wanted: Wanted, path: str) -> Rec
     return last
 
 
-def _add(member: Member, findings: list[Finding], written: Finding | None, batch: _Batch, change: str | None) -> None:
+def _add(
+    member: Member, findings: list[Finding], written: Finding | None, batch: _PublishedBatch, change: str | None
+) -> None:
     day, files = batch
     listed = " and ".join(files)
     if written:

@@ -23,7 +23,7 @@ from issuary._exit_statuses import FINISHED_WITH_FAULTS
 from issuary._pipeline.launcher import Log, Process
 from issuary._provenance.going_ids import unpacked
 from issuary._provenance.place import Place
-from issuary._provenance.redo_plan import Plan, Request, StagePlan
+from issuary._provenance.redo_plan import RedoPlan, Request, StagePlan
 from issuary._rounds.recall import commit_from_outside, drop_ids
 from issuary._sinks.manifest import withdrawal_of
 from issuary._stages.stand_in import is_running
@@ -42,7 +42,7 @@ PLAN, UNREAD, WITHDRAWN = "redo.json", "redo.unread", "withdrawn"
 class Redo(NamedTuple):
     """A plan, and the state in which it is stored."""
 
-    plan: Plan
+    plan: RedoPlan
     home: Layout
     planned_on: dict[str, State] | None = None
     """The states as a new plan found them, by their folders."""
@@ -60,7 +60,7 @@ class _Claimed(NamedTuple):
         return self.layout.path(copy_name) if copy_name else self.layout.output
 
 
-def new_redo(place: Place, plan: Plan) -> Redo:
+def new_redo(place: Place, plan: RedoPlan) -> Redo:
     return Redo(plan, place.members[0].state.layout, {state.layout.folder: state for state in place.states})
 
 
@@ -68,7 +68,7 @@ def redo_cut_short(place: Place) -> Redo | None:
     for layout, head in place.states:
         if head.lineage.redo and (content := read_if_there(place.store, path := layout.path(head.lineage.redo))):
             try:
-                plan = msgspec.convert(json.loads(content), Plan)
+                plan = msgspec.convert(json.loads(content), RedoPlan)
             except ValueError as error:
                 raise StateError(f"{path} is damaged ({error}). Restore it from a copy.") from None
             return Redo(plan, Layout(place.store, os.path.dirname(path), layout.output))

@@ -60,7 +60,7 @@ class StagePlan(Struct):
     """In each file of rejected records, the inputs whose records will be judged anew."""
 
 
-class Plan(Struct):
+class RedoPlan(Struct):
     """All that a redo changes. The plan is stored while it is carried out."""
 
     request: Request
@@ -70,7 +70,7 @@ class Plan(Struct):
     """Whether the plan also delivers again records that the request does not name."""
 
 
-def plan_redo(place: Place, request: Request) -> Plan:
+def plan_redo(place: Place, request: Request) -> RedoPlan:
     """Plan a redo. Raises `ConfigurationError` unless every record is sure to be delivered again exactly once."""
     for member in place.members:
         if member.state.head.is_unfinished():
@@ -105,7 +105,7 @@ def plan_redo(place: Place, request: Request) -> Plan:
         if member in involved or own_ids:
             stages.append(_plan_of(place, reach, member, own_ids))
     manifest = manifest_name(datetime.fromtimestamp(_clock.now(), UTC))
-    return Plan(request, manifest, stages, _is_wider(reach, request, named))
+    return RedoPlan(request, manifest, stages, _is_wider(reach, request, named))
 
 
 def _is_wider(reach: Reach, request: Request, named: set[Node]) -> bool:

@@ -96,7 +96,7 @@ def trace(store: Stores, pipeline: Pipeline, values: list[str], most_inputs: int
     return result
 
 
-class _Input(NamedTuple):
+class _TracedInput(NamedTuple):
     """An input of a first stage, and its lines that have the id, by their numbers."""
 
     location: str
@@ -164,7 +164,7 @@ class _Search:
                 for trace in traces:
                     trace.findings[:] = [finding for finding in trace.findings if not finding.is_blank]
 
-    def _inputs_with_the_id(self, member: Member, most_inputs: int) -> Iterator[_Input]:
+    def _inputs_with_the_id(self, member: Member, most_inputs: int) -> Iterator[_TracedInput]:
         """Yield the stage's inputs that have the id, the latest first."""
         result, searched = self._result, set()
         try:
@@ -185,7 +185,7 @@ class _Search:
         except IssuaryError as error:
             result.notes.append(f"The inputs of {member.name} could not all be searched: {error}")
 
-    def _searched(self, member: Member, location: str, day: str) -> _Input:
+    def _searched(self, member: Member, location: str, day: str) -> _TracedInput:
         wanted, source = self._wanted[member], self._originals.source_of(member, location)
         certain, possible = dict[int, bytes](), dict[int, bytes]()
         for number, line in enumerate(self._originals.lines_of(member, location), 1):
@@ -195,9 +195,9 @@ class _Search:
                     break
             elif len(possible) < _MOST_IN_AN_INPUT and wanted.may_be_in(line, source):
                 possible[number] = line
-        return _Input(location, day, certain or possible, is_certain=bool(certain))
+        return _TracedInput(location, day, certain or possible, is_certain=bool(certain))
 
-    def _likeliest(self, member: Member, inputs: list[_Input]) -> list[_Input]:
+    def _likeliest(self, member: Member, inputs: list[_TracedInput]) -> list[_TracedInput]:
         """Choose among inputs whose records lack a part of the id: the latest to which the script gives no other."""
         if not member.instance.script:
             return inputs
@@ -210,7 +210,7 @@ class _Search:
                 return [one._replace(is_certain=len(one.lines) == 1)]
         return []
 
-    def _question(self, member: Member, one: _Input) -> Question:
+    def _question(self, member: Member, one: _TracedInput) -> Question:
         spider = self._originals.job_value(one.location, "spider") if member.consumed_tag else None
         return Question(b"".join(line.rstrip() + b"\n" for line in one.lines.values()), one.location, spider)
 

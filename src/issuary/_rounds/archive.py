@@ -59,7 +59,7 @@ def marks_in(content: bytes) -> list[CrawlMark]:
 
 
 def stored_reports(state: State) -> list[RoundReport]:
-    """Oldest first, read from outside the stage."""
+    """Read a stage's reports from outside, oldest first."""
     return with_reports(state)[1]
 
 

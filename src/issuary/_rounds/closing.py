@@ -15,7 +15,7 @@ class Closed(NamedTuple):
 
     rounds: dict[str, Tally]
     quiet: dict[str, Tally]
-    """Those that are no round, as their sources have no record and none is missed."""
+    """The tallies that are no round, as their sources have no record and none is missed."""
 
 
 def close_tallies(rounds: OpenRounds, sources: list[str] | None, records_read: int) -> Closed:

@@ -44,7 +44,7 @@ class Gathering(NamedTuple):
     """`first`, `last` or `max`. With None, changes are tracked, and the order of an id's records causes none."""
     rank_field: str | None
     comparison: Comparison | None
-    """Set if changes are tracked."""
+    """How records are compared. It is None unless changes are tracked."""
 
 
 class RoundConfig(NamedTuple):

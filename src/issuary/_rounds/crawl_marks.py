@@ -39,7 +39,7 @@ def batch_key(entry: Entry) -> tuple[str, int]:
 
 
 def make_mark(rounds: OpenRounds, tallies: dict[str, Tally], is_last: bool) -> None:
-    """For the rounds that have just ended. The queues are empty."""
+    """Make the mark for the rounds that have just ended. The queues must be empty."""
     state = rounds.state
     sources = {source: _end_of(tally, rounds) for source, tally in tallies.items()}
     state.unsent_mark = CrawlMark(state.marks_made + 1, _clock.now(), sources, is_last, state.written)
@@ -57,7 +57,7 @@ def _end_of(tally: Tally, rounds: OpenRounds) -> SourceEnd:
 
 
 def send_mark(rounds: OpenRounds, layout: Layout, tells_counts: bool) -> None:
-    """Once its batches are published. A reader can count on the totals only if it can tell each batch's slot."""
+    """Store the mark, once its batches are published. Its totals help only a reader that can tell each batch's slot."""
     state, marks = rounds.state, rounds.marks()
     assert state.unsent_mark
     listings = (files_under(layout.store, folder).files for folder in (layout.output, *layout.copies))

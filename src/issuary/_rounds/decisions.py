@@ -16,8 +16,8 @@ from issuary.errors import StateError
 Action = Literal["release", "discard", "accept"]
 
 
-class Decision(msgspec.Struct):
-    """To accept is to release, and also to let the withheld ids go."""
+class StoredDecision(msgspec.Struct):
+    """A person's decision on some rounds. To accept is to release, and also to let the withheld ids go."""
 
     action: Action
     rounds: list[tuple[int, str]]
@@ -40,15 +40,15 @@ def acceptable_among(rounds: Rounds, earlier: Earlier) -> list[RoundReport]:
 def leave_decision(layout: Layout, action: Action, reports: list[RoundReport]) -> str:
     """Return the path of its file, which the stage deletes when it has acted."""
     path = layout.path(f"{DECISIONS}/{os.urandom(8).hex()}.json")
-    layout.store.write(path, [dump(Decision(action, [(report.round, report.source) for report in reports]))])
+    layout.store.write(path, [dump(StoredDecision(action, [(report.round, report.source) for report in reports]))])
     layout.store.sync()
     return path
 
 
-def waiting_decisions(layout: Layout) -> Iterator[tuple[str, Decision]]:
+def waiting_decisions(layout: Layout) -> Iterator[tuple[str, StoredDecision]]:
     for entry in sorted(layout.store.list_folder(layout.path(DECISIONS)).files, key=lambda entry: entry.modified):
         if not os.path.basename(entry.path).startswith(".") and (content := read_if_there(layout.store, entry.path)):
             try:
-                yield entry.path, msgspec.convert(json.loads(content), Decision)
+                yield entry.path, msgspec.convert(json.loads(content), StoredDecision)
             except ValueError as error:
                 raise StateError(f"{entry.path} is damaged ({error}). Delete it, and release again.") from None

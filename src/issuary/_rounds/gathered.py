@@ -16,7 +16,7 @@ class Selection(NamedTuple):
 
     path: str
     positions: Positions
-    """In the parcel."""
+    """The records' positions in the parcel."""
     keys: ParcelKeys
     numbers: Positions
     """Among all the gathered records, in the order in which they were read."""

@@ -136,7 +136,7 @@ class InputSigns(RunObserver):
             self._rounds.note(Signs({stored_name: f"{refusal.shown_as} is unusable"}, inputs=1))
 
     def note_temporary_files(self) -> None:
-        """Before a round ends: it lacks any file that was begun since the last crawl, and never got its name."""
+        """Note that the ending round lacks each file that was begun since the last crawl, and never got its name."""
         rounds, inputs = self._rounds, self._run.inputs
         if not (rounds.decides_changes and (files := self._run.source.temporary_files())):
             return

@@ -24,12 +24,12 @@ def date_in(path: str) -> str:
 
 
 def date_of(timestamp: float) -> str:
-    """As `date_in` spells it."""
+    """Return the date of a time, as `date_in` spells dates."""
     return time.strftime("%Y%m%d", time.gmtime(timestamp))
 
 
 def latest_delivered(earlier: Earlier) -> dict[str, RoundReport]:
-    """Of each source, the last round whose records were passed on."""
+    """Return each source's last round whose records were delivered."""
     found = {
         name: next((r for r in reversed(own) if r.is_delivered and r.records), None) for name, own in earlier.items()
     }
@@ -65,7 +65,7 @@ def _numbers_in(path: str) -> list[int]:
 
 
 def sources_delivered_since(number: int, earlier: Earlier) -> set[str]:
-    """For a record that was read before round `number` ended: the sources of which a later crawl has been delivered."""
+    """Return the sources that have had a later crawl delivered than the one that ended as round `number`."""
     later = {
         source: [report for report in reports if report.round >= number][1:] for source, reports in earlier.items()
     }

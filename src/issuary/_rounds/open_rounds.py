@@ -1,8 +1,6 @@
 """The open rounds as a part of the stage: each source's tally, and the parcels of gathered records."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,6 +10,7 @@ from issuary._engine.blocks.block import Keys
 from issuary._engine.blocks.ids import fingerprint
 from issuary._engine.blocks.pool import BlockRef
 from issuary._formats.spans import Positions
+from issuary._futures import Writes
 from issuary._limits import limits
 from issuary._rounds.archive import MOST_SOURCES, by_source, marks_in, packed, pruned, reports_in
 from issuary._rounds.checks.distinct_ids import highest_wanted, with_ids
@@ -51,7 +50,7 @@ class OpenRounds:
         self._state, self._known = _copy_of(stored), known
         self.parcels = {number: StateFile(ref) for number, ref in stored.parcels.items()}
         self.is_counting = True
-        """False for records that belong to no round, such as retried ones."""
+        """Whether records are tallied. Those that belong to no round, such as retried ones, are not."""
         self.is_followed = False
         """Whether a later stage tracks changes in what this one writes, and so needs to know where each crawl ends."""
         self._samples_ids = bool(config.checks) and not config.tracks_changes
@@ -59,7 +58,7 @@ class OpenRounds:
         self._marks = StateFile(stored.marks) if stored.marks else None
         self._earlier: tuple[StateFile | None, dict[str, list[RoundReport]]] = None, {}
         self._plain_bytes_left = 0 if config.tracks_changes or files.are_remote else limits.plain_parcel_bytes
-        self._writes: deque[Future[None]] = deque()
+        self._writes = Writes()
         self.savepoint()
 
     @property
@@ -215,14 +214,12 @@ class OpenRounds:
             self.parcels[self.state.next_parcel] = file = self.files.new()
             self.state.next_parcel += 1
             self._plain_bytes_left -= int(keys.sizes.sum())
-            self._writes.append(block.call(write_parcel, positions, ranks, file.path, self._plain_bytes_left <= 0))
-            self.wait(_MOST_WRITES_ON_THEIR_WAY)
+            write = block.call(write_parcel, positions, ranks, file.path, self._plain_bytes_left <= 0)
+            self._writes.add(write, most_left=_MOST_WRITES_ON_THEIR_WAY)
 
-    def wait(self, most_left: int = 0) -> None:
-        """Wait for parcels to be written. A failed write stays first in line, so that no later wait can pass."""
-        while len(self._writes) > most_left:
-            self._writes[0].result()
-            self._writes.popleft()
+    def wait(self) -> None:
+        """Wait until all parcels are written."""
+        self._writes.wait()
 
     def drop_spent_parcels(self) -> None:
         state = self.state
@@ -258,7 +255,7 @@ class OpenRounds:
         self._saved = replace(self._state), self.parcels, len(self.parcels), self._archive, self._marks
 
     def rollback(self) -> None:
-        self.wait()
+        self._writes.wait()
         self._state, self.parcels, count, self._archive, self._marks = self._saved
         while len(self.parcels) > count:
             self.parcels.popitem()
@@ -268,7 +265,7 @@ class OpenRounds:
         self.savepoint()
 
     def store_in(self, head: Head) -> None:
-        self.wait()
+        self._writes.wait()
         self.files.store([*self.parcels.values(), *filter(None, [self._archive, self._marks])])
         stored = _copy_of(self._state)
         stored.parcels = {number: file.ref for number, file in self.parcels.items() if file.ref}

@@ -66,7 +66,7 @@ def _is_of_a_real_source(report: RoundReport, rounds: OpenRounds) -> bool:
 
 
 def clear_troubles(rounds: OpenRounds, sources: set[str]) -> None:
-    """For sources that were crawled with no sign of loss, and that have never had a record."""
+    """Clear the doubts about sources that were crawled with no sign of loss, and that have never had a record."""
     rounds.state.troubled = [one for one in rounds.state.troubled if one.source not in sources or one.records]
 
 

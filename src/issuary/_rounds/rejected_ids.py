@@ -58,6 +58,7 @@ class RejectedIds(RunObserver):
         """The round is incomplete if the input ends in half a record, as the feed of a killed spider does."""
         run, unreadable, self._unreadable = self._run, self._unreadable, None
         # A file's receipt leaves out a last line that has no newline. A pipe's has no version, and counts it.
-        if (receipt := attempt.receipt) and unreadable == (attempt, receipt.lines + bool(receipt.version)):
+        receipt = attempt.receipt
+        if receipt and unreadable == (attempt, receipt.lines + 1 if receipt.version else receipt.lines):
             shown_as, name = run.source.origin(attempt.name).input_source, run.inputs.stored_name(attempt.name)
             self._rounds.note(Signs({name: f"{shown_as} ends in the middle of a record"}))

@@ -83,7 +83,7 @@ def note_judgement(report: RoundReport, judgement: Judgement) -> None:
 
 
 def note_losses(report: RoundReport) -> None:
-    """For a stage that does not check its rounds, and so fails none."""
+    """Put the signs of loss into the report of a stage that does not check its rounds, and so fails none."""
     report.incomplete = _first_few(evidence_of(report).figures.losses)
     report.verdict = "incomplete" if report.incomplete else "ok"
 

@@ -24,7 +24,7 @@ from issuary._rounds.repeats import Repeats
 from issuary._signals import stop_request
 
 
-class _Step(NamedTuple):
+class _MadeLines(NamedTuple):
     """Lines to be queued, and a function that is then told of the findings, and of which lines were taken."""
 
     make_text: Callable[[], Text]
@@ -43,7 +43,7 @@ class SecondPass:
         if gathering and gathering.keep not in (None, "first"):
             keys = (selection.keys.rows for selection in gathered.selections())
             wins = rivalry_among(keys, gathered.total, gathering.keep, self._rounds.files).wins
-        self._take(_Step(partial(chosen_text, *winners[:2])) for winners in self._without_losers(gathered, wins))
+        self._take(_MadeLines(partial(chosen_text, *winners[:2])) for winners in self._without_losers(gathered, wins))
 
     def changes(self, gathered: Gathered, repeats: Repeats, are_latest: bool) -> None:
         """Queue the winners that are new or changed, and learn them."""
@@ -53,14 +53,14 @@ class SecondPass:
             self._rounds.known, stage.ledger, self._changes_of, gathering, stage.config.output, are_latest
         )
 
-        def steps() -> Iterator[_Step]:
+        def steps() -> Iterator[_MadeLines]:
             for winners in self._without_losers(gathered, repeats.wins):
                 # Such an id was counted as unchanged when its first record came. That one is now the repeat.
                 overtaken = winners.keys.rows["source"][repeats.follows_same[winners.numbers]]
                 count_changes(stage.ledger, self._changes_of, "unchanged", winners.keys.sources, overtaken, -1)
                 stage.ledger.count_repeats(winners.keys.sources, np.bincount(overtaken).tolist())
                 if comparing := tracking.comparing(winners):
-                    yield _Step(comparing.make_text, partial(tracking.learn, comparing))
+                    yield _MadeLines(comparing.make_text, partial(tracking.learn, comparing))
 
         self._rounds.known.mark_rejected()
         self._take(steps())
@@ -75,10 +75,10 @@ class SecondPass:
             count_changes(ledger, self._changes_of, "gone", known.sources, known.rows_at(handles[were_taken])["source"])
             forget(handles[were_taken])
 
-        def steps() -> Iterator[_Step]:
+        def steps() -> Iterator[_MadeLines]:
             for handles in going:
                 rows = known.rows_at(handles)
-                yield _Step(partial(gone_text, known.paths_for(rows), rows, output), partial(remove, handles))
+                yield _MadeLines(partial(gone_text, known.paths_for(rows), rows, output), partial(remove, handles))
 
         known.mark_rejected()
         self._take(steps())
@@ -108,7 +108,7 @@ class SecondPass:
             if len(selection.positions):
                 yield selection
 
-    def _take(self, steps: Iterator[_Step]) -> None:
+    def _take(self, steps: Iterator[_MadeLines]) -> None:
         run, pool = self._run, self._run.stage.pool
         if run.handling.front_end is FrontEnd.ONE_BY_ONE:
             for step in steps:
@@ -124,10 +124,10 @@ class SecondPass:
                 # A record does not fit its table. One by one, it can be rejected in its turn.
                 self._take_singly(step, Text(part, block.call(Block.text_of, 0).result()))
 
-    def _take_singly(self, step: _Step, text: Text) -> None:
+    def _take_singly(self, step: _MadeLines, text: Text) -> None:
         self._finish(step, text.part.findings, text.data.count(b"\n"), self._run.parser.issue_made(text.data))
 
-    def _finish(self, step: _Step, findings: Any, lines: int, rejections: list[Rejection]) -> None:
+    def _finish(self, step: _MadeLines, findings: Any, lines: int, rejections: list[Rejection]) -> None:
         stop_request.check()
         were_taken = np.ones(lines, bool)
         for rejection in rejections:

@@ -45,7 +45,7 @@ def other_slots(layout: Layout, head: Head) -> list[State]:
 
 
 def lagging_among(others: Iterable[State], reports: list[RoundReport]) -> list[State]:
-    """Those that have not yet ended their share of these rounds."""
+    """Return the instances that have not yet ended their share of these rounds."""
 
     def lags(state: State, report: RoundReport) -> bool:
         rounds, marks = state.head.rounds, evidence_of(report).marks

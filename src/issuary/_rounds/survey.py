@@ -103,7 +103,7 @@ class Survey:
         return differs, counts
 
     def _measure_shifts(self, differs: Mask, counts: Counter[str]) -> None:
-        """In a sample of each source. Where under a tenth of the known ids differ, no check of them could fail."""
+        """Measure how values moved, in a sample of each source. If under a tenth differ, no check could fail."""
         rates = {
             source: min(1, limits.compared_records / count)
             for source, count in counts.items()
@@ -121,7 +121,8 @@ class Survey:
                 checked = [move for move in own if move.field not in left_out and comparison.is_checked(move.field)]
                 moves[source] += checked
                 sampled[source] += 1
-                taken_over[source] += bool(is_foreign and any(move.field != "source" for move in checked))
+                if is_foreign and any(move.field != "source" for move in checked):
+                    taken_over[source] += 1
         for source, size in sampled.items():
             figures, weight = evidence_of(self._reports[source]).figures, counts[source] / size
             figures.shifts = shifts_among(moves[source], weight)

@@ -17,7 +17,7 @@ from issuary._storage.paths import canonical, shown
 _MARKS_THAT_TELL_SOURCES = 50
 
 
-class Writer(NamedTuple):
+class EarlierStage(NamedTuple):
     """A stage that writes the input, as it was at one moment."""
 
     state: State
@@ -44,7 +44,7 @@ class Upstream(RunObserver):
         end_due: Callable[[], object],
         end_outside_rounds: Callable[[], object],
     ) -> None:
-        self.writers: dict[str, Writer] = {}
+        self.writers: dict[str, EarlierStage] = {}
         """The stages that write the input, by the names that this stage has for their states."""
         self.has_fallen_behind = False
         """Whether a mark came while the files were being listed, so that some of them wait for the next listing."""
@@ -68,7 +68,7 @@ class Upstream(RunObserver):
         self._has_looked, self.has_fallen_behind, self._marks_before, self._taken_in = True, False, {}, 0
         self._find_unread_marks()
 
-    def _find_writers(self, searches: bool) -> dict[str, Writer]:
+    def _find_writers(self, searches: bool) -> dict[str, EarlierStage]:
         store, own = self._layout.store, self._layout.folder
         folders = [*self._named_states, *(writer.state.layout.folder for writer in self.writers.values())]
         states = {folder: state_at(store, folder) for folder in folders}
@@ -83,11 +83,11 @@ class Upstream(RunObserver):
         ]
         return {self._layout.name(state.layout.folder): self._with_marks(state) for state in marking}
 
-    def _with_marks(self, state: State) -> Writer:
+    def _with_marks(self, state: State) -> EarlierStage:
         known = self.writers.get(self._layout.name(state.layout.folder))
         if known and known.state.head.rounds.marks == state.head.rounds.marks:
-            return Writer(state, known.marks)
-        return Writer(*with_marks(state))
+            return EarlierStage(state, known.marks)
+        return EarlierStage(*with_marks(state))
 
     def _find_unread_marks(self) -> None:
         read = self._rounds.state.marks_read
@@ -240,5 +240,5 @@ class Upstream(RunObserver):
         return self._is_being_written or self.has_fallen_behind or bool(self._unread) or is_awaiting
 
 
-def _marks_made(writers: dict[str, Writer]) -> dict[str, int]:
+def _marks_made(writers: dict[str, EarlierStage]) -> dict[str, int]:
     return {name: count for name, writer in writers.items() if (count := writer.state.head.rounds.marks_made)}

@@ -11,7 +11,7 @@ class Kind(NamedTuple):
     """A sort of value: how an option gives one, and what the engine makes of an attribute's."""
 
     normal: Callable[[Any], Any]
-    """Raises `ValueError` or `TypeError` for a value of another sort."""
+    """Gives a value as the engine takes it. It raises `ValueError` or `TypeError` for a value of another sort."""
     wanted: str
     argument: Mapping[str, Any] = {}
     """The keyword arguments for argparse."""

@@ -29,7 +29,7 @@ from issuary._formats.kinds import Format, format_of
 from issuary._formats.writing import output_format_named
 from issuary._signals import stop_request
 from issuary._sinks.memory import NEVER_SECS, MemorySink
-from issuary._sinks.writing_records import write_records
+from issuary._sinks.whole_file import write_file
 from issuary._sources.pipes import widen
 from issuary._state.head import Delivery
 from issuary._state.scratch import temporary_folder
@@ -45,7 +45,7 @@ _PART_BYTES = 8 << 20
 _MOST_PARTS_WAITING = 32
 _PARTS_BETWEEN_RELEASES = 32
 _GIVE_UP = ""
-"""In place of a part, this ends the thread that joins them."""
+"""Given in place of a part, this ends the thread that joins the parts."""
 
 
 def is_one_file(store: Stores, output: str) -> bool:
@@ -175,7 +175,7 @@ class OneFileSink(MemorySink, RunObserver):
         whole = self._draft
         if not self.parts:
             with disk_errors("write", self.name):
-                write_records((), whole, self._format, self._run.config.output.csv_style, self._run.stage)
+                write_file((), whole, self._format, self._run.config.output.csv_style, self._run.stage)
         elif self._joining:
             self._waiting.put(None)
             result_unless_stopped(self._joining)

@@ -32,7 +32,7 @@ class _Round(msgspec.Struct):
     changes: dict[str, Any] | None = None
 
 
-class _Origin(msgspec.Struct):
+class _ManifestOrigin(msgspec.Struct):
     """What a manifest says of where it comes from. One of release 0.2 has no writer."""
 
     writer: Writer | None = None
@@ -41,7 +41,7 @@ class _Origin(msgspec.Struct):
 
 class _Found(NamedTuple):
     path: str
-    origin: _Origin
+    origin: _ManifestOrigin
 
 
 class Reliance(Enum):
@@ -73,7 +73,7 @@ def check_state_against_manifests(config: StageConfig, reliance: Reliance) -> st
 def _read(layout: Layout, paths: list[str]) -> Iterator[_Found]:
     def read(path: str) -> _Found | None:
         try:
-            return _Found(path, msgspec.convert(json.loads(layout.store.read(path)), _Origin))
+            return _Found(path, msgspec.convert(json.loads(layout.store.read(path)), _ManifestOrigin))
         except (MissingFileError, ValueError):
             return None  # The folder's reader has taken it, or it is not ours.
 

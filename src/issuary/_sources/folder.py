@@ -31,7 +31,7 @@ class Draining(NamedTuple):
     """How a script treats its input folder."""
 
     folder: str | None
-    """None if the script finds its files elsewhere."""
+    """The input folder. It is None if the script finds its files elsewhere."""
     slot: str | None
     processed_folder: str | None
     own_folders: list[str]

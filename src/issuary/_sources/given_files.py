@@ -82,7 +82,7 @@ class GivenFiles(FileSource):
         """For each pipe, whether reading it has begun."""
         self._as_typed: dict[str, str] = {}
         self._files: dict[str, Entry] = {}
-        """All that the last listing found, read or not."""
+        """All the files that the last listing found, read or not."""
 
     def _is_pipe(self, path: str) -> bool:
         return self.is_spooled or is_pipe(path)

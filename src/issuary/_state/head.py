@@ -166,7 +166,7 @@ class Head(Struct, kw_only=True):
     files: list[SegmentRef] = []
     batch_ids: list[SegmentRef] = []
     committed_state: msgspec.Raw = msgspec.field(default_factory=lambda: msgspec.Raw(b"{}"))
-    """As Python's json writes it, since a user's values may hold NaN."""
+    """A script's own values, as Python's json writes them, since they may hold NaN."""
     rounds: Rounds = msgspec.field(default_factory=Rounds)
     known: KnownRef = msgspec.field(default_factory=KnownRef)
     lineage: Lineage = msgspec.field(default_factory=Lineage)
@@ -200,7 +200,7 @@ def dump(value: Any) -> bytes:
 
 
 def dump_head(head: Head) -> bytes:
-    """As `dump`, but fast with thousands of receipts, and ending in a checksum."""
+    """Encode a head, with a checksum at its end. Unlike `dump`, this is fast with thousands of receipts."""
     try:
         content = msgspec.json.encode(head)
     except UnicodeEncodeError:

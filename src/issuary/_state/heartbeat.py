@@ -27,7 +27,7 @@ _SOURCES_SAMPLED = 8
 MISSED_BEATS = 5
 
 
-class Activity(Struct, array_like=True):
+class Throughput(Struct, array_like=True):
     """What happened in the seconds up to `at`."""
 
     at: float
@@ -72,7 +72,7 @@ class Beat(Struct):
     use: FolderUse | None = None
     waiting: int = 0
     oldest_waiting: float | None = None
-    samples: list[Activity] = []
+    samples: list[Throughput] = []
 
     @property
     def is_silent(self) -> bool:
@@ -145,5 +145,5 @@ class Heartbeat:
         # The page draws the sources with the most repeats, however many others there are.
         worst = heapq.nlargest(_SOURCES_SAMPLED, processed, key=lambda source: repeats[source] / processed[source])
         by_source = {source: (processed[source], repeats[source]) for source in worst}
-        sample = Activity(round(now, 2), round(now - beat.at, 2), max(0, read), beat.waiting, by_source)
+        sample = Throughput(round(now, 2), round(now - beat.at, 2), max(0, read), beat.waiting, by_source)
         beat.at, beat.samples = now, [*beat.samples, sample][-_SAMPLES_KEPT:]

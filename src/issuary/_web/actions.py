@@ -14,7 +14,7 @@ from issuary._web.replies import parsed
 from issuary.errors import CloudError
 
 
-class _Run(Struct, forbid_unknown_fields=True):
+class _JobRequest(Struct, forbid_unknown_fields=True):
     """A job to schedule. A spider has `arguments`, and a script a `command_line`."""
 
     spider: str
@@ -42,7 +42,7 @@ class Actions:
         return [*(spider["id"] for spider in spiders), *sorted(ScrapyProject(self._home.project_root).scripts())]
 
     def run(self, body: bytes) -> dict[str, str]:
-        job = parsed(body, _Run)
+        job = parsed(body, _JobRequest)
         if reserved := sorted(RUN_FIELDS & job.arguments.keys()):
             raise HTTPException(400, f"Scrapy Cloud keeps the name {reserved[0]} for itself. Rename that argument.")
         form = {"project": LOCAL_PROJECT_ID, "spider": job.spider, "add_tag": job.tags}

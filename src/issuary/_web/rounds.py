@@ -25,7 +25,7 @@ _ROUNDS_IN_A_ROW = 14
 _OPTIONS = {"release": [], "discard": ["--discard"], "accept": ["--accept"]}
 
 
-class _Decision(msgspec.Struct, forbid_unknown_fields=True):
+class _DecisionRequest(msgspec.Struct, forbid_unknown_fields=True):
     """What is to happen to one round."""
 
     instance: str
@@ -138,7 +138,7 @@ class RoundViews:
 
     def decide(self, body: bytes) -> dict[str, str]:
         """Run `issuary release`, since a stage that carries out the decision needs a process to itself."""
-        decision = parsed(body, _Decision)
+        decision = parsed(body, _DecisionRequest)
         stored, _ = self._of_source(decision.instance, decision.source)
         chosen = f"--round={decision.round}", f"--source={decision.source}"
         message = output_of("release", stored.instance.state, *chosen, *_OPTIONS[decision.action])

@@ -16,7 +16,7 @@ from issuary._engine.history.importing import Preload
 from issuary._engine.output.queues import Queues
 from issuary._engine.source import Source as EngineSource
 from issuary._settings import GROUPS, settings_of, slot_text
-from issuary._sinks.writing_records import write_records
+from issuary._sinks.whole_file import write_file
 from issuary._sources.own import RemovedByHook
 from issuary._stages.file_config import csv_style, output_formats
 from issuary._stages.plan import id_fields_of
@@ -221,7 +221,7 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         """
         run = self._stage_driver.run
         style = run.config.output.csv_style if run else csv_style(self)
-        return write_records(items, destfile, output_formats(self)[0], style, run.stage if run else None)
+        return write_file(items, destfile, output_formats(self)[0], style, run.stage if run else None)
 
     @stock
     def on_published(self, path: str) -> None:

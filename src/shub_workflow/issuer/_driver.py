@@ -61,7 +61,7 @@ class Driver:
         self.routing = RoutingHooks(script, self.claimed_run, self.seen)
         self.parser: ScriptParser = ScriptParser(script, self.claimed_run, self.routing)
         self.run: Run | None = None
-        """It is None until the stage is claimed."""
+        """The engine's run. It is None until the stage is claimed."""
         self.on_step: Callable[[str], None] = lambda step: None
         self._make_source = make_source
         self._handling: Handling | None = None

@@ -70,6 +70,7 @@ class ScriptRun(Run):
         return not self._parts.end_mark.is_awaited and super().has_read_all()
 
     def reach(self, step: str) -> None:
+        super().reach(step)
         self._parts.on_step(step)
 
     def accept_ids(self, path: str) -> None:

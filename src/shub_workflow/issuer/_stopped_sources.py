@@ -13,7 +13,7 @@ logger = logging.getLogger("shub_workflow.issuer")
 
 
 def sources_to_flush(script: Script, queued: set[str], cycle_read_all: bool) -> set[str]:
-    """Those of the queued sources whose spiders have stopped, and whose grace time is over."""
+    """Return the queued sources whose spiders have stopped, and whose grace time is over."""
     if not script.separate_output_by_source:
         queued = queued - {""}
     running = _running_sources(script, queued - {""})

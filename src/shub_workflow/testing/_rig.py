@@ -33,7 +33,7 @@ CRASH_POINTS = ("processed", "prepared", "committed", "published", "retired")
 StageClass = type[IssuerScript[Any, Any]]
 
 
-class _Crash(BaseException):
+class _SimulatedKill(BaseException):
     """Stands in for a kill. It is no `Exception`, so no hook catches it."""
 
 
@@ -104,12 +104,12 @@ class Rig:
         def crash_if_due(step: str) -> None:
             if step == crash_after and issuer._stage_driver.ledger.balance.read:
                 issuer._loop_has_started = False  # As after a kill, nothing is to close.
-                raise _Crash
+                raise _SimulatedKill
 
         issuer._stage_driver.on_step = crash_if_due
         _clock.offset += self._clock_offset
         try:
-            with suppress(_Crash):
+            with suppress(_SimulatedKill):
                 issuer.run()
                 crashed = False
         finally:

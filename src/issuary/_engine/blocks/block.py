@@ -192,7 +192,7 @@ def _number_queues(
     ids: list[bytes], sources: list[str], source_numbers: Positions, routing: Routing
 ) -> tuple[list[QueueKey], Positions]:
     """The distinct queues, and each record's position among them."""
-    codes: Positions = source_numbers * routing.by_source
+    codes: Positions = source_numbers if routing.by_source else np.zeros_like(source_numbers)
     if routing.hashes_ids:
         codes = codes + slot_numbers(ids, routing.slots) * len(sources)
     if routing.slots * len(sources) <= max(1 << 16, len(ids)):
@@ -223,7 +223,7 @@ def _partitioned(
 
 
 def _narrow(numbers: Positions) -> Positions:
-    """They travel between processes, and a stable sort of 16-bit numbers is a radix sort."""
+    """Make numbers small. They travel between processes, and a stable sort of 16-bit numbers is a radix sort."""
     return numbers.astype(np.uint16) if numbers.max(initial=0) < (1 << 16) - 1 else numbers
 
 

@@ -29,7 +29,7 @@ class SmallFile(NamedTuple):
 
     @property
     def likely_bytes(self) -> int:
-        """Of its plain lines."""
+        """A guess at the size of its plain lines."""
         is_plain = (kind := format_of(self.path)) and kind.syntax in ("jl", "json") and not kind.compression
         return self.size if is_plain else USUAL_PACKING * self.size
 

@@ -11,13 +11,13 @@ CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def usable_cores() -> int:
-    """In a container, no more than its CPU quota pays for."""
+    """Return the number of cores. In a container, that is no more than its CPU quota pays for."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return min([cores, *_cpu_quotas()])
 
 
 def _cpu_quotas() -> Iterator[int]:
-    """Those of our control group and of each above it, in version 2 and in version 1."""
+    """Yield the CPU quotas of our control group and of each above it, in version 2 and in version 1."""
     groups = ["/"]
     with suppress(OSError):
         groups += [line.split(":", 2)[2] for line in OWN_CGROUPS.read_text().splitlines()]

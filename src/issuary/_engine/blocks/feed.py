@@ -28,7 +28,7 @@ class Readable(Protocol):
     def origin(self, name: str) -> Origin: ...
 
     def read(self, name: str) -> Iterator[Event]:
-        """From where an earlier run left off."""
+        """Read an input from where an earlier run left off."""
 
     def small_file(self, name: str) -> SmallFile | None: ...
 
@@ -64,7 +64,7 @@ class Pace:
             start = end
 
 
-class _Reading(NamedTuple):
+class _BegunInputs(NamedTuple):
     """Inputs whose reading has begun: one as a stream, or small files together."""
 
     names: deque[str]
@@ -84,7 +84,7 @@ class Feed:
         self._streams_ahead = 1
         self._expected: dict[str, None] = {}
         self._order: deque[str] = deque()
-        self._readings: deque[_Reading] = deque()
+        self._readings: deque[_BegunInputs] = deque()
         self._of_first: deque[Parsed | Text] = deque()
         """What is left of the first reading, if that is of small files and has been fetched."""
 
@@ -154,10 +154,10 @@ class Feed:
             if streams >= self._streams_ahead or len(self._readings) - streams >= most_blocks:
                 break
             if files := self._next_small_files():
-                self._readings.append(_Reading(deque(file.path for file in files), files=self._start(files)))
+                self._readings.append(_BegunInputs(deque(file.path for file in files), files=self._start(files)))
             else:
                 name = self._order.popleft()
-                self._readings.append(_Reading(deque([name]), self._stream(name)))
+                self._readings.append(_BegunInputs(deque([name]), self._stream(name)))
 
     def _next_small_files(self) -> list[SmallFile]:
         files: list[SmallFile] = []

@@ -22,7 +22,7 @@ class IdTable:
         self._views = self._high.data, self._low.data, self._buckets.data
 
     def entries(self, start: int, end: int) -> Fingerprints:
-        """In the order in which they were added."""
+        """Return a range of the fingerprints, in the order in which they were added."""
         return Fingerprints(self._high[start + 1 : end + 1], self._low[start + 1 : end + 1])
 
     def truncate(self, count: int) -> None:
@@ -31,7 +31,7 @@ class IdTable:
         self.count = count
 
     def entry_of(self, high: int, low: int) -> int:
-        """Its position in the log, or 0."""
+        """Return a fingerprint's position in the log, or 0 if it is not there."""
         return self._views[2][self._probe(high, low)]
 
     def entries_of(self, batch: Fingerprints) -> Positions:
@@ -45,7 +45,7 @@ class IdTable:
         return entries
 
     def add(self, high: int, low: int) -> int:
-        """Unless it is there. Return its position in the log."""
+        """Add a fingerprint unless it is there. Return its position in the log."""
         highs, lows, buckets = self._views
         bucket = self._probe(high, low)
         if not buckets[bucket]:

@@ -90,7 +90,7 @@ def _as_declared(type_name: str, text_of: TextOf, value: Any, what: str) -> str:
 
 
 def cleaned_id(value: Any, cleaning: Cleaning | None) -> str:
-    """As `id_text`, with each part cleaned."""
+    """Return the text of an id, with each of its parts cleaned."""
     if cleaning and isinstance(value, tuple):
         return _joined(cleaning.of_many(_part_texts(value, "the id")))
     return cleaning.of(id_text(value)) if cleaning else id_text(value)
@@ -127,7 +127,7 @@ class IdFields:
         return texts[0] if len(texts) == 1 else _joined(texts)
 
     def of_many(self, columns: Mapping[str, list[Any]], errors: dict[int, str]) -> list[str]:
-        """`of` for many records, given the column of each of `keys`. Where one has no id, `errors` gains the reason."""
+        """Return many records' ids, given the column of each of `keys`. For one that has none, `errors` says why."""
         parts = [
             _id_texts(values_at(columns, name), text_of, what, errors, name in self._parsed)
             for name, what, text_of in self._parts
@@ -141,7 +141,7 @@ class IdFields:
 
 
 class NoId(IdFields):
-    """For a stage that only converts. Its records all have the same, empty id, and it drops no repeats."""
+    """The id of a stage that only converts. Every record has the same, empty id, and no repeat is dropped."""
 
     def __init__(self) -> None:
         self.names, self.keys = [], []
@@ -220,7 +220,7 @@ def hash_mod(text: str, divisor: int) -> int:
 
 
 def slot_numbers(ids: Iterable[bytes], divisor: int) -> NDArray[np.intp]:
-    """`hash_mod` of many ids."""
+    """Return the `hash_mod` of each id."""
     words = np.frombuffer(b"".join([md5(text).digest() for text in ids]), ">u4").reshape(-1, 4).T
     remainders = np.zeros(words.shape[1], np.intp)
     for word in words:

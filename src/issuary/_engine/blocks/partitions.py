@@ -32,7 +32,7 @@ _MOST_VALUE_BYTES = 200
 _TO_ESCAPE = re.compile(r"[^\w.-]|^[._]|\.(?=state$)|^n(?=ull$)", re.IGNORECASE)
 _HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
 _TIME_SINCE_1970 = re.compile(r"(\d{10})(\d{3}){0,3}(\.\d*)?", re.ASCII)
-"""Its length tells its unit, for the years from 2001 to 2286."""
+"""A time as a number. Its length tells its unit, for the years from 2001 to 2286."""
 _DAY_DIRECTIVE = re.compile(r"%-?[YymdjGVUWuwaAbBF%]")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -52,7 +52,7 @@ def _text_of(value: Any) -> str:
 
 
 def _escaped(text: str) -> str:
-    """With percent signs, which readers of Hive partitions undo."""
+    """Escape a value with percent signs, which readers of Hive partitions undo."""
 
     def escape(match: re.Match[str]) -> str:
         return f"%{ord(match[0]):02X}" if match[0].isascii() else quote(match[0])
@@ -78,7 +78,7 @@ def _as_literal(text: str) -> str:
 
 
 def _missing(before: str, time_format: str) -> str:
-    """It keeps the folders and the keys that a format such as `%Y/month=%m` makes."""
+    """Stand in for a missing time, and keep the folders and keys that a format such as `%Y/month=%m` makes."""
     parts = []
     for part in time_format.split("/"):
         key = part[: part.find("=") + 1]

@@ -15,7 +15,7 @@ _WHOLE_PART = re.compile(rf'"({_WHOLE})"')
 _TWO_WHOLE_PARTS = re.compile(rf'"{_WHOLE}".*"{_WHOLE}"')
 _POINTED = re.compile(rf'(?:^|(?<="))({_WHOLE})\.0(?="|$)')
 _MOST_SPELLINGS = 15
-"""That is all, for an id with up to four numbers."""
+"""So many spellings are all that an id with up to four numbers has."""
 
 
 def with_points(item_id: str) -> list[str]:
@@ -36,7 +36,7 @@ def pointed_numbers(item_id: str) -> Iterator[str]:
 
 
 def pointed_fingerprints(ids: list[str]) -> list[Fingerprints]:
-    """Those of `with_points`, as columns with a row for each id. A gap has the id itself, or the id of no record."""
+    """Return the fingerprints of the ids' other spellings, as columns. A gap has the id itself, or no record's id."""
     return [fingerprints(all_to_utf8(column)) for column in _columns_with_points(ids)]
 
 

@@ -3,7 +3,6 @@
 import itertools
 import threading
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -13,9 +12,10 @@ from issuary._engine.blocks.allocator import release_free_memory
 from issuary._engine.blocks.block import Block, InputPart, Rules, Summary, Text
 from issuary._engine.blocks.chunks import SmallFile, read_small_files
 from issuary._engine.blocks.declared import parse_declared
-from issuary._engine.blocks.starting import Forked, Process, Spawned, can_spawn
+from issuary._engine.blocks.starting import Forked, Spawned, WorkerProcess, can_spawn
 from issuary._engine.blocks.worker import Parser, Workspace
 from issuary._engine.blocks.worker_handle import Worker
+from issuary._futures import ahead
 from issuary._limits import limits
 from issuary._signals import stop_request
 
@@ -66,7 +66,7 @@ class Pool:
                 self.stop_processes()
                 raise
 
-    def _new_process(self, parser: Parser, runs_hooks: bool) -> Process:
+    def _new_process(self, parser: Parser, runs_hooks: bool) -> WorkerProcess:
         if self._may_fork:
             return Forked(parser, runs_hooks, [worker.process.connection for worker in self._workers])
         assert not runs_hooks, "Only a fork has the script's hooks."
@@ -136,13 +136,7 @@ class Pool:
 
     def ahead(self, started: Iterable[T]) -> Iterator[T]:
         """Yield the tasks in order, while enough of the later ones have been started to keep the workers busy."""
-        waiting: deque[T] = deque()
-        for task in started:
-            waiting.append(task)
-            if len(waiting) > 2 * self.processes:
-                yield waiting.popleft()
-        while waiting:
-            yield waiting.popleft()
+        return ahead(started, 2 * self.processes)
 
     def drop_parsing(self) -> None:
         """Cancel the parsing that the workers have been given and have not finished."""

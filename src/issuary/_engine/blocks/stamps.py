@@ -20,7 +20,7 @@ ORIGINAL_ID = "original_id"
 _STAMPS_OPENING = b',"input_source":"'
 _QUOTES_IN_STAMPS = 8
 _LONG_LINE_BYTES = 500
-"""From here on, it pays to look only at the end of each line."""
+"""With lines of this size, it pays to look only at the end of each."""
 
 
 def keep_own_id(record: Record, own_id: Any, had_input_source: bool) -> None:

@@ -33,7 +33,7 @@ _EXIT_SECS = 1
 """How long an interpreter may take from hanging up to exiting."""
 
 
-class Process(Protocol):
+class WorkerProcess(Protocol):
     """A worker process that has been started, though it may not be ready yet. Tasks wait in its connection."""
 
     pid: int
@@ -78,7 +78,7 @@ class Forked:
 class Spawned:
     """A worker process that is a fresh interpreter. It imports nothing of the user's program, so it runs no hooks.
 
-    It is no `multiprocessing.Process`, which imports `__main__`, and which a daemonic process may not start.
+    It is no `multiprocessing.WorkerProcess`, which imports `__main__`, and which a daemonic process may not start.
     """
 
     def __init__(self, parser: Parser) -> None:

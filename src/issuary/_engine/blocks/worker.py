@@ -47,7 +47,7 @@ class Workspace(NamedTuple):
     """Shared memory, in which the owner puts the lines that are to be parsed."""
 
 
-class Task(NamedTuple):
+class WorkerCall(NamedTuple):
     """A call for a worker to make."""
 
     number: int
@@ -88,7 +88,7 @@ def serve(connection: Connection, parser: Parser, memory: mmap.mmap, owner: int,
             parsing = None
             raise _Dropped
 
-    def perform(task: Task) -> tuple[Any, BaseException | None]:
+    def perform(task: WorkerCall) -> tuple[Any, BaseException | None]:
         nonlocal parsing
         try:
             try:
@@ -113,7 +113,7 @@ def serve(connection: Connection, parser: Parser, memory: mmap.mmap, owner: int,
             gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         poller = select.poll()
         poller.register(connection, select.POLLIN)
-        urgent, ahead = deque[Task](), deque[Task]()
+        urgent, ahead = deque[WorkerCall](), deque[WorkerCall]()
         while True:
             while not (urgent or ahead) or poller.poll(0):
                 task = connection.recv()

@@ -13,8 +13,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-from issuary._engine.blocks.starting import Process, start_failure
-from issuary._engine.blocks.worker import NO_REPLY, Task, Workspace, shared_parts
+from issuary._engine.blocks.starting import WorkerProcess, start_failure
+from issuary._engine.blocks.worker import NO_REPLY, WorkerCall, Workspace, shared_parts
 from issuary.errors import WorkerError
 
 _HANG_UP_SECS = 1
@@ -24,13 +24,13 @@ _HANG_UP_SECS = 1
 class Worker:
     """A worker as its owner sees it. Two threads pass the messages, so that neither waits for the other to read."""
 
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: WorkerProcess) -> None:
         self.process = process
         self._generation, self.buffers = shared_parts(process.memory)
         self.free_buffers = list(range(len(self.buffers)))
         self._numbers = itertools.count()
         self._awaited: dict[int, Future[Any]] = {}
-        self._outgoing: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
+        self._outgoing: queue.SimpleQueue[WorkerCall | None] = queue.SimpleQueue()
         self._sender = threading.Thread(target=self._send, name="issuary-pool", daemon=True)
         self._receiver = threading.Thread(target=self._receive, name="issuary-pool", daemon=True)
         self._has_ended = False
@@ -49,14 +49,14 @@ class Worker:
         """Have the worker make a call. One that `is_parsing` comes after all others, and `drop_parsing` cancels it."""
         future: Future[Any] = Future()
         self._awaited[number := next(self._numbers)] = future
-        self._outgoing.put(Task(number, call, self._generation[0] if is_parsing else None))
+        self._outgoing.put(WorkerCall(number, call, self._generation[0] if is_parsing else None))
         if self._has_ended:
             self._fail_all()
         return future
 
     def tell(self, call: Callable[[Workspace], Any]) -> None:
         """Have the worker make a call, and send no reply. This takes no lock, so a finalizer may use it."""
-        self._outgoing.put(Task(NO_REPLY, call, None))
+        self._outgoing.put(WorkerCall(NO_REPLY, call, None))
 
     def drop_parsing(self) -> None:
         """Cancel the parsing tasks so far. A running hook is interrupted, as no stop or commit may wait for it."""

@@ -22,7 +22,7 @@ class Mark(NamedTuple):
 
 
 class Batch:
-    """Its first records are in a file of its own, in its `codec`. Any others are pieces in the spool."""
+    """The records of one output file. The first are in a file of its own, and any others are pieces in the spool."""
 
     __slots__ = (
         "amendments",
@@ -54,7 +54,7 @@ class Batch:
         self.is_restored = self.has_pieces = False
         self.records = self.plain_bytes = self.file_bytes = self.appends = 0
         self.inputs: dict[str, None] = {}
-        """Those that fed it, up to the last commit."""
+        """The inputs that fed it, up to the last commit."""
         self.amendments: dict[Amendment, None] = {}
 
     @property

@@ -39,7 +39,7 @@ class Gain(msgspec.Struct):
     """The amendments, each after the number of its record."""
 
 
-class _File(NamedTuple):
+class _CarryFile(NamedTuple):
     """A stored carry file: where each batch's gain in it starts, and how large that is."""
 
     ref: CarryRef
@@ -52,7 +52,7 @@ class Checkpoint:
 
     def __init__(self, layout: Layout, names: ObjectNames, queues: Queues) -> None:
         self._layout, self._names, self._queues = layout, names, queues
-        self._files: list[_File] = []
+        self._files: list[_CarryFile] = []
         self._carried: dict[Batch, Mark] = {}
 
     def load(self, head: Head) -> list[Batch]:
@@ -98,7 +98,7 @@ class Checkpoint:
         self._carried = {batch: batch.mark() for batch in batches}
         return [stored.ref for stored in self._files]
 
-    def _write_file(self, starts: dict[Batch, Mark]) -> _File:
+    def _write_file(self, starts: dict[Batch, Mark]) -> _CarryFile:
         gains, digest = {batch: _gain(batch, start) for batch, start in starts.items()}, xxh3_64()
 
         def content() -> Iterator[bytes]:
@@ -111,10 +111,12 @@ class Checkpoint:
 
         name = f"{CARRY}/{self._names.next()}"
         self._layout.store.write(self._layout.path(name), content())
-        return _File(CarryRef(name, digest.hexdigest()), starts, {batch: _size(gain) for batch, gain in gains.items()})
+        return _CarryFile(
+            CarryRef(name, digest.hexdigest()), starts, {batch: _size(gain) for batch, gain in gains.items()}
+        )
 
-    def _load_file(self, ref: CarryRef, batches: dict[str, Batch]) -> _File:
-        stored = _File(ref, {}, {})
+    def _load_file(self, ref: CarryRef, batches: dict[str, Batch]) -> _CarryFile:
+        stored = _CarryFile(ref, {}, {})
         for gain, chunks in _read_gains(self._layout, ref):
             if not (batch := batches.get(gain.batch)):
                 stored.sizes[gain.batch] = _size(gain)  # It was sealed since, and is dead weight.
@@ -143,7 +145,7 @@ def carried_lines(layout: Layout, head: Head) -> Iterator[list[bytes]]:
 
 
 def _read_gains(layout: Layout, ref: CarryRef) -> Iterator[tuple[Gain, Iterator[bytes]]]:
-    """Raises `ValueError`, at the latest after the last gain, if the file is damaged."""
+    """Yield the gains in a carry file. If it is damaged, raise `ValueError`, at the latest after the last one."""
     with io.BufferedReader(layout.store.open(layout.path(ref.name))) as file:
         digest = xxh3_64(first_line := file.readline())
 

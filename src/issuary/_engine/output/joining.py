@@ -84,7 +84,7 @@ def queued_blocks(batch: Contents, pieces: Iterable[Piece]) -> Iterator[Chunk]:
 
 
 def final_blocks(batch: Contents, pieces: Iterable[Piece], shape: Shape) -> Iterator[Chunk]:
-    """Its lines as they go into a file."""
+    """Yield a batch's lines as they go into a file."""
     for block in queued_blocks(batch, pieces):
         if batch.has_aliases:
             block = b"".join(without_aliases(as_lines(bytes(block))))

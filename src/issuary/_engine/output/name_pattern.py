@@ -18,7 +18,7 @@ _FIELDS = (
     "source, slot, input_slot, date, time, timestamp, record[FIELD] and, with job input, job, spider and args[NAME]"
 )
 _MOST_PART_BYTES = 230
-"""That leaves room for an extension and a number."""
+"""The longest name in a path. It leaves room for an extension and a number."""
 
 _Part = tuple[str, str | None, str | None, str | None]
 _parse = string.Formatter().parse
@@ -63,7 +63,7 @@ def partitioned_name(pattern: str | None) -> str:
 
 
 def path_in(partition: str, time: datetime, values: Mapping[str, Any], extension: str) -> str:
-    """As `NamePattern.path`, for a pattern in which the values of a batch's records are filled in already."""
+    """Return a batch's path, from a pattern in which the values of a batch's records are filled in already."""
     parts = _filled(_parse(partition), time, values, "").split("/")
     return _path("/".join(shortened(part, _MOST_PART_BYTES) for part in parts), f".{extension}")
 

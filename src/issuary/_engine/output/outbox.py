@@ -4,8 +4,8 @@ import logging
 import os
 import shutil
 import time
-from collections import Counter, deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
 
@@ -21,6 +21,7 @@ from issuary._engine.sink import BatchWriter, Sink, Target
 from issuary._formats.lines import as_lines
 from issuary._formats.records import decode_record
 from issuary._formats.schema import Columns
+from issuary._futures import Writes
 from issuary._state.head import Delivery
 from issuary._state.layout import Layout
 
@@ -42,13 +43,13 @@ class Outbox:
         self, layout: Layout, sink: Sink, queues: Queues, pool: Pool, output: Output, due: list[Delivery]
     ) -> None:
         self.deliveries = list(map(copy, due))
-        """They are copies, or the head would seem to hold already what they gain."""
+        """The files for the next commit. Those of the head are copied, or it would seem to hold what they gain."""
         self.waiting_since: float | None = None
         self._layout, self._sink, self._queues, self._pool, self._output = layout, sink, queues, pool, output
         self._threads = ThreadPoolExecutor(_STAGING_THREADS + pool.cores, "issuary-stage")
         self._unsent: dict[Batch, list[Entries]] = {}
         self._columns: Columns = {}
-        self._on_their_way: deque[Future[None]] = deque()
+        self._on_their_way = Writes()
         self._finished: dict[str, Finished] = {}
         """The written files, by their staged names."""
         self._batches: list[Batch] = []
@@ -74,23 +75,12 @@ class Outbox:
         unsent, self._unsent = self._unsent, {}
         for share in self._queues.spool.take(unsent):
             deliveries = [unsent[batch] for batch in share.batches]
-            self._on_their_way.append(
-                self._threads.submit(self._stage, share, share.arguments(), self._columns, deliveries)
-            )
-            while self._on_their_way and (
-                self._on_their_way[0].done() or len(self._on_their_way) > _MOST_SHARES_ON_THEIR_WAY
-            ):
-                self._await_one()
+            staging = self._threads.submit(self._stage, share, share.arguments(), self._columns, deliveries)
+            self._on_their_way.add(staging, most_left=_MOST_SHARES_ON_THEIR_WAY)
 
     def wait(self) -> None:
         self.send()
-        while self._on_their_way:
-            self._await_one()
-
-    def _await_one(self) -> None:
-        """Wait for the oldest task. A failed one stays first in line, so that no later wait can pass."""
-        self._on_their_way[0].result()
-        self._on_their_way.popleft()
+        self._on_their_way.wait()
 
     def hand_over(self) -> tuple[list[Delivery], Counter[str]]:
         """Give all that is staged to a commit, with the counts of values that were altered to fit their formats."""
@@ -146,7 +136,7 @@ class Outbox:
         self._layout.store.each(lambda pair: self._sink.stage(*pair), pairs)
 
     def _stage_through(self, writer: BatchWriter, batch: Batch, destination: str) -> int:
-        """Whatever the writer leaves beside the path that it was given is published beside the destination."""
+        """Have a script's writer write a batch. What it leaves beside its path is published beside the destination."""
         folder, name = os.path.split(destination)
         workplace = batch.path + ".written"
         with disk_errors("write", workplace):

@@ -21,7 +21,7 @@ from issuary._storage.store import Chunk
 from issuary.errors import StorageError
 
 PIECE = np.dtype([("batch", "i8"), ("file", "i4"), ("size", "i4"), ("offset", "i8"), ("is_encoded", "?")])
-"""`size` is that of the plain lines."""
+"""Where a piece lies in the spool. `size` is that of its plain lines."""
 Pieces = NDArray[Any]
 
 _LENGTH_BYTES = 4
@@ -69,7 +69,7 @@ def write_at(path: str, offset: int, content: Chunk) -> None:
 
 
 def read_pieces(pieces: Pieces, paths: Mapping[int, str]) -> Iterator[Piece]:
-    """In the order given, a bounded amount at a time."""
+    """Yield the pieces in the order given, and read a bounded amount at a time."""
     steps = (pieces["size"].cumsum(dtype=np.int64) - 1) // limits.gather_bytes
     for step in np.split(pieces, np.diff(steps).nonzero()[0] + 1) if len(pieces) else ():
         is_encoded = step["is_encoded"]

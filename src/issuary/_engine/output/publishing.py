@@ -46,7 +46,7 @@ class Commit(NamedTuple):
     stage: str
     """The identity of the stage's state."""
     number: int
-    """It grows with each commit of that state, but not by one."""
+    """A number that grows with each commit of that state, but not by one."""
     move: Callable[[Sequence[Delivery], Names], None]
     """Moves staged files to their destinations, each exactly once. It is for sinks that are folders."""
 

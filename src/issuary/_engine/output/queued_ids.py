@@ -13,7 +13,7 @@ _RECORDS_PER_BATCH = 1 << 32
 
 
 class QueuedIds:
-    """It knows the first record of an id in each open batch, by the numbers of the batch and of the record in it.
+    """Finds the first record of an id in each open batch, by the numbers of the batch and of the record in it.
 
     A place is one number for both. Those of batches that are no longer open stay until the table is full.
     """
@@ -45,7 +45,7 @@ class QueuedIds:
         self._places = np.zeros(capacity + 1, np.intp)
         """For each entry of the table."""
         self._more_places: dict[int, dict[int, int]] = {}
-        """For the few ids that are in several batches: by entry, then by batch."""
+        """The places of the few ids that are in several batches, by entry and then by batch."""
         self._room = capacity
 
     def _further(self, entry: int) -> Iterable[int]:

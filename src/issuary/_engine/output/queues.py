@@ -39,7 +39,7 @@ class Queues:
         self.spool = Spool(pool, lambda: f"{scratch}/{names.next()}.spool")
         self.open: dict[QueueKey, Batch] = {}
         self.unstaged: dict[int, Batch] = {}
-        """By number: the open batches, and the closed ones that are not yet staged."""
+        """The open batches, and the closed ones that are not yet staged, by their numbers."""
         self._queued: dict[int, Batch] = {}
         """The batches in which a repeat still finds its first record."""
         self.being_sealed: Batch | None = None
@@ -50,7 +50,7 @@ class Queues:
         self._pool, self._names, self._scratch, self._codec = pool, names, scratch, output.codec
         self._numbers = itertools.count(1)
         self._feeds: list[tuple[str, Iterable[int]]] = []
-        """Since the last commit: each input, with the numbers of the batches that it fed."""
+        """Each input since the last commit, with the numbers of the batches that it fed."""
         self._fed_singly: set[int] = set()
         self._ids: QueuedIds | None = None
         """The index of queued ids costs memory for each queued record, so it exists only once it is needed."""
@@ -297,7 +297,7 @@ class Queues:
         self.spool.savepoint()
 
     def rollback(self, closed: set[Batch]) -> None:
-        """`closed` has the batches that were closed at the savepoint already."""
+        """Go back to the savepoint. `closed` has the batches that were closed at the savepoint already."""
         self.spool.rollback()
         with_pieces = self.spool.numbers_with_pieces() if self._touched else set()
         for batch, mark in reversed(self._touched.items()):

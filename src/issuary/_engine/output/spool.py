@@ -1,7 +1,6 @@
 """The owner's list of pieces: where each batch's records wait on local disk. The owner itself moves no bytes."""
 
 import itertools
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from itertools import pairwise
@@ -22,6 +21,7 @@ from issuary._engine.output.pieces import (
     write_block,
 )
 from issuary._formats.spans import Positions, distinct
+from issuary._futures import Writes
 from issuary._limits import limits
 from issuary._signals import stop_request
 from issuary._state.state_files import delete_with
@@ -40,7 +40,7 @@ class Placement(NamedTuple):
     """For each record. It is -1 for one that is not written."""
 
 
-class _File:
+class _SpoolFile:
     """A spool file, which lasts as long as the spool, its savepoint or a task needs it."""
 
     def __init__(self, path: str, size: int) -> None:
@@ -53,12 +53,12 @@ class Share(NamedTuple):
 
     batches: list[Batch]
     pieces: Pieces
-    files: dict[int, _File]
+    files: dict[int, _SpoolFile]
     writes: list[Future[None]]
-    """They must be done before the pieces are read."""
+    """The writes that must be done before the pieces are read."""
 
     def arguments(self) -> tuple[list[Contents], Pieces, dict[int, str]]:
-        """Those of a task in `joining.py`."""
+        """Return the arguments for a task in `joining.py`."""
         return list(map(Contents.of, self.batches)), self.pieces, {n: file.path for n, file in self.files.items()}
 
 
@@ -70,12 +70,12 @@ class Spool:
         self._new_path = new_path
         self._numbers = itertools.count()
         self._pieces: list[Pieces] = []
-        self._files: dict[int, _File] = {}
+        self._files: dict[int, _SpoolFile] = {}
         self._count = self._bytes = 0
         self._lines: list[tuple[int, bytes]] = []
-        """Those that came singly, each with its batch's number. They become pieces when there are enough."""
+        """The lines that came singly, each with its batch's number. They become pieces when there are enough."""
         self._line_bytes = 0
-        self._writes: deque[Future[None]] = deque()
+        self._writes = Writes()
         self.savepoint()
 
     @property
@@ -138,26 +138,16 @@ class Spool:
             are_encoded,
         )
         pieces["offset"] = offsets = rooms.cumsum() - rooms
-        file = _File(self._new_path(), int(sizes.sum()))
+        file = _SpoolFile(self._new_path(), int(sizes.sum()))
         self._pieces, self._files = [*self._pieces, pieces], {**self._files, number: file}
         self._count, self._bytes = self._count + len(pieces), self._bytes + file.size
         return file.path, offsets
 
     def _note_write(self, write: Future[None]) -> None:
-        self._writes.append(write)
-        while self._writes and (
-            self._writes[0].done() or len(self._writes) > _MOST_WRITES_ON_THEIR_WAY + self._pool.processes
-        ):
-            self._await_write()
-
-    def _await_write(self) -> None:
-        """A failed one stays first in line, so that no later wait can pass."""
-        self._writes[0].result()
-        self._writes.popleft()
+        self._writes.add(write, most_left=_MOST_WRITES_ON_THEIR_WAY + self._pool.processes)
 
     def wait(self) -> None:
-        while self._writes:
-            self._await_write()
+        self._writes.wait()
 
     def take(self, batches: Iterable[Batch]) -> list[Share]:
         """Hand these batches' pieces over."""
@@ -182,7 +172,7 @@ class Spool:
         return shares
 
     def pieces_of(self, batch: Batch) -> Iterator[Piece]:
-        """For reading a batch here. They stay in the spool."""
+        """Read a batch's pieces in this process. They stay in the spool."""
         with stop_request.shield():
             self._keep(everything := self._all_pieces(writes_lines=False))
             files, lines = self._files, [line for number, line in self._lines if number == batch.number]

@@ -31,7 +31,7 @@ class Rejection(NamedTuple):
     reason: str
     original: bytes
     piece: int | None = None
-    """For a part of an exploded record: its position, from 1. `original` is then that part alone."""
+    """The position, from 1, of an item in an exploded record. `original` is then that item alone."""
     trace: str | None = None
     is_about_id: bool = False
     plain_reason: str = ""

@@ -33,11 +33,11 @@ class Rejected(msgspec.Struct, omit_defaults=True):
     piece: int | None = None
     source: str | None = None
     unreadable: bool = False
-    """It never became a line of JSON, so no fix of the stage can make it pass."""
+    """Whether it never became a line of JSON, so that no fix of the stage can make it pass."""
     original: str | None = None
     original_base64: str | None = None
     digest: str | None = None
-    """In place of the original, which is then to be found in its input."""
+    """A hash in place of the original, which is then to be found in its input."""
     gzip_part: str | None = None
     """An entry with this only continues the one before, whose original is too large for a line."""
     round: int = 1
@@ -60,7 +60,7 @@ class Rejected(msgspec.Struct, omit_defaults=True):
                 os.unlink(original_file)
 
     def without_content(self, original: bytes, reason: str) -> bytes:
-        """Its line for a place where nothing may quote the record."""
+        """Return its line for a place where nothing may quote the record."""
         bare = replace(self, reason=reason, original=None, original_base64=None, digest=digest_of_original(original))
         return bare.as_line()
 
@@ -75,7 +75,7 @@ def digest_of_original(original: bytes) -> str:
 
 
 def rejected_files(layout: Layout) -> list[str]:
-    """Oldest first."""
+    """Return the paths of a stage's files of rejected records, oldest first."""
     return [entry.path for entry in layout.store.list_folder(layout.path(REJECTED)).files if entry.path.endswith(".jl")]
 
 
@@ -114,7 +114,7 @@ class Group:
 
 
 def grouped(entries: Iterable[Rejected], samples: int) -> list[Group]:
-    """By reason, apart from the numbers and values in it. The largest group comes first."""
+    """Group rejects by reason, apart from the numbers and values in it. The largest group comes first."""
     groups: dict[str, Group] = {}
     for entry in entries:
         if not entry.gzip_part:

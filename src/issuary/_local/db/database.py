@@ -12,7 +12,7 @@ from issuary._local.db.entries import now_ms
 from issuary._local.db.frontiers import Frontiers
 from issuary._local.db.jobs import FlowTotals, Job, JobFilter, arguments_of, searched_by, state_and_outcome_sql
 from issuary._local.db.migrations import migrate
-from issuary._local.db.projects import Activity, Settings, Spiders
+from issuary._local.db.projects import Activity, ProjectValues, Spiders
 from issuary._local.db.streams import StreamTotals, Written
 from issuary.errors import StateError
 
@@ -30,7 +30,7 @@ class Database:
                 f"{path} cannot be opened ({error}). Restore it, or move it away to start afresh."
             ) from None
         self.spiders = Spiders(self._sql)
-        self.settings = Settings(self._sql)
+        self.settings = ProjectValues(self._sql)
         self.activity = Activity(self._sql)
         self.collections = Collections(self._sql)
         self.frontiers = Frontiers(self._sql)

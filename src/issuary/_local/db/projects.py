@@ -57,7 +57,7 @@ class Spiders:
         return number, jobs
 
 
-class Settings:
+class ProjectValues:
     """The platform's own values for a project, such as `job_runtime_limit`. They are kept, and have no effect."""
 
     def __init__(self, sql: sqlite3.Connection) -> None:

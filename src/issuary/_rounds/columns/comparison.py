@@ -35,12 +35,12 @@ class Comparer:
         self._equality = Equality(comparison.tolerances, comparison.loose)
         left_out = set() if comparison.compared else {*_NEVER_COMPARED, *comparison.unseen}
         self._left_out = {False: left_out, True: left_out and left_out | {"id"}}
-        """By whether a record has stamps."""
+        """The fields that a digest leaves out, by whether the record has stamps."""
         settings = [*comparison[:3], *filter(None, comparison[3:])]
         self._salt = np.uint64(xxh3_64_intdigest(encode_line(settings)))
 
     def digests(self, lines: Spans) -> Digests:
-        """They cover all fields that are not ignored, since a snapshot must have the present value of each."""
+        """Hash each line. That covers all fields that are not ignored, since a snapshot must be current in each."""
         first, ignored = lines.data[: lines.ends[0]] if len(lines.ends) else b"", self._comparison.ignored
         has_stamps = b'"input_source"' in first
         if has_stamps and not ignored and ((cuts := stamps.earlier_stamps(lines)) >= 0).all():
@@ -58,7 +58,7 @@ class Comparer:
         return list(map(self._difference, self._views(old_lines), self._views(new_lines)))
 
     def only_path(self, name: str, old_line: bytes, new_line: bytes) -> str:
-        """For a pair that differs only in the field `name`: the innermost path under which all its differences lie."""
+        """Return the innermost path under which two lines differ. They must differ only in the field `name`."""
         old, new = (value_of_raw(fields_of(line).get(name)) for line in self._views([old_line, new_line]))
         return self._equality.innermost_difference(name, old, new)
 
@@ -83,7 +83,7 @@ class Comparer:
         return _differing(old, new, self._left_out["input_source" in old or "input_source" in new], self._equality)
 
 
-def untold_values(old_line: bytes, new_line: bytes) -> RawFields:
+def undelivered_values(old_line: bytes, new_line: bytes) -> RawFields:
     """The old value of each field that has another in the new line, whether that counts as a change or not."""
     return _differing(fields_of(old_line), fields_of(new_line), set(_NEVER_COMPARED), _EXACTLY)
 

@@ -42,7 +42,7 @@ class Equality:
         self._on_the_way = {".".join(path.split(".")[:n]) for path in paths for n in range(1, path.count(".") + 2)}
 
     def holds(self, path: str, old: Any, new: Any) -> bool:
-        """Without recursion, as a value may be nested as deeply as the decoder allows."""
+        """Whether two values count as the same. It does not recurse, as they may be nested very deeply."""
         if not self._on_the_way and not isinstance(old, _CONTAINERS):
             return _are_alike(old, new, None, False)
         # The ways are the spellings of a value's path that lead to a rule. An element of a list has two.
@@ -95,7 +95,7 @@ class Equality:
 
 
 def _are_alike(old: Any, new: Any, tolerance: Tolerance | None, is_loose: bool) -> bool:
-    """For values that are not both objects, or both lists of one length."""
+    """Whether two values count as the same. They are not both objects, or both lists of one length."""
     if type(old) is type(new) and type(old) in (int, Decimal) and not tolerance:
         return bool(old == new)
     if isinstance(old, str) and isinstance(new, str):

@@ -33,9 +33,9 @@ class Attendance(NamedTuple):
     away: tuple[int, int]
     back: tuple[int, int]
     missing: int
-    """All that the round lacks, however many rounds lacked them before."""
+    """How many ids the round lacks, however many rounds lacked them before."""
     present: int
-    """Those that it has. They are counted only where a round completes the one before."""
+    """How many ids the round has. They are counted only where a round completes the one before."""
 
 
 class Absences:
@@ -77,7 +77,7 @@ class Absences:
         return attendance
 
     def clear_sightings(self, sources: Iterable[str]) -> None:
-        """For records that are no round, and so say nothing about what is missing."""
+        """Forget which ids were seen, after records that are no round, and so say nothing about what is missing."""
         is_own = self._among(sources)
         for step, rows in self._known.steps():
             marks = self._known.marks[step]

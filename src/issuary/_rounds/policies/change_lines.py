@@ -13,7 +13,7 @@ from issuary._formats.records import encode_line
 from issuary._formats.shape import CHANGE, PREVIOUS, Shape
 from issuary._formats.spans import Mask, Positions, Spans, ending_at, interleave, lines_in
 from issuary._rounds.checks.shifts import Move, moves_between
-from issuary._rounds.columns.comparison import Comparer, Digests, RawFields, untold_values
+from issuary._rounds.columns.comparison import Comparer, Digests, RawFields, undelivered_values
 from issuary._rounds.config import Comparison, Gathering
 from issuary._rounds.known.known import Known
 from issuary._rounds.known.lines import as_crawled, as_delivered, has_undelivered_values, with_delivered_values
@@ -42,10 +42,10 @@ class Findings(NamedTuple):
     are_stored: Mask
     """The written ones, and those that have another value in a field where that is no change."""
     frames: Frames
-    """Of the stored ones."""
+    """The compressed lines of the records that are stored."""
     changed_fields: Counter[tuple[int, str]]
     sole_fields: Counter[tuple[int, str]]
-    """Both are by source and name."""
+    """`changed_fields` and `sole_fields` both count by source and name."""
 
 
 class Views(NamedTuple):
@@ -54,7 +54,7 @@ class Views(NamedTuple):
     value_digests: Digests
     are_as_known: Mask
     have_known_values: Mask
-    """As the one before, but whatever their source."""
+    """Which records have the values of their known ones, whatever their source."""
 
 
 def suspects_among(known: Known, keys: ParcelKeys, handles: Positions) -> Suspects:
@@ -87,8 +87,8 @@ def changed_text(path: str, positions: Positions, suspects: Suspects, gathering:
         if previous:
             shown = {place: value for name, value in previous.items() for place in places_of(name)[:1]}
             endings[position] = b',"%b":"changed","%b":%b}\n' % (*_NAMES, encode_line(shown)[:-1])
-        elif (told := untold_values(old, new)) or has_undelivered_values(old_line):
-            refreshed[position] = with_delivered_values(new, told)
+        elif (delivered := undelivered_values(old, new)) or has_undelivered_values(old_line):
+            refreshed[position] = with_delivered_values(new, delivered)
 
     written, are_stored = lines.take(are_written), are_written.copy()
     are_stored[list(refreshed)] = True
@@ -166,7 +166,7 @@ def _comparer(gathering: Gathering) -> Comparer:
 
 
 def _in_shape(known_lines: list[bytes], gathering: Gathering) -> list[bytes]:
-    """They may have been stored with fields that are no longer to be seen."""
+    """Give known lines the present shape. They may have been stored with fields that are no longer to be seen."""
     shape = gathering.shape._replace(types=())
     if not shape.changes_records:
         return known_lines

@@ -14,7 +14,7 @@ from issuary._formats.writing import TABLES, write_batch
 from issuary._limits import limits
 
 
-def write_records(records: Iterable[Any], path: str, kind: Format, style: CsvStyle, stage: Stage | None) -> int:
+def write_file(records: Iterable[Any], path: str, kind: Format, style: CsvStyle, stage: Stage | None) -> int:
     """Return how many there were. A table has the stage's columns, which are known only after the last record."""
     schema, count = (stage and stage.schema) or Schema({}, kind.syntax == "parquet"), 0
     with tempfile.TemporaryFile() as lines, open(path, "wb") as file:
