@@ -16,6 +16,7 @@ import comparison
 import contenders
 import formats
 import frontier
+import functions
 import history
 import jobs
 import managers
@@ -35,6 +36,7 @@ OTHER_PARTS = [
     "buckets",
     "history",
     "changes",
+    "functions",
     "daily",
     "example",
     "pipelines",
@@ -129,6 +131,8 @@ def main() -> None:
         history.compare(scratch, corpora.get("products"), corpora.get("links"), args.scale, args.rounds)
     if "changes" in parts:
         changes.compare(scratch, corpora, args.rounds, args.dlt)
+    if "functions" in parts:
+        functions.compare(scratch, corpora, args.rounds)
     if "daily" in parts:
         history.daily_job(scratch, corpora, args.rounds)
     if "example" in parts:

@@ -16,6 +16,7 @@ from cloud_support import make_project
 from manual import PAGES, blocks, broken_links, follow, spans, undocumented
 from support import ISSUARY, ROOT, Declared, copy_tracked, issuary, names, put, rejected, urls, variant, written
 
+import issuary as package
 from issuary._cli.main import build_parser
 from issuary._pipeline.plan import PipelineFile, StageEntry
 from issuary._pipeline.status import Status
@@ -114,6 +115,17 @@ def test_the_command(page):
     follow(page)
     assert sorted(written("unique")) == ["/kettle", "/lamp", "/mug"]
     assert len(Path("all.csv").read_text().splitlines()) == 4
+
+
+@follows("docs/python.md")
+def test_the_functions(page):
+    follow(page)
+    assert sorted(written("changes", "_change")) == ["changed", "gone", "new", "new", "new", "new"]
+
+
+def test_every_part_of_a_result_is_documented():
+    found = members_of(package.dedupe([], id="url")) | members_of(package.Reject) | {*package.__all__}
+    assert undocumented(found, [PAGES["docs/python.md"]]) == []
 
 
 @follows("docs/issuers.md")

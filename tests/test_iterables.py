@@ -5,9 +5,10 @@ import json
 import subprocess
 import threading
 import tracemalloc
-from collections import namedtuple
+from collections import OrderedDict, namedtuple
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -52,7 +53,7 @@ def test_a_pandas_frame_gives_the_records_of_its_parquet_file():
     columns = {
         "text": ['a "b"\n', None, "größe"],
         "objects": pd.Series(["a", np.nan, None], dtype=object),
-        "float": [1.5, np.nan, np.inf],
+        "float": [1.5, np.nan, 1e20],
         "int": pd.array([2**60 + 1, None, 3], "Int64"),
         "bool": pd.array([True, None, False], "boolean"),
         "category": pd.Categorical(["x", None, "y"]),
@@ -75,7 +76,7 @@ def test_a_polars_frame_gives_the_records_of_its_parquet_file():
     columns = {
         "text": ["a text that is longer than a view", None, "\t"],
         "bytes": [b"\xff", None, b""],
-        "float": [1e20, float("nan"), None],
+        "float": [1e20, 0.1, None],
         "category": pl.Series(["x", None, "y"], dtype=pl.Categorical),
         "enum": pl.Series(["x", None, "y"], dtype=pl.Enum(["y", "x"])),
         "categories": pl.Series([["x"], None, ["y", None]], dtype=pl.List(pl.Categorical)),
@@ -83,7 +84,6 @@ def test_a_polars_frame_gives_the_records_of_its_parquet_file():
         "time": [MOMENT, None, MOMENT],
         "clock": [MOMENT.time(), None, None],
         "duration": [timedelta(hours=1), None, None],
-        "decimal": [Decimal("1.10"), None, Decimal("2.00")],
         "nested": [{"Object": [{"name": "a"}, None]}, None, {"Object": []}],
         "nothing": [None, None, None],
     }
@@ -101,6 +101,7 @@ def test_a_polars_frame_gives_the_records_of_its_parquet_file():
         [{'a "b"': [1.5, None], "c": {"d": True}}, {'a "b"': [], "c": None}, None],
         [1e16],
         [float("nan")],
+        [float("nan"), float("inf")],
         [[{"deep": float("-inf")}]],
         [[MOMENT]],
         [{}],
@@ -110,6 +111,37 @@ def test_a_polars_frame_gives_the_records_of_its_parquet_file():
 def test_polars_own_writer_is_used_only_where_it_changes_no_byte(values):
     frame = pl.DataFrame({"v": values})
     assert lines_from(frame) == lines_from(frame.to_arrow())
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [1, "XL", None],
+        [1.5, True],
+        [MOMENT.date(), MOMENT, MOMENT.replace(tzinfo=None)],
+        [[{"sizes": set("abcdefgh")}], []],
+        [{"a": 1}, {"a": 1.5, "b": 2**70}, {}],
+        [Decimal("1.1"), Decimal("2.25")],
+    ],
+)
+def test_a_pandas_column_of_objects_keeps_each_value_as_it_is(values):
+    records = [{"before": 1, "v": value, 7: "after"} for value in values] * 20
+    assert lines_from(pd.DataFrame(records)) == lines_from(records)
+    assert lines_from(pd.DataFrame(records)[["v"]]) == lines_from([{"v": record["v"]} for record in records])
+
+
+@pytest.mark.parametrize("zone", [None, "UTC", "Europe/London", "Asia/Kolkata"])
+@pytest.mark.parametrize("unit", ["ms", "ns"])
+def test_a_time_is_spelt_alike_whatever_its_unit(unit, zone):
+    texts = ["2027-01-05 09:30:00.000", "2027-07-05 09:30:00.250", "2027-01-05 09:30:00.000000100", None]
+    times = pd.to_datetime(texts).as_unit(unit).tz_localize(zone)
+    frame = pd.DataFrame({"time": times, "wait": pd.to_timedelta([1, 2, 90, None], "s").as_unit(unit)})
+    assert lines_from(frame) == lines_from(frame.to_dict("records"))
+
+
+def test_a_column_s_type_adds_nothing_to_its_values():
+    row = "19.99::float as a, 'nan'::double as b, [1.1::decimal(9,3)] as c, interval 90 second as d"
+    assert records_from(duckdb.sql(f"select {row}")) == [{"a": 19.99, "b": None, "c": [1.1], "d": "PT90S"}]
 
 
 def test_a_duckdb_relation_keeps_its_order_over_many_slices():
@@ -150,12 +182,8 @@ def test_no_records_make_an_empty_file(empty):
         (pl.Series([1]), ConfigurationError, "to_frame"),
         (pd.Series([1]), ConfigurationError, "to_frame"),
         (pd.Series([1, "a"]), ConfigurationError, "to_frame"),
-        (pd.DataFrame({"size": [1, "XL"]}), InputError, "'size' mixes numbers and text.*to_dict"),
-        (pd.DataFrame({"v": [1.5, True]}), InputError, "mixes booleans and numbers"),
-        (pd.DataFrame({"v": [MOMENT.date(), MOMENT]}), InputError, "mixes date and times"),
-        (pd.DataFrame({"v": [MOMENT.replace(tzinfo=None), MOMENT]}), InputError, "without a time zone"),
-        (pd.DataFrame({"v": [{"a", "b"}]}), InputError, "holds sets"),
-        (pd.DataFrame({"sizes": [[1, "XL"]]}), InputError, "column sizes.*to_dict"),
+        (pd.DataFrame({"thing": [1, object()]}), InputError, "'thing'.*no JSON form.*to_dict"),
+        (pa.table({"wait": [pa.MonthDayNano([1, 0, 0])]}), InputError, "'wait'.*months"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), InputError, "several columns named 'a'"),
         (pd.DataFrame({"month": pd.period_range("2027-01", periods=1, freq="M")}), InputError, "'month'.*text"),
         (pd.DataFrame(index=[0, 1]), InputError, "no columns"),
@@ -216,6 +244,7 @@ def test_values_are_written_alike_in_early_and_late_items(collection):
         (np.array(["2027-01-05T09:30:00.000000001", "NaT"], "M8[ns]"), '["2027-01-05T09:30:00.000000001",null]'),
         (pd.Timedelta(seconds=90), '"PT90S"'),
         (Decimal("1.10"), '"1.10"'),
+        ([np.float32(19.99), np.array([0.1], np.float32)], "[19.99,[0.1]]"),
         ((np.int64(2**60), np.bool_(True), np.float64(0.1), np.str_("a")), '[1152921504606846976,true,0.1,"a"]'),
         ([pd.NA, pd.NaT, np.float64("nan"), float("nan")], "[null,null,null,null]"),
         (decode_record(b'{"v":0.12345678901234567890123}')["v"], "0.12345678901234567890123"),
@@ -231,6 +260,19 @@ def test_sets_are_sorted_so_that_their_order_is_no_change(collection):
     letters = list("abcdefghij")
     records = records_from(collection([{"v": [set(letters)], "mixed": {"a", 1}}] * 1500))
     assert records == [{"v": [letters], "mixed": ["a", 1]}] * 1500
+
+
+@pytest.mark.parametrize("collection", [list, iter])
+@pytest.mark.parametrize(
+    "holder",
+    [dict, OrderedDict, Item, partial(Data, "a"), partial(Attrs, "a"), partial(Model, url="https://a.example")],
+)
+def test_one_set_is_found_however_late_and_deep_it_lies(collection, holder):
+    letters = list("abcdefghij")
+    records = [{"v": [{"_more": []}]}] * 3000
+    holding = holder(frozenset(letters)) if getattr(holder, "args", ()) else holder(_more=frozenset(letters))
+    records[2345] = {"v": (holding,)}
+    assert records_from(collection(records))[2345]["v"][0]["_more"] == letters
 
 
 @pytest.mark.parametrize("collection", [list, iter])
@@ -291,6 +333,14 @@ def test_a_source_is_read_on_the_calling_thread_and_its_error_is_passed_on(is_ar
 def test_a_file_that_cannot_be_written_is_named():
     with pytest.raises(StorageError, match=r"missing/data\.jl"):
         write_records([{"url": "a"}], "missing/data.jl")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="this system has no device that is always full")
+def test_a_full_disk_leaves_no_thread_of_a_frame():
+    with pytest.raises(StorageError) as raised:
+        write_records(pa.table({"n": range(100_000)}), "/dev/full")
+    assert "/dev/full" in str(raised.value)
+    assert [thread.name for thread in threading.enumerate() if thread.name.startswith("issuary-frame")] == []
 
 
 # Arrow tables

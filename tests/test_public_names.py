@@ -7,6 +7,7 @@ from importlib import import_module
 
 import pytest
 
+import issuary
 import shub_workflow
 
 PUBLIC = {
@@ -107,3 +108,12 @@ def lacking_a_docstring(name, thing):
 @pytest.mark.parametrize("module", PUBLIC)
 def test_every_public_class_function_and_method_has_a_docstring(module):
     assert {found for item in exported_by(module).items() for found in lacking_a_docstring(*item)} == set()
+
+
+def test_the_names_of_issuary_and_their_docstrings():
+    names = """
+        Decided Preview Reject Result RoundReport Sighting StageRounds
+        changes dedupe errors read release report seen snapshot
+    """
+    assert issuary.__all__ == dir(issuary) == names.split()
+    assert [found for name in issuary.__all__ for found in lacking_a_docstring(name, getattr(issuary, name))] == []

@@ -12,6 +12,7 @@ from issuary import errors
 
 if TYPE_CHECKING:
     from issuary._api.asking import Decided, Sighting, StageRounds, release, report, seen
+    from issuary._api.reading_back import Reject
     from issuary._api.result import Result
     from issuary._api.writing import changes, dedupe, read, snapshot
     from issuary._sinks.dry_run import Preview
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Decided",
     "Preview",
+    "Reject",
     "Result",
     "RoundReport",
     "Sighting",
@@ -39,6 +41,7 @@ _MODULES = {
     **dict.fromkeys(("Decided", "StageRounds", "Sighting", "release", "report", "seen"), "_api.asking"),
     **dict.fromkeys(("changes", "dedupe", "read", "snapshot"), "_api.writing"),
     "Preview": "_sinks.dry_run",
+    "Reject": "_api.reading_back",
     "Result": "_api.result",
     "RoundReport": "_state.rounds",
 }

@@ -11,6 +11,7 @@ from issuary._provenance.wanted import Wanted
 from issuary._rounds.archive import stored_reports
 from issuary._rounds.known.asking import standing_of
 from issuary._rounds.recall import day_seen
+from issuary._settings.functions import path_of
 from issuary._state.rounds import RoundReport, for_others
 from issuary._storage import Stores
 from issuary.errors import ConfigurationError, RecordError
@@ -40,7 +41,7 @@ def report(place: Place, *, source: str | None = None) -> list[StageRounds]:
 
     store = Stores()
     with collected_warnings():
-        stages = stages_at(store, os.fspath(place))
+        stages = stages_at(store, path_of(place, "place"))
         stored = store.each(stored_reports, stages.values())
     return [
         StageRounds(name, wanted(reports), wanted(state.head.rounds.in_doubt()))
@@ -76,7 +77,7 @@ def release(
         raise ConfigurationError("discard and accept contradict each other. Give one of them.")
     action: Literal["release", "discard", "accept"] = "discard" if discard else "accept" if accept else "release"
     with collected_warnings():
-        if not (meant := rounds_meant(stages_at(Stores(), path := os.fspath(place)), action, round, source)):
+        if not (meant := rounds_meant(stages_at(Stores(), path := path_of(place, "place")), action, round, source)):
             wanted = "is in doubt, or has ids that wait" if accept else "is held"
             raise ConfigurationError(f"No such round of {path} {wanted}. `issuary report {path}` shows its rounds.")
         return [
@@ -108,10 +109,10 @@ class Sighting:
 def seen(place: Place, *id: str | int) -> Sighting:
     """Say whether an id was written, as `issuary seen` does. Give the id, or the value of each of its fields."""
     store, values = Stores(), list(map(str, id))
-    if not values:
-        raise ConfigurationError("seen needs an id. Give it after the place, or the value of each of its fields.")
+    if not id or any(value is None or isinstance(value, list | tuple | set | dict | bytes) for value in id):
+        raise ConfigurationError("seen needs one id. Give it after the place, or the value of each of its fields.")
     with collected_warnings():
-        stages = stages_at(store, os.fspath(place))
+        stages = stages_at(store, path_of(place, "place"))
     states = list(stages.values())
     try:
         wanted = {name: Wanted(values, state, states) for name, state in stages.items()}

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from issuary._api.summary import counts_of, summary_of
+from issuary._api.wording import with_keywords
 from issuary._wording import printable
 from issuary.errors import ConfigurationError
 
 if TYPE_CHECKING:
+    from issuary._api.reading_back import Reject
     from issuary._stages.outcome import Outcome
     from issuary._state.rounds import RoundReport
 
@@ -23,6 +25,7 @@ class Result:
         from issuary._state.rounds import for_others
 
         balance, stats = outcome.balance, outcome.stats
+        is_any_kept = balance.rejected and not outcome.is_dry_run
         self.ok: bool = not (outcome.has_faults or outcome.stop_signal)
         """Whether nothing needs a person: no record was rejected, no input was unusable, and no round is in doubt."""
         self.read: int = balance.read
@@ -45,9 +48,9 @@ class Result:
         """The rounds that need a person, which may be earlier ones. Their `failures` say why."""
         self.files: list[str] = outcome.files
         """The files of records that this call has written."""
-        self.rejects_place: str | None = outcome.rejects_place if balance.rejected else None
+        self.rejects_place: str | None = outcome.rejects_place if is_any_kept else None
         """The file or folder in which the rejected records are kept, each with its reason."""
-        self.warnings: list[str] = warnings
+        self.warnings: list[str] = list(map(with_keywords, warnings))
         """What the command would have printed to standard error, such as the reasons for rejects."""
         self._outcome = outcome
         weakref.finalize(self, outcome.temporary.close)
@@ -55,13 +58,12 @@ class Result:
     def records(self) -> Iterator[dict[str, Any]]:
         """Yield the records that this call has written.
 
-        They are read back from its files, which must still be there. From CSV and TSV, every value is text.
+        They are read back from its files, which must still be there. If those are only CSV or TSV, values are text.
         """
-        from issuary._formats.lines import split_lines
-        from issuary._formats.records import decode_record
+        from issuary._api.reading_back import records_in
 
         for block in self._blocks():
-            yield from (decode_record(line) for line in split_lines(block) if not line.isspace())
+            yield from records_in(block)
 
     def to_arrow(self) -> Any:
         """Return those records as a `pyarrow.Table`, for `polars.from_arrow` or `.to_pandas()`.
@@ -72,16 +74,18 @@ class Result:
 
         return table_of(self._blocks, self._outcome.column_types)
 
-    def _blocks(self) -> Iterator[memoryview]:
-        from issuary._engine.files.reading import Lines, read_file
-        from issuary._formats.options import OF_OWN_FILES
-        from issuary._storage import Stores
+    def rejects(self) -> list["Reject"]:
+        """Return the records that this call has rejected, each with its reason."""
+        from issuary._api.reading_back import rejects_of
+
+        return rejects_of(self._outcome)
+
+    def _blocks(self) -> Iterator[bytes | memoryview]:
+        from issuary._api.reading_back import written_blocks
 
         if self._outcome.kind_of_output == "stream" and not self._outcome.is_dry_run:
             raise ConfigurationError(f"The records went to {self._outcome.output}. To get them here, leave `to` out.")
-        store = Stores()
-        for path in self._outcome.record_files:
-            yield from (event.data for event in read_file(store, path, None, OF_OWN_FILES) if isinstance(event, Lines))
+        return written_blocks(self._outcome)
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{name}={count}" for name, count in counts_of(self._outcome).items())
@@ -90,7 +94,7 @@ class Result:
     def __str__(self) -> str:
         more = len(self.warnings) - _WARNINGS_SHOWN
         warnings = self.warnings[:_WARNINGS_SHOWN] + ([f"And {more:,} more, in `warnings`."] if more > 0 else [])
-        return printable("\n".join([*summary_of(self._outcome), *warnings]))
+        return printable("\n".join([*map(with_keywords, summary_of(self._outcome)), *warnings]))
 
     def _repr_html_(self) -> str:
         verdict = "ok" if self.ok else "needs a person"

@@ -71,7 +71,9 @@ def _counts(report: "Outcome") -> Iterator[str]:
             yield f"  {counted(counts.duplicates, 'duplicate', width=11)}"
     else:
         yield "Nothing new."
-    if counts.rejected:
+    if counts.rejected and report.is_dry_run:
+        yield f"  {counts.rejected:>11,} would be rejected"
+    elif counts.rejected:
         yield f"  {counts.rejected:>11,} rejected, and kept in {report.rejects_place}"
     if report.gathered:
         is_held = any(round.outcome == "held" for round in report.in_doubt)

@@ -64,7 +64,7 @@ def run_changes(inputs: object, settings: Settings, on_progress: OnProgress, on_
         if is_kept:
             return run_task(Task(given_files(files, CrawlFiles)), _for(files, settings), store, True, watch)
         with given(settings.against, store, settings.recursive) as earlier:
-            return compare_two_crawls(earlier, files, _for(files, settings), store, watch)
+            return compare_two_crawls(earlier, files, _for(files, _for(earlier, settings)), store, watch)
 
 
 def run_snapshot(place: str, settings: Settings, on_preview: OnPreview) -> Outcome:
@@ -79,4 +79,7 @@ def run_snapshot(place: str, settings: Settings, on_preview: OnPreview) -> Outco
 
 def _for(files: Given, settings: Settings) -> Settings:
     """No later run could go on with a program's own records, so they count wholly or not at all."""
-    return settings.updated(may_commit_in_parts=not files.is_spooled)
+    return settings.updated(
+        may_commit_in_parts=settings.may_commit_in_parts and not files.is_spooled,
+        may_fork=settings.may_fork and not files.has_started_threads,
+    )

@@ -8,9 +8,11 @@ from issuary._api.keywords import ChangesKeywords, DedupeKeywords, Inputs, ReadK
 from issuary._api.logs import collected_warnings
 from issuary._api.result import Result
 from issuary._api.signatures import taking
-from issuary._settings.functions import CHANGES, DEDUPE, READ, SNAPSHOT, Keywords
+from issuary._api.wording import errors_with_keywords
+from issuary._settings.functions import CHANGES, DEDUPE, READ, SNAPSHOT, Keywords, path_of
 from issuary._stages.process import may_fork
 from issuary._stages.settings import Settings
+from issuary.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from issuary._sinks.dry_run import Preview
@@ -35,10 +37,10 @@ def dedupe(
 
     `on_progress` gets the bytes that have been read and their total. `on_preview` gets each batch of a dry run.
     """
-    settings = _settings(DEDUPE, keywords)
+    settings = _settings(DEDUPE, keywords, on_progress=on_progress, on_preview=on_preview)
     from issuary._api.tasks import run_dedupe
 
-    with collected_warnings() as warnings:
+    with collected_warnings() as warnings, errors_with_keywords():
         return Result(run_dedupe(inputs, settings, on_progress, on_preview), warnings)
 
 
@@ -57,10 +59,10 @@ def changes(
 
     A crawl that looks broken removes nothing, and may be held. Then the result is not `ok`.
     """
-    settings = _settings(CHANGES, keywords).updated(track_changes=True)
+    settings = _settings(CHANGES, keywords, on_progress=on_progress, on_preview=on_preview).updated(track_changes=True)
     from issuary._api.tasks import run_changes
 
-    with collected_warnings() as warnings:
+    with collected_warnings() as warnings, errors_with_keywords():
         return Result(run_changes(inputs, settings, on_progress, on_preview), warnings)
 
 
@@ -73,10 +75,10 @@ def read(
     **keywords: Unpack[ReadKeywords],
 ) -> Result:
     """Read records of any format, as `issuary cat` does. With `to`, convert them. Repeats are not dropped."""
-    settings = _settings(READ, keywords)
+    settings = _settings(READ, keywords, on_progress=on_progress, on_preview=on_preview)
     from issuary._api.tasks import run_read
 
-    with collected_warnings() as warnings:
+    with collected_warnings() as warnings, errors_with_keywords():
         return Result(run_read(inputs, settings, on_progress, on_preview), warnings)
 
 
@@ -88,13 +90,16 @@ def snapshot(
 
     `place` is the `to` of `changes`, a state folder, or a pipeline file. Without `to`, the result has the records.
     """
-    settings = _settings(SNAPSHOT, keywords)
+    settings = _settings(SNAPSHOT, keywords, on_preview=on_preview)
     from issuary._api.tasks import run_snapshot
 
-    with collected_warnings() as warnings:
-        return Result(run_snapshot(os.fspath(place), settings, on_preview), warnings)
+    with collected_warnings() as warnings, errors_with_keywords():
+        return Result(run_snapshot(path_of(place, "place"), settings, on_preview), warnings)
 
 
-def _settings(declared: Keywords, keywords: Mapping[str, Any]) -> Settings:
-    """Call it before the engine is imported, as NumPy starts threads that would rule out forking."""
+def _settings(declared: Keywords, keywords: Mapping[str, Any], **callbacks: object) -> Settings:
+    """Check a call's keywords. Call it before the engine is imported, as NumPy's threads would rule out forking."""
+    for keyword, callback in callbacks.items():
+        if callback is not None and not callable(callback):
+            raise ConfigurationError(f"{keyword} is {callback!r}. Give a function.")
     return Settings(**declared.attributes_for(keywords), may_fork=may_fork())

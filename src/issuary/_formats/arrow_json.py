@@ -18,6 +18,11 @@ _BLOCK_BYTES = 2 << 20
 Parts = list[Any]
 """Constant bytes, and arrays with an element for each row. Joined, they are each row's JSON."""
 
+WRITTEN = pa.opaque(TEXTS, "json", "issuary")
+"""The type of a column whose values we have already written as JSON."""
+
+_AS_PYTHON_SPELLS_TIMES = [(r"(\.\d{6})000", r"\1"), (r"\.000000($|\D)", r"\1"), (r"\+00:00$", "Z")]
+
 _encode = msgspec.json.Encoder().encode
 
 
@@ -32,7 +37,13 @@ def decoded_bytes(batch: Any) -> int:
     return sum(map(size_of, batch.columns))
 
 
-def blocks_of_rows(batch: Any) -> Iterator[memoryview]:
+def blocks_of_rows(batch: Any, by_value: bool = False) -> Iterator[memoryview]:
+    """A line for each row.
+
+    With `by_value`, what a column's type adds to a value makes no difference to a comparison: a time has no padding, a
+    decimal is a number, a 32-bit float has only its own digits, and NaN is null. That suits a DataFrame, whose types
+    are often guessed from the day's data.
+    """
     names = distinct_names(batch.schema.names)
     # Every line repeats the names, which may well be longer than the values.
     step = 1 + _BLOCK_BYTES * len(batch) // (decoded_bytes(batch) + len(batch) * len(_encode(names)))
@@ -40,7 +51,7 @@ def blocks_of_rows(batch: Any) -> Iterator[memoryview]:
         fields = {}
         for name, column in zip(names, batch.columns, strict=True):
             try:
-                fields[name] = _column_parts(column[start : start + step])
+                fields[name] = _column_parts(column[start : start + step], by_value)
             except (ValueError, TypeError, KeyError, OverflowError) as error:
                 raise InputError(
                     f"a value of its column {name!r}, of type {column.type}, cannot be made JSON ({error}). "
@@ -50,10 +61,12 @@ def blocks_of_rows(batch: Any) -> Iterator[memoryview]:
             yield bytes_of(_joined([*_object_parts(fields), b"\n"]))
 
 
-def _column_parts(column: Any) -> Parts:
-    has_odd_floats = _has_odd_floats(column)
-    if _is_plain(column.type) and not has_odd_floats:
-        return _parts(column)
+def _column_parts(column: Any, by_value: bool) -> Parts:
+    if column.type == WRITTEN:
+        return [column.storage]
+    has_odd_floats = not by_value and _has_odd_floats(column)
+    if _is_plain(column.type, by_value) and not has_odd_floats:
+        return _parts(column, by_value)
     values = column.to_pylist(maps_as_pydicts="strict" if "map<" in str(column.type) else None)
     if isinstance(column.type, pa.JsonType):
         values = [None if text is None else _embedded(text) for text in values]
@@ -92,36 +105,50 @@ def _is_list(kind: Any) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
 
 
-def _is_plain(kind: Any) -> bool:
+def _is_plain(kind: Any, by_value: bool) -> bool:
     """Whether `_parts` can write a column of this type."""
     if pa.types.is_timestamp(kind):
-        return bool(kind.unit == "ns")  # Finer than Python's times.
+        return by_value or bool(kind.unit == "ns")  # Finer than Python's times.
+    if pa.types.is_decimal(kind):
+        return by_value
     if pa.types.is_struct(kind):
-        return 0 < len(set(kind.names)) == len(kind) and all(_is_plain(field.type) for field in kind)
+        return 0 < len(set(kind.names)) == len(kind) and all(_is_plain(field.type, by_value) for field in kind)
     if _is_list(kind):
-        return _is_plain(kind.value_type)
+        return _is_plain(kind.value_type, by_value)
     if pa.types.is_dictionary(kind):
         return _is_text(kind.value_type)
     return _is_text(kind) or pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64(), pa.bool_(), pa.null())
 
 
-def _parts(column: Any) -> Parts:
+def _parts(column: Any, by_value: bool) -> Parts:
     if pa.types.is_struct(column.type):
-        parts = _object_parts(dict(zip(column.type.names, map(_parts, column.flatten()), strict=True)))
+        fields = zip(column.type.names, column.flatten(), strict=True)
+        parts = _object_parts({name: _parts(field, by_value) for name, field in fields})
     elif _is_list(column.type):
         offsets = np.append(0, column.value_lengths().fill_null(0).to_numpy().cumsum())
-        lists = pa.LargeListArray.from_arrays(offsets, _joined(_parts(column.flatten())))
+        lists = pa.LargeListArray.from_arrays(offsets, _joined(_parts(column.flatten(), by_value)))
         parts = [b"[", pc.binary_join(lists, pa.scalar(b",", TEXTS)), b"]"]
     elif pa.types.is_timestamp(column.type):
-        texts = pc.replace_substring(column.cast(pa.string()), " ", "T")
-        parts = _parts(pc.replace_substring_regex(texts, r"([+-]\d\d)(\d\d)$", r"\1:\2"))
+        parts = _time_parts(column, by_value)
     elif pa.types.is_floating(column.type):  # Arrow spells them otherwise.
+        if by_value and column.type == pa.float32():
+            column = column.cast(pa.string()).cast(pa.float64())
         parts = [json_texts(column.to_numpy(zero_copy_only=False).tolist())]
     else:
         texts = column.cast(pa.large_string()).view(TEXTS)
         is_quoted = _is_text(column.type) or pa.types.is_dictionary(column.type)
         parts = [b'"', _escaped(texts), b'"'] if is_quoted else [texts]
     return [pc.if_else(column.is_null(), pa.scalar(b"null", TEXTS), _joined(parts))] if column.null_count else parts
+
+
+def _time_parts(column: Any, by_value: bool) -> Parts:
+    if column.type.unit != "ns":
+        return [json_texts(column.to_pylist())]
+    texts = pc.replace_substring(column.cast(pa.string()), " ", "T")
+    texts = pc.replace_substring_regex(texts, r"([+-]\d\d)(\d\d)$", r"\1:\2")
+    for pattern, replacement in _AS_PYTHON_SPELLS_TIMES if by_value else ():
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    return _parts(texts, by_value)
 
 
 def _object_parts(fields: dict[str, Parts]) -> Parts:

@@ -1,11 +1,11 @@
-"""JSON lines as one Arrow table in memory, with the columns and types that a Parquet file of them would have."""
+"""JSON lines as one Arrow table in memory, with the columns of their Parquet file, but whole numbers as integers."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
 
-from issuary._formats.column_kinds import Converter
+from issuary._formats.column_kinds import Converter, Kind
 from issuary._formats.lines import gathered
 from issuary._formats.parquet_writing import arrow_schema, row_groups
 from issuary._formats.schema import Columns, Schema
@@ -37,4 +37,13 @@ def _columns_for(blocks: Iterable[bytes | memoryview], types: Mapping[str, str])
     except RecordError as error:
         raise RecordError(f"The records make no Arrow table, as {error}.") from None
     schema.publish()
-    return schema.published
+    return {name: _with_integers(kind) for name, kind in schema.published.items()}
+
+
+def _with_integers(kind: Kind) -> Kind:
+    """A file keeps whole numbers as doubles, in case a later file has fractions. A table has no later records."""
+    if isinstance(kind, list):
+        return [_with_integers(kind[0])]
+    if isinstance(kind, dict):
+        return {name: _with_integers(inner) for name, inner in kind.items()}
+    return "large" if kind == "whole" else kind

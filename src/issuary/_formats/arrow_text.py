@@ -27,7 +27,12 @@ def cut_at(data: Any, offsets: Positions) -> Any:
 
 def json_texts(values: Sequence[Any]) -> Any:
     """Each of Python's values as JSON."""
-    lines = lines_in(encode_lines(values))
+    return texts_of_lines(encode_lines(values))
+
+
+def texts_of_lines(block: bytes) -> Any:
+    """Each line without its newline."""
+    lines = lines_in(block)
     return pc.binary_slice(cut_at(lines.data, np.append(0, lines.ends)), 0, -1)
 
 

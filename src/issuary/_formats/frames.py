@@ -1,17 +1,18 @@
-"""A DataFrame, or anything else with Arrow's stream interface, as the JSON lines of the same table in Parquet."""
+"""A DataFrame, or anything else with Arrow's stream interface, as JSON lines."""
 
 import re
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from datetime import datetime
+from datetime import timedelta
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from issuary._formats.arrow_json import blocks_of_rows, decoded_bytes
+from issuary._formats.arrow_json import WRITTEN, blocks_of_rows, decoded_bytes
+from issuary._formats.arrow_text import texts_of_lines
+from issuary._formats.items import lines_of_values
 from issuary.errors import ConfigurationError, InputError
 
 _SLICE_BYTES = 4 << 20
@@ -20,15 +21,6 @@ _MOST_THREADS = 4
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 _CONVERSION_ERRORS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 _PANDAS_REMEDY = "Give that column one plain type, as with .astype(str), or give the DataFrame's .to_dict('records')."
-_FAMILIES: dict[str, tuple[type, ...]] = {
-    "booleans": (bool, np.bool_),
-    "numbers": (int, float, np.integer, np.floating),
-    "text": (str,),
-    "times": (datetime,),
-    "lists": (list, tuple, np.ndarray),
-    "dicts": (dict,),
-    "sets": (set, frozenset),
-}
 
 
 def blocks_of_frame(frame: Any) -> Iterator[memoryview]:
@@ -72,35 +64,32 @@ def _table_of_pandas(frame: Any) -> Any:
     if frame.columns.has_duplicates:
         name = frame.columns[frame.columns.duplicated()][0]
         raise InputError(f"The DataFrame has several columns named {name!r}. Rename or drop all but one.")
-    for name, column in frame.items():
-        if column.dtype == object:
-            _check_objects(name, column.dropna().tolist())
     if _index_repeats_columns(frame):
         frame = frame.reset_index(drop=True)
+    columns = enumerate(frame.items())
+    written = {place: _written(name, column) for place, (name, column) in columns if _holds_objects(column)}
+    others = [place for place in range(frame.shape[1]) if place not in written]
     try:
-        return pa.Table.from_pandas(frame, preserve_index=True)
+        table = pa.Table.from_pandas(frame.iloc[:, others].rename(columns=str), preserve_index=True)
     except _CONVERSION_ERRORS as error:
         cause = "; ".join(map(str, error.args))
         raise InputError(f"The DataFrame makes no Arrow table ({cause}). {_PANDAS_REMEDY}") from None
+    for place, column in written.items():
+        table = table.add_column(place, str(frame.columns[place]), column)
+    return table
 
 
-def _check_objects(name: object, values: list[Any]) -> None:
-    """Refuse a pandas column of objects whose values Arrow would change without a word, such as True to 1.0."""
-    kinds = {_family_of(kind) for kind in set(map(type, values))}
-    if len(kinds) > 1:
-        fault = f"mixes {' and '.join(sorted(kinds))}"
-    elif kinds == {"sets"}:
-        fault = "holds sets, whose order would differ from run to run"
-    elif kinds == {"times"} and len({value.tzinfo is None for value in values}) > 1:
-        fault = "mixes times with and without a time zone"
-    else:
-        return
-    raise InputError(f"The DataFrame's column {name!r} {fault}. {_PANDAS_REMEDY}")
+def _holds_objects(column: Any) -> bool:
+    """Whether a pandas column has Python objects other than text."""
+    return bool(column.dtype == object and sys.modules["pandas"].api.types.infer_dtype(column) != "string")
 
 
-def _family_of(kind: type) -> str:
-    """A name that is the same for the types that one Arrow column holds without loss."""
-    return next((name for name, members in _FAMILIES.items() if issubclass(kind, members)), kind.__name__)
+def _written(name: object, column: Any) -> Any:
+    """A pandas column of objects as JSON. Arrow would force its values into one type, such as True to 1.0."""
+    try:
+        return pa.ExtensionArray.from_storage(WRITTEN, texts_of_lines(lines_of_values(column.tolist())))
+    except ValueError as error:
+        raise InputError(f"The DataFrame's column {name!r} has a bad value ({error}). {_PANDAS_REMEDY}") from None
 
 
 def _index_repeats_columns(frame: Any) -> bool:
@@ -136,6 +125,8 @@ def _prepared(batch: Any) -> Any:
             continue
         if "pandas.period" in str(column.type):  # Arrow has only their serial numbers.
             raise _unfit_column(name, "period")
+        if column.type == pa.month_day_nano_interval() or column.type == pa.duration("ns"):
+            column = _durations(name, column)
         if pa.types.is_dictionary(column.type):
             categories = column.dictionary.cast(_stored_type(column.type.value_type))
             if categories.type in (pa.string(), pa.large_string()):
@@ -147,6 +138,17 @@ def _prepared(batch: Any) -> Any:
     if len(batch) and not columns:
         raise InputError("The input has rows but no columns, so it holds no records. Select at least one column.")
     return pa.record_batch(columns, names)
+
+
+def _durations(name: str, column: Any) -> Any:
+    """DuckDB's intervals, or pandas' durations in nanoseconds, as Python's own durations."""
+    if pa.types.is_duration(column.type):
+        return column.cast(pa.duration("us"), safe=False)
+    intervals = column.to_pylist()
+    if any(one and one.months for one in intervals):
+        raise _unfit_column(name, "interval with months")
+    durations = [one and timedelta(one.days, microseconds=one.nanoseconds // 1000) for one in intervals]
+    return pa.array(durations, pa.duration("us"))
 
 
 def _stored_field(field: Any) -> Any:
@@ -172,7 +174,7 @@ def _stored_type(kind: Any) -> Any:
 
 def _blocks_of_slice(rows: Any) -> list[memoryview]:
     try:
-        return list(blocks_of_rows(rows))
+        return list(blocks_of_rows(rows, by_value=True))
     except InputError as error:
         raise InputError(f"The input cannot be read: {error}.") from None
 

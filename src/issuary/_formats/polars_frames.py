@@ -16,7 +16,7 @@ def is_written_alike(frame: Any) -> bool:
 def _is_plain(column: Any) -> bool:
     kind = column.dtype.base_type().__name__
     if kind == "Float64":
-        return bool((column.abs() < _LEAST_WITH_A_PLUS).all())  # Also false for NaN, which Polars writes as null.
+        return bool((column.fill_nan(None).abs() < _LEAST_WITH_A_PLUS).all())
     if kind == "Struct":
         return bool(column.struct.fields) and all(map(_is_plain, column.struct.unnest().get_columns()))
     if kind == "List":

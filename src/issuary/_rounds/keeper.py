@@ -27,7 +27,7 @@ from issuary._storage import Entry
 from issuary._storage.paths import bucket_of
 from issuary.errors import ConfigurationError
 
-logger = logging.getLogger("shub_workflow.issuer")
+logger = logging.getLogger("issuary")
 
 _LOOK_FOR_FOLLOWER_SECS = 60
 """How often to look in a bucket, where each look is a request."""

@@ -14,7 +14,7 @@ from issuary._state.rounds import RoundReport, for_others
 from issuary._state.states import State
 from issuary._storage.paths import shown
 
-logger = logging.getLogger("shub_workflow.issuer")
+logger = logging.getLogger("issuary")
 
 _PAUSE_AFTER_FAILED_ALERT_SECS = 300
 _MOST_TOLD_AT_ONCE = 20

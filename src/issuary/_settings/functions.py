@@ -1,5 +1,6 @@
 """Which settings each function takes as keywords. Its command takes the same as options."""
 
+import os
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 from issuary._settings import settings_of
 from issuary._settings.batching import BatchingSettings
 from issuary._settings.job import JobSettings
-from issuary._settings.kinds import FLAG, OFF, ON, Setting
+from issuary._settings.kinds import FLAG, FOLDER, OFF, ON, Setting
 from issuary._settings.reading import ReadingSettings
 from issuary._settings.rounds import ChangeSettings, ChoosingSettings, RoundSettings
 from issuary._settings.run_options import InputOptions, RoundOptions, RunOptions
@@ -54,10 +55,24 @@ def _checked(setting: Setting, value: Any) -> Any:
     try:
         if (is_switch and not isinstance(value, bool)) or (isinstance(value, str) and not value):
             raise ValueError
-        return False if setting.turns_off else setting.kind.normal(value)
+        if (normal := setting.kind.normal(value)) is None:
+            raise ValueError
     except (ValueError, TypeError):
         shown = "of the wrong type" if setting.keyword == "alert" else repr(value)  # Its URLs hold secrets.
         raise ConfigurationError(f"{setting.keyword} is {shown}. Give {setting.kind.wanted}.") from None
+    if setting.kind is FOLDER:
+        return path_of(normal, setting.keyword)
+    if setting.keyword == "copy_to":
+        return tuple(path_of(folder, setting.keyword) for folder in normal)
+    return False if setting.turns_off else normal
+
+
+def path_of(value: object, title: str) -> str:
+    """Check a path that a function is given, and expand `~` as a shell would. An error calls it by the `title`."""
+    path = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(path, str) or not path or "\0" in path:
+        raise ConfigurationError(f"{title} is {value!r}. Give a path, as text or as a Path.")
+    return os.path.expanduser(path)
 
 
 _OF_FILES = JobSettings, ReadingSettings, WritingSettings, BatchingSettings

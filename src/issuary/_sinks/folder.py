@@ -39,8 +39,8 @@ class FolderSink(Sink, RunObserver):
         """Gives the reports of rounds that are to go into the next manifest."""
         self.files: list[str] = []
         """The files of batches that this run has published in the output folder, if `keeps_files` is set."""
-        self.first_files: list[str] = []
-        """One of them for each batch, which is that in the first format."""
+        self.files_by_batch: list[list[str]] = []
+        """The full paths of those files. A batch has one for each format."""
         self.keeps_files = False
         self._folder, self._batch_names, self._has_subfolders, self._reliance = folder, names, has_subfolders, reliance
         self._manifest_namer, self._checked_manifest = BatchNamer(), ""
@@ -158,7 +158,9 @@ class FolderSink(Sink, RunObserver):
         if self.keeps_files and delivery.kind == "batch":
             self.files.append(path)
             if delivery.records is not None:
-                self.first_files.append(destination_of(self.layout, delivery))
+                self.files_by_batch.append([])
+            if self.files_by_batch:  # An interrupted run may have published the batch's first file.
+                self.files_by_batch[-1].append(destination_of(self.layout, delivery))
 
     def _as_spelt(self, path: str) -> str:
         """Return a path by way of the output folder as the user spelt it."""

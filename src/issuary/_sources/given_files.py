@@ -39,6 +39,10 @@ class Given(NamedTuple):
     """Whether records go out while their input is being read."""
     is_spooled: bool = False
     """Whether the only path is a scratch file with a caller's own records. Like a pipe, it is not remembered."""
+    is_blank: bool = False
+    """Whether the caller gave no records, and nothing says why. That counts against the crawl as an empty file does."""
+    has_started_threads: bool = False
+    """Whether taking the caller's records has left new threads running, which rules out forking."""
 
 
 def check_given(store: Stores, paths: list[str]) -> None:
@@ -217,7 +221,7 @@ class GivenFiles(FileSource):
         if self._pipes[name]:
             raise InputError("it is a pipe, and cannot be read twice. Save it as a file first")
         self._pipes[name] = True
-        return read_pipe(name, self._options)
+        return read_pipe(name, self._options, self._given.is_blank)
 
     def origin(self, name: str) -> Origin:
         return Origin(self._as_typed.get(name, name))

@@ -1,8 +1,10 @@
 """Records that a program holds, such as a list of dicts or a DataFrame, as a file for the engine to read."""
 
+import io
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Generator, Iterable, Mapping
+from contextlib import closing, suppress
+from itertools import chain, islice
 from typing import Any, cast
 
 from issuary._disk_errors import disk_errors
@@ -14,9 +16,9 @@ from issuary.errors import ConfigurationError
 def write_records(data: object, path: str) -> None:
     """Write `data` to a local file of JSON lines. It is read once, on the calling thread.
 
-    `data` has Arrow's stream interface, or is an iterable of dicts, dataclasses or other items. An element that makes
-    no record becomes a line that this process rejects. What the iterable or the stream raises is passed on as it is,
-    and the file is then incomplete.
+    `data` has Arrow's stream interface, or is an iterable of such frames, or of dicts, dataclasses or other items. An
+    element that makes no record becomes a line that this process rejects. What the iterable or the stream raises is
+    passed on as it is, and the file is then incomplete.
 
     Raises `ConfigurationError` if `data` is no collection of records, and `InputError` if a column has no JSON form.
     """
@@ -24,7 +26,8 @@ def write_records(data: object, path: str) -> None:
         with disk_errors("write", path), open(path, "wb") as file:
             cast(Any, data).write_ndjson(file)
     else:
-        _write_blocks(_blocks_of(data), path)
+        with closing(_blocks_of(data)) as blocks:  # After a failure, that ends the threads that read a frame.
+            _write_blocks(blocks, path)
 
 
 def _write_blocks(blocks: Iterable[bytes | memoryview], path: str) -> None:
@@ -40,14 +43,45 @@ def _write_blocks(blocks: Iterable[bytes | memoryview], path: str) -> None:
             file.close()
 
 
-def _blocks_of(data: object) -> Iterator[bytes | memoryview]:
+def _blocks_of(data: object) -> Generator[bytes | memoryview, None, None]:
+    if is_frame(data):
+        from issuary._formats.frames import blocks_of_frame
+
+        yield from blocks_of_frame(data)
+        return
+    first, elements = peeked(data)
+    if first and is_frame(first[0]):
+        for frame in elements:
+            yield from _blocks_of(frame)
+    else:
+        yield from blocks_of_items(elements)
+
+
+def is_frame(data: object) -> bool:
+    return hasattr(type(data), "__arrow_c_stream__")
+
+
+def peeked(data: object) -> tuple[list[Any], Iterable[Any]]:
+    """Return a list with the first element of a collection, if it has one, and all its elements, to be read once.
+
+    Raises `ConfigurationError` if `data` is no collection that could hold records or paths.
+    """
+    _check_is_collection(data)
+    if isinstance(data, list):
+        return data[:1], data
+    rest = iter(cast(Iterable[Any], data))
+    first = list(islice(rest, 1))
+    return first, chain(first, rest)
+
+
+def _check_is_collection(data: object) -> None:
     kind = type(data).__name__
     if _is_instance(data, "polars", "LazyFrame"):
         raise ConfigurationError("The input is a LazyFrame, which holds no records yet. Give its .collect().")
-    if hasattr(type(data), "__arrow_c_stream__"):
-        from issuary._formats.frames import blocks_of_frame
-
-        return blocks_of_frame(data)
+    if isinstance(data, io.IOBase):
+        raise ConfigurationError(
+            "The input is an open file. Give its path, or its records, as from csv.DictReader or map(json.loads, file)."
+        )
     if isinstance(data, Mapping) or _is_instance(data, "pydantic", "BaseModel"):
         raise ConfigurationError(
             f"The input is a single {kind}, not a collection of records. If it is one record, put it in a list. "
@@ -62,7 +96,6 @@ def _blocks_of(data: object) -> Iterator[bytes | memoryview]:
             f"The input is of type {kind}, which is no collection of records. "
             "Give a path, a DataFrame, or a list or other iterable of dicts or items."
         )
-    return blocks_of_items(data)
 
 
 def _is_instance(value: object, module: str, class_name: str) -> bool:

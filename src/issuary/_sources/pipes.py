@@ -68,7 +68,7 @@ class Pipe(io.RawIOBase):
         super().close()
 
 
-def read_pipe(path: str, options: ReadOptions) -> Iterator[Event]:
+def read_pipe(path: str, options: ReadOptions, is_blank: bool = False) -> Iterator[Event]:
     """Read a pipe as an input. Its receipt has no version, as a later pipe of the same name is another input."""
     notes = ReadNotes()
     yield Start()
@@ -78,5 +78,6 @@ def read_pipe(path: str, options: ReadOptions) -> Iterator[Event]:
         Receipt(""),
         header_rows=notes.header_rows,
         is_unclosed=notes.is_unclosed,
+        is_blank=is_blank,
         unclosed_runs=len(notes.unclosed_run_ends),
     )

@@ -2,18 +2,20 @@
 
 import logging
 import os
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Literal, NamedTuple
 
+from issuary._disk_errors import disk_errors
 from issuary._engine.files.listing import files_under
 from issuary._engine.files.names import is_for_readers
 from issuary._engine.rejects.judging import Keeping
 from issuary._engine.rejects.loose import keep_loose
 from issuary._engine.rejects.stored import rejected_files, whole_copy_of
-from issuary._engine.run import Report, RunObserver
+from issuary._engine.run import Report, Run, RunObserver
 from issuary._engine.source import Source
 from issuary._formats.kinds import format_of
 from issuary._formats.records import encode_line
@@ -46,6 +48,7 @@ logger = logging.getLogger("issuary")
 
 _REMEMBERED = {"stamp", *(name for group in (WritingSettings, BatchingSettings) for name, _ in settings_of(group))}
 _CONTENT = [name for name, _ in settings_of(WritingSettings) if name != "output_format"]
+_MOST_FAITHFUL_FIRST = ("jl", "json", "parquet", "xlsx", "csv", "tsv")
 
 MakeSource = Callable[[Stores, Settings, MemorySink | None], Source]
 
@@ -96,8 +99,8 @@ def run_task(task: Task, settings: Settings, store: Stores, keeps_state: bool, w
         policy, sink = policy_for(plan, caller), stateless or folder_sink(plan, source, task.kind_of_folder)
         if isinstance(sink, FolderSink):
             sink.keeps_files = True
-        observers = [*task.observers, _Progress(source, watch.on_progress)]
-        previews = _Previews(held)
+        previews, rejects = _Previews(held), _RejectFiles(held)
+        observers = [*task.observers, _Progress(source, watch.on_progress), rejects]
         loose_rejects, is_through = "", False
         try:
             try:
@@ -113,9 +116,10 @@ def run_task(task: Task, settings: Settings, store: Stores, keeps_state: bool, w
             if loose_rejects and not is_through:
                 logger.warning("The records that were rejected so far are kept in %s", loose_rejects)
         outcome.rejects_place = loose_rejects or outcome.rejects_place
+        outcome.reject_files = [loose_rejects] if loose_rejects else rejects.paths
         outcome.record_files += previews.paths
         outcome.seconds = time.monotonic() - began
-        if outcome.kind_of_output == "memory" or previews.paths:
+        if outcome.kind_of_output == "memory" or outcome.is_dry_run:
             outcome.temporary = held.pop_all()
         return outcome
 
@@ -160,6 +164,29 @@ class _Previews:
             file.writelines(map(encode_line, preview.records))
 
 
+class _RejectFiles(RunObserver):
+    """Notes the files that hold a run's rejects. Those of a dry run would go with it, so they are copied."""
+
+    def __init__(self, held: ExitStack) -> None:
+        self.paths: list[str] = []
+        self._held = held
+
+    def start(self, run: Run) -> None:
+        self._run = run
+
+    def after_last_commit(self) -> None:
+        run = self._run
+        if not run.books.ledger.balance.rejected:
+            return
+        self.paths = rejected_files(run.config.layout)
+        if run.config.keeping is Keeping.ON_THIS_MACHINE:
+            self.paths = [whole_copy_of(run.head_at_start, path) for path in self.paths]
+        if run.config.is_dry_run:
+            folder = self._held.enter_context(temporary_folder(tempfile.gettempdir()))
+            with disk_errors("write in", folder):
+                self.paths = [shutil.copy(path, folder) for path in self.paths]
+
+
 def _finish_stateless(sink: MemorySink, outcome: Outcome, is_held: bool) -> None:
     """Put the one file in its place, unless it would lack records that no later run could add."""
     lacking = outcome.refused + outcome.unfinished
@@ -191,6 +218,8 @@ def _outcome_of(
     resumed = min(head.balance.queued - head.rounds.gathered, report.balance.written)
     is_here = config.keeping is Keeping.ON_THIS_MACHINE
     given = source if isinstance(source, GivenFiles) else None
+    # With a decimal comma, numbers are read back as text that no longer has their type.
+    types = {} if config.output.csv_style.has_decimal_comma else dict(config.output.types)
     outcome = Outcome(
         balance=report.balance - Balance(written=resumed),
         stats=report.stats,
@@ -203,8 +232,9 @@ def _outcome_of(
         drops_repeats=config.handling.dedupe,
         input_noun="input" if given and given.is_spooled else "file",
         files=sink.files if isinstance(sink, FolderSink) else [],
-        record_files=sink.first_files if isinstance(sink, FolderSink) else [],
-        column_types=dict(config.output.types) | ({PREVIOUS: "json"} if plan.rounds.tracks_changes else {}),
+        record_files=list(map(_most_faithful, sink.files_by_batch)) if isinstance(sink, FolderSink) else [],
+        column_types=types | {PREVIOUS: "json"},
+        csv_style=config.output.csv_style,
         seconds=0,
         inputs_known=given.known if given else 0,
         refused=report.refused,
@@ -221,6 +251,12 @@ def _outcome_of(
     if head.balance.written and not (config.restart or outcome.tracks_changes or report.stop_signal):
         outcome.earlier_output = _earlier_output(report, has_written=bool(outcome.files))
     return outcome
+
+
+def _most_faithful(paths: list[str]) -> str:
+    """Among the files of one batch, return that which gives its records back with the least change."""
+    by_syntax = {kind.syntax: path for path in paths if (kind := format_of(path))}
+    return next((by_syntax[syntax] for syntax in _MOST_FAITHFUL_FIRST if syntax in by_syntax), paths[0])
 
 
 def _kind_of(sink: MemorySink | FolderSink) -> Literal["folder", "file", "stream", "memory"]:

@@ -9,7 +9,7 @@ from issuary._settings import GROUPS, settings_of, value_of
 from issuary._stages.file_config import as_it_came
 from issuary._stages.settings import AnySettings
 
-logger = logging.getLogger("shub_workflow.issuer")
+logger = logging.getLogger("issuary")
 
 _NAMING_SETTINGS = ("output_fields", "keep_max")
 _NAMING_SETTINGS_OF_TRACKERS = ("compare_fields", "ignore_fields", "tolerances", "loose_fields")

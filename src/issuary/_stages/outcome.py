@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Literal
 
+from issuary._formats.options import CsvStyle
 from issuary._state.counters import Balance
 from issuary._state.rounds import RoundReport
 
@@ -54,8 +55,12 @@ class Outcome:
     """Set if what earlier runs wrote is not in the output folder, or not as this run would write it."""
     other_crawl_has_faults: bool = False
     """Whether the crawl of `against` was not read cleanly."""
+    csv_style: CsvStyle = field(default_factory=CsvStyle)
+    """How any `record_files` of CSV are written."""
+    reject_files: list[str] = field(default_factory=list)
+    """The files whose last entries are this run's rejects, oldest first."""
     temporary: ExitStack = field(default_factory=ExitStack)
-    """Closing it deletes the `record_files`, if they are temporary."""
+    """Closing it deletes those of `record_files` and `reject_files` that are temporary."""
 
     @property
     def has_faults(self) -> bool:

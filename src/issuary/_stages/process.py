@@ -29,11 +29,19 @@ def tuned_process() -> Iterator[None]:
         _is_ours.reset(token)
 
 
+def is_own_process() -> bool:
+    """Whether the caller is a command or an issuer, and not someone else's program."""
+    return _is_ours.get()
+
+
+def native_threads() -> set[str]:
+    """The ids of all this process's threads. Only Linux shows them, so elsewhere there are none."""
+    return set(os.listdir(_THREADS)) if os.path.isdir(_THREADS) else set()
+
+
 def may_fork() -> bool:
     """Whether workers may be forked. In someone else's process, another thread could hold a lock that they need.
 
     Only Linux shows the threads of native libraries, so elsewhere such a process is never forked.
     """
-    if _is_ours.get():
-        return True
-    return threading.active_count() == 1 and os.path.isdir(_THREADS) and len(os.listdir(_THREADS)) == 1
+    return is_own_process() or (threading.active_count() == 1 and len(native_threads()) == 1)

@@ -46,8 +46,14 @@ def temporary_folder(root: str, is_hidden: bool = False) -> Iterator[str]:
             _remove_those_of_killed_runs(root, prefix)
             folder = tempfile.mkdtemp(prefix=prefix, dir=os.path.realpath(root))
             held.enter_context(locked(folder, os.O_RDONLY, fcntl.LOCK_EX))
-        held.callback(shutil.rmtree, folder, ignore_errors=True)
+        held.callback(_remove_own, folder, os.getpid())
         yield folder
+
+
+def _remove_own(folder: str, owner: int) -> None:
+    """Remove a folder. A forked copy of the program leaves it to the process that made it."""
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _remove_those_of_killed_runs(root: str, prefix: str) -> None:
