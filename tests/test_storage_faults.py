@@ -166,7 +166,7 @@ def publishing_first(real):
     def prepare(stage):
         head = real(stage)
         Publisher.publish(stage._publisher, head, stage._sink.publish)
-        stage._publisher.publish = lambda head: None
+        stage._publisher.publish = lambda head, to_sink: None
         return head
 
     return prepare

@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from issuary import _loggers
 from issuary._cloud.job_tags import HANDLED, MARK, NAME_TAG, PARENT_NAME_TAG, RUN_TAG
 from issuary._cloud.jobs import ACTIVE, ENDED, STATES, outcome_of
 from shub_workflow._flow.children import Children, project_of
@@ -112,7 +113,7 @@ class WorkFlowManager(Children, FlowOutcome, WorkFlowManagerProtocol):
                 keys.pop()
             # The platform cancels a job that has logged nothing for an hour.
             if keys and waited - logged >= (heartbeat or 600):
-                logger.info("Still waiting for job %s.", keys[-1])
+                _loggers.routine.info("Still waiting for job %s.", keys[-1])
                 logged = waited
 
     def resume_workflow(self) -> None:

@@ -1,6 +1,5 @@
 """What a function that writes returns."""
 
-import html
 import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -97,5 +96,7 @@ class Result:
         return printable("\n".join([*map(with_keywords, summary_of(self._outcome)), *warnings]))
 
     def _repr_html_(self) -> str:
+        import html
+
         verdict = "ok" if self.ok else "needs a person"
         return f"<div><strong>Result: {verdict}</strong><pre>{html.escape(str(self))}</pre></div>"

@@ -7,13 +7,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from issuary import _loggers
 from issuary._cli.wording import aligned
 from issuary._pipeline.events import Event
 from issuary._pipeline.order import Order
 from issuary._pipeline.plan import Instance, Pipeline
 from issuary._wording import printable
 
-_ROUTINE = ("Stats:", "Records are handled ", "Running for ", "Still waiting for job ", "Stopping on ")
 _COUNTS = ("read", "created", "written", "duplicates", "filtered", "rejected", "queued", "crashes")
 
 
@@ -51,14 +51,11 @@ class UpLog:
 
     def _is_routine(self, instance: Instance, event: Event) -> bool:
         """Whether an event is shown only with `--verbose`. What a script logs by itself never is routine."""
-        message = event.message
-        if event.logger.partition(".")[0] not in ("issuary", "shub_workflow"):
-            return False
-        if message.endswith("the input folder does not exist yet."):
+        if event.logger == _loggers.missing_folder.name:
             return instance.name in self._is_fed
-        is_handed_on = message.startswith("Published ") and instance.name in self._feeds
-        is_routine = message.startswith(_ROUTINE) or " ids are remembered, " in message
-        return event.level <= logging.INFO and (is_handed_on or is_routine)
+        if event.logger == _loggers.published.name:
+            return instance.name in self._feeds
+        return event.logger == _loggers.routine.name
 
     def _as_text(self, instance: Instance | None, event: Event) -> str:
         level = "" if event.level == logging.INFO else f"{logging.getLevelName(event.level)} "

@@ -69,11 +69,6 @@ class Admission:
         """Whether the current work has touched the stage, so that undoing it takes a rollback."""
         self.configure(stage.config.handling)
 
-    @property
-    def stage(self) -> Stage:
-        """The stage, with all that has been read so far. A change to it is a part of the current work."""
-        return self.flush()
-
     def flush(self) -> Stage:
         """Admit the waiting records, and give the current work a savepoint to go back to."""
         stage = self._stage
@@ -90,6 +85,11 @@ class Admission:
                 stage.ledger.balance += self.counts - self._counted
                 self._counted = self.counts + Balance()
         return stage
+
+    @property
+    def stage(self) -> Stage:
+        """The stage, with all that has been read so far. A change to it is a part of the current work."""
+        return self.flush()
 
     def configure(self, handling: Handling) -> None:
         """Handle the next records in another way."""

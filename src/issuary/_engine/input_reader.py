@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
+from issuary import _loggers
 from issuary._engine.admission import Admission
 from issuary._engine.attempt import Attempt, InputObserver
 from issuary._engine.blocks.block import Block, InputPart, Origin, Text
@@ -189,7 +190,9 @@ class InputReader:
                 pool.start_processes(handling.workers, self._parser.parse if runs_hooks else parse_declared, runs_hooks)
 
     def _change_front_end(self, handling: Handling) -> None:
-        logger.info("Records are handled %s%s.", handling.front_end.value, handling.reason and f", {handling.reason}")
+        _loggers.routine.info(
+            "Records are handled %s%s.", handling.front_end.value, handling.reason and f", {handling.reason}"
+        )
         stage = self._admission.stage
         stage.outbox.wait()
         stage.queues.spool.wait()

@@ -28,7 +28,7 @@ class OneByOne:
 
     def issue_if_new(self, item: Any, item_id: str) -> None:
         admission, source = self.admission, source_text(item.get("source"))
-        stage, policy, handling = admission.stage, admission.policy, admission.handling
+        stage, policy, handling = admission.flush(), admission.policy, admission.handling
         ledger = stage.ledger
         if source in admission.stale_sources:
             ledger.count_stale(1)
@@ -68,7 +68,7 @@ class OneByOne:
     def enqueue(self, item: Any, item_id: str, key: QueueKey, is_counted: bool) -> None:
         """Queue one record. Unless it `is_counted` as read, it is counted as created."""
         admission, line = self.admission, encode_line(item)
-        stage = admission.stage
+        stage = admission.flush()
         check_required(item, () if self.is_second_pass else admission.handling.required)
         stage.queues.shape.check(line)
         stage.named_fields.note_line(line)

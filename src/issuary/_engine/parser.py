@@ -28,7 +28,7 @@ from issuary._formats.lines import split_lines
 from issuary._formats.records import decode_record, describe_type, encode_line
 from issuary._formats.shape import Shape, check_required
 from issuary._state.counters import Balance
-from issuary.errors import HookError, InputError, IssuaryError, RecordError
+from issuary.errors import ConfigurationError, HookError, InputError, IssuaryError, RecordError
 
 
 def no_object(item: object) -> RecordError:
@@ -82,7 +82,13 @@ class Parser:
 
     def go_one_by_one(self) -> None:
         """Queue each record at once, for the rest of this input."""
-        self._take = self._collecting() if self._holds_records else self.one_by_one.issue_if_new
+        if self.in_worker:
+            raise ConfigurationError(
+                "With parallel_workers, hooks run in other processes, which have no queues, counters or seen ids. "
+                "Leave those alone in the hooks, or unset parallel_workers."
+            )
+        if not self._holds_records:
+            self._take = self.one_by_one.issue_if_new
 
     # The steps of one record
 

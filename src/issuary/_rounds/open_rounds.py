@@ -152,7 +152,8 @@ class OpenRounds:
         """Tally a single record. Return for how many it stands in the sample, which is 0 if it is left out."""
         if not self.is_counting:
             return 0
-        tally = self.tally(source)
+        tally = self._state.open.get(source) if source in self._before else None
+        tally = tally or self.tally(source)
         records = tally.records = tally.records + 1
         if self._samples_ids and (value := fingerprint(item_id)[0] >> 32) <= highest_wanted(tally.id_sample):
             tally.id_sample = with_ids(tally.id_sample, [value])

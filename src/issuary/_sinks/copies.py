@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from issuary import _loggers
 from issuary._engine.output.joining import Finished
 from issuary._engine.output.publishing import Commit
 from issuary._engine.parts import Claim
@@ -64,7 +65,7 @@ class CopySink(Sink):
 
     def note_published(self, deliveries: Sequence[Delivery]) -> None:
         for delivery in deliveries:
-            logger.info("Published a copy, %s", follow(self._folder, delivery.destination))
+            _loggers.published.info("Published a copy, %s", follow(self._folder, delivery.destination))
             if delivery.listed:
                 self._unlisted.append(replace(delivery.listed, name=delivery.destination))
 

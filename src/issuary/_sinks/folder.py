@@ -1,11 +1,11 @@
 """The usual sink: a folder of batch files, with its manifests and its copies."""
 
-import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from issuary import _loggers
 from issuary._engine.blocks.block import QueueKey
 from issuary._engine.config import StageConfig
 from issuary._engine.files.marks import note_subfolders, reserve_output
@@ -24,8 +24,6 @@ from issuary._state.head import Delivery, Head, Listed
 from issuary._state.rounds import RoundReport
 from issuary._state.state_files import digest_of
 from issuary._storage.paths import bucket_of
-
-logger = logging.getLogger("issuary")
 
 _MOST_FILES_IN_A_MANIFEST = 1000
 
@@ -154,7 +152,7 @@ class FolderSink(Sink, RunObserver):
 
     def announce(self, path: str, delivery: Delivery) -> None:
         """Tell of a batch's file or a manifest that has appeared in the output folder."""
-        logger.info("Published %s", path)
+        _loggers.published.info("Published %s", path)
         if self.keeps_files and delivery.kind == "batch":
             self.files.append(path)
             if delivery.records is not None:

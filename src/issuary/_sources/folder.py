@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from issuary import _loggers
 from issuary._engine.files.marks import reserve
 from issuary._engine.files.names import numbered
 from issuary._engine.source import Listener
@@ -83,7 +84,9 @@ class FolderSource(FileSource):
         folder, slot = self.folder or "", self.draining.slot
         files = self.files_in(folder, "" if slot is None else f"{slot}_")
         if not files and not bucket_of(folder) and not os.path.isdir(folder):
-            self.mention(folder, "the input folder does not exist yet", "has nothing to read")
+            if folder not in self._mentioned:
+                _loggers.missing_folder.warning("%s has nothing to read: the input folder does not exist yet.", folder)
+            self._mentioned.add(folder)
         return self.new_among(files)
 
     def has_stranded_inputs(self) -> bool:

@@ -11,7 +11,6 @@ from issuary._stages.assembly import folder_sink, policy_for, run_plan
 from issuary._stages.plan import HAS_ROUND_HOOK, plan_of
 from issuary._stages.process import may_fork
 from issuary._stages.settings import AnySettings, Settings
-from issuary._stages.snapshot import write_own_snapshot
 from issuary._state.heartbeat import read_beat
 from issuary._state.layout import Layout
 from issuary._state.rounds import RoundReport
@@ -37,6 +36,8 @@ class TrackerCaller(Caller):
         return bool(getattr(self._settings, HAS_ROUND_HOOK, False))
 
     def write_snapshot(self, state: State) -> None:
+        from issuary._stages.snapshot import write_own_snapshot  # Few issuers need what this imports.
+
         write_own_snapshot(self._settings, state)
 
     def stand_in_for(self, state: State) -> None:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, cast
 
 from issuary._engine.blocks.block import source_text
-from issuary._engine.blocks.ids import IdFields, hash_mod, id_text
+from issuary._engine.blocks.ids import hash_mod, id_text
 from issuary._engine.exploding import select_pieces
 from issuary._engine.history.importing import Preload
 from issuary._engine.output.queues import Queues
@@ -19,7 +19,6 @@ from issuary._settings import GROUPS, settings_of, slot_text
 from issuary._sinks.whole_file import write_file
 from issuary._sources.own import RemovedByHook
 from issuary._stages.file_config import csv_style, output_formats
-from issuary._stages.plan import id_fields_of
 from issuary._state.counters import Ledger
 from issuary._state.rounds import RoundReport
 from issuary._storage import Stores
@@ -142,7 +141,7 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
         slot = self.get_output_slot_for_item(item)
         self.enqueue_item(item, slot)
         source = self.output_source(item)
-        queues = self._issuer_parser.stage.queues
+        queues = self._issuer_parser.look_at_stage().queues
         key = self._stage_driver.routing.with_last_partition(queue_key(slot, source))
         if queues.size(key) >= self.get_filesize_from_item(item):
             queues.send(key, self.send_file, slot, source)
@@ -386,7 +385,3 @@ class IssuerScript(Script, Generic[ITEMTYPE, PROCESS_INPUT_ARGS_TYPE]):
 
     def _add_yielding_options(self) -> None:
         self._stage_driver.options.add_all()
-
-    @cached_property
-    def _id_fields(self) -> IdFields:
-        return id_fields_of(self, type(self).__name__)

@@ -34,15 +34,8 @@ class ScriptParser(Parser):
 
     def begin_input(self) -> None:
         super().begin_input()
-        self.build_id = self._script.build_item_id
-
-    def go_one_by_one(self) -> None:
-        if self.in_worker:
-            raise ConfigurationError(
-                "With parallel_workers, hooks run in other processes, which have no queues, counters or seen ids. "
-                "Leave those alone in the hooks, or unset parallel_workers."
-            )
-        super().go_one_by_one()
+        script = self._script
+        self.build_id = script.build_item_id if overridden(script, "build_item_id") else script._id_fields.of
 
     @property
     def stage(self) -> Stage:
@@ -52,7 +45,7 @@ class ScriptParser(Parser):
     def look_at_stage(self) -> Stage:
         """Queue the records that are collected, and each later one of this input at once."""
         self.go_one_by_one()
-        return self._claimed_run().stage
+        return self._claimed_run().admission.flush()
 
     # The hooks
 
@@ -82,7 +75,7 @@ class ScriptParser(Parser):
     def holds_instead(self, item: Any) -> bool:
         """Collect an item that a hook issues by itself, if it must not overtake its round. Say whether it must not."""
         admission = self._claimed_run().admission
-        if self.one_by_one.is_second_pass or not self._holds_records:
+        if not self._holds_records or self.one_by_one.is_second_pass:
             return False
         self._collect(item, id_text(item.get("id")))
         if not self.is_counted:

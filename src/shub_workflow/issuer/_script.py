@@ -1,12 +1,15 @@
 """An issuer as its adapters see it: the settings, and the hooks, which `_base.py` documents."""
 
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from issuary._engine.blocks.ids import IdFields
 from issuary._settings.batching import BatchingSettings
 from issuary._settings.job import JobSettings
 from issuary._settings.rounds import ChangeSettings, ChoosingSettings, RoundSettings
 from issuary._settings.writing import WritingSettings
+from issuary._stages.plan import id_fields_of
 from shub_workflow.issuer._types import Source
 from shub_workflow.script import BaseLoopScript
 
@@ -38,6 +41,10 @@ class Script(
 
     running_spiders_check_time: dict[Source, float]
     """For each source with queued records, when its spider was first seen to have stopped."""
+
+    @cached_property
+    def _id_fields(self) -> IdFields:
+        return id_fields_of(self, type(self).__name__)
 
     if TYPE_CHECKING:
 

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from issuary import _loggers
 from issuary._engine.blocks.ids import id_text
 from issuary._engine.history.history import History
 from issuary._engine.history.importing import Preload
@@ -107,7 +108,9 @@ class Seen:
             logger.info("Restarting, so the ids of %d earlier batch files are not loaded.", forgotten)
         else:
             preload.load(stage.config.real_layout, stage.history, loaded)
-            logger.info("%d ids are remembered, %d of them just read from files.", len(stage.ids), loaded.total())
+            _loggers.routine.info(
+                "%d ids are remembered, %d of them just read from files.", len(stage.ids), loaded.total()
+            )
         stage.ledger.stats["urls/seen"] += max(loaded.total(), len(stage.ids) - known)
         stage.ledger.stats.update({f"urls/seen/{source}": count for source, count in loaded.items() if source})
 

@@ -1,4 +1,3 @@
-import logging
 import pprint
 import uuid
 from argparse import Namespace
@@ -6,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from issuary import _loggers
 from issuary._cloud import pipe
 from issuary._cloud.client import fetch_scrapy_settings
 from issuary._cloud.job_tags import FLOW_TAG, NAME_TAG
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from scrapy.settings import Settings
     from scrapy.spiderloader import SpiderLoader
     from scrapy.statscollectors import StatsCollector
-
-logger = logging.getLogger("shub_workflow.script")
 
 
 class BaseScript(ArgumentParserScript, Scheduling, BaseScriptProtocol):
@@ -157,7 +155,7 @@ class BaseScript(ArgumentParserScript, Scheduling, BaseScriptProtocol):
 
     def print_stats(self) -> None:
         """Log the stats."""
-        logger.info("Stats:\n%s", pprint.pformat(self._current_stats()))
+        _loggers.routine.info("Stats:\n%s", pprint.pformat(self._current_stats()))
 
     def _counted_stats(self) -> dict[str, float]:
         """The stats that a subclass counts in plain numbers, which is cheaper than calling the collector."""

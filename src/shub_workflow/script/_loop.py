@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from issuary import _loggers
 from issuary._cloud import pipe
 from issuary._exit_statuses import FINISHED_WITH_FAULTS
 from issuary._signals import Stopped, stop_request
@@ -111,7 +112,7 @@ class BaseLoopScript(BaseScript, BaseLoopScriptProtocol):
                     if not isinstance(error, SystemExit) or error.code:
                         self.close_reason = self.close_reason or "failed"
                     raise
-                logger.info("Stopping on %s.", str(error) or "an interrupt")
+                _loggers.routine.info("Stopping on %s.", str(error) or "an interrupt")
             finally:
                 with suppress(Stopped), stop_request.shield():
                     self._close()
@@ -158,7 +159,7 @@ class BaseLoopScript(BaseScript, BaseLoopScriptProtocol):
     def _upload_stats_if_due(self) -> None:
         if time.time() - self._stats_uploaded_at >= self.stats_interval:
             # The platform cancels a job that has logged nothing for an hour.
-            logger.info("Running for %d s.", time.time() - self._constructed_at)
+            _loggers.routine.info("Running for %d s.", time.time() - self._constructed_at)
             self.upload_stats()
             self._stats_uploaded_at = time.time()
 

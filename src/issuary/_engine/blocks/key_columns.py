@@ -1,7 +1,6 @@
 """Key columns: what a policy has the workers compute for each record, so that it can decide without the bytes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
 
@@ -53,11 +52,10 @@ class BlockRecords:
         return reader.column(rows, field) if reader.any_has(rows, field) else None
 
 
-@dataclass(frozen=True)
 class KeyColumn(Generic[Values]):
     """One value for each record of a block. The values need a method `take(positions)`, as a NumPy array has.
 
-    A subclass is a frozen dataclass at the top of a module, as it is pickled for the workers.
+    A subclass stands at the top of a module, as its objects are pickled for the workers.
     """
 
     @property

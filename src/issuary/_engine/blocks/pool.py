@@ -13,7 +13,7 @@ from issuary._engine.blocks.block import Block, InputPart, Rules, Summary, Text
 from issuary._engine.blocks.chunks import SmallFile, read_small_files
 from issuary._engine.blocks.declared import parse_declared
 from issuary._engine.blocks.starting import Forked, Spawned, WorkerProcess, can_spawn
-from issuary._engine.blocks.worker import Parser, Workspace
+from issuary._engine.blocks.worker import ParseBlock, Workspace
 from issuary._engine.blocks.worker_handle import Worker
 from issuary._futures import ahead
 from issuary._limits import limits
@@ -54,7 +54,7 @@ class Pool:
             return backlog_bytes >= limits.backlog_for_workers
         return backlog_bytes >= limits.backlog_for_spawned_workers and can_spawn()
 
-    def start_processes(self, count: int, parser: Parser, runs_hooks: bool) -> None:
+    def start_processes(self, count: int, parser: ParseBlock, runs_hooks: bool) -> None:
         """Start that many workers, without waiting until they are ready. If one cannot be started, none is left."""
         with stop_request.shield():
             try:
@@ -66,7 +66,7 @@ class Pool:
                 self.stop_processes()
                 raise
 
-    def _new_process(self, parser: Parser, runs_hooks: bool) -> WorkerProcess:
+    def _new_process(self, parser: ParseBlock, runs_hooks: bool) -> WorkerProcess:
         if self._may_fork:
             return Forked(parser, runs_hooks, [worker.process.connection for worker in self._workers])
         assert not runs_hooks, "Only a fork has the script's hooks."

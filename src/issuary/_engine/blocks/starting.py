@@ -20,7 +20,7 @@ from typing import BinaryIO, NamedTuple, NoReturn, Protocol
 
 from issuary import _clock
 from issuary._engine.blocks.allocator import limit_arenas
-from issuary._engine.blocks.worker import WORKER_SIGNALS, Parser, serve, shared_bytes
+from issuary._engine.blocks.worker import WORKER_SIGNALS, ParseBlock, serve, shared_bytes
 from issuary._formats import unreadable
 from issuary._limits import Limits, limits
 from issuary.errors import WorkerError
@@ -51,7 +51,7 @@ class WorkerProcess(Protocol):
 class Forked:
     """A worker process that is a copy of its owner."""
 
-    def __init__(self, parser: Parser, runs_hooks: bool, of_siblings: list[Connection]) -> None:
+    def __init__(self, parser: ParseBlock, runs_hooks: bool, of_siblings: list[Connection]) -> None:
         """`of_siblings` are the owner's connections to its other workers, which the copy must not keep open."""
         self.memory = mmap.mmap(-1, shared_bytes())
         self.connection, far_end = Pipe()
@@ -81,7 +81,7 @@ class Spawned:
     It is no `multiprocessing.WorkerProcess`, which imports `__main__`, and which a daemonic process may not start.
     """
 
-    def __init__(self, parser: Parser) -> None:
+    def __init__(self, parser: ParseBlock) -> None:
         self.connection, far_end = Pipe()
         try:
             with far_end, _nameless_file() as file, _worker_signals_blocked():
@@ -149,7 +149,7 @@ class _Inheritance(NamedTuple):
     """What a fork has from its owner anyway, and a fresh interpreter must be sent to give the same results."""
 
     owner: int
-    parser: Parser
+    parser: ParseBlock
     limits: Limits
     clock_offset: float
     unreadable_mark: bytes
@@ -159,7 +159,7 @@ class _Inheritance(NamedTuple):
     most_int_digits: int
 
     @classmethod
-    def of_this_process(cls, parser: Parser) -> "_Inheritance":
+    def of_this_process(cls, parser: ParseBlock) -> "_Inheritance":
         return cls(
             owner=os.getpid(),
             parser=parser,

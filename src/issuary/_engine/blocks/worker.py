@@ -21,7 +21,7 @@ from issuary._limits import limits
 from issuary._signals import STOP_SIGNALS
 from issuary.errors import WorkerError
 
-Parser = Callable[[list[Text], Rules], Block]
+ParseBlock = Callable[[list[Text], Rules], Block]
 
 WORKER_SIGNALS = (*STOP_SIGNALS, signal.SIGUSR1)
 """The signals that a worker ignores or handles. Until it has arranged that, any of them would kill it."""
@@ -40,7 +40,7 @@ A worker that runs hooks keeps Python's threshold, because their cycles can hold
 class Workspace(NamedTuple):
     """What a task finds in its worker."""
 
-    parser: Parser
+    parser: ParseBlock
     blocks: dict[int, Block]
     """The blocks that this worker has parsed, by the numbers that the owner gave them."""
     buffers: list[memoryview]
@@ -73,7 +73,7 @@ def shared_parts(memory: mmap.mmap) -> tuple[memoryview, list[memoryview]]:
     return whole[:_GENERATION_BYTES].cast("q"), buffers
 
 
-def serve(connection: Connection, parser: Parser, memory: mmap.mmap, owner: int, runs_hooks: bool) -> NoReturn:
+def serve(connection: Connection, parser: ParseBlock, memory: mmap.mmap, owner: int, runs_hooks: bool) -> NoReturn:
     """Perform the owner's tasks and reply to them, until the owner hangs up or dies. Then end the process.
 
     The process must have been started with `WORKER_SIGNALS` blocked.

@@ -1,7 +1,6 @@
 """What the workers compute for each record, on behalf of the policies."""
 
 import os
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,21 +16,21 @@ from issuary._rounds.columns.ranks import Ranks, ranks_of
 from issuary._rounds.config import Comparison
 
 
-@dataclass(frozen=True)
 class DigestColumn(KeyColumn[Digests]):
     """A hash of the compared fields of each record, as they are spelt."""
 
-    comparison: Comparison
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison = comparison
 
     def compute(self, records: BlockRecords) -> Digests:
         return Comparer(self.comparison).digests(records.queued_lines())
 
 
-@dataclass(frozen=True)
 class RankColumn(KeyColumn[Ranks]):
     """Each record's value at a path, as bytes that sort as the values do."""
 
-    path: str
+    def __init__(self, path: str) -> None:
+        self.path = path
 
     @property
     def rounded_fields(self) -> tuple[str, ...]:
@@ -42,15 +41,15 @@ class RankColumn(KeyColumn[Ranks]):
         return ranks_of(values_at(by_field, self.path))
 
 
-@dataclass(frozen=True)
 class ChangeColumn(KeyColumn[Mask]):
     """Which records are changes that an earlier stage found."""
 
-    sets_apart: bool = False
-    """Whether those get random fingerprints, so that they have no rival when one record is kept for each id.
+    def __init__(self, sets_apart: bool = False) -> None:
+        """If it `sets_apart` the changes, they get random fingerprints, and so have no rival for their ids.
 
-    They get their own again in the second pass, as their lines are then parsed anew.
-    """
+        They get their own again in the second pass, as their lines are then parsed anew.
+        """
+        self.sets_apart = sets_apart
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -65,7 +64,6 @@ class ChangeColumn(KeyColumn[Mask]):
         return are_changes
 
 
-@dataclass(frozen=True)
 class KeywordColumn(KeyColumn[Spans]):
     """Each record's `search_keywords`, as a JSON list without its brackets."""
 
@@ -80,12 +78,12 @@ class KeywordColumn(KeyColumn[Spans]):
         return lists._replace(starts=lists.starts + len(b"["), ends=lists.ends - len(b"]\n"))
 
 
-@dataclass(frozen=True)
 class SampleColumn(KeyColumn[Sample]):
     """Which fields are filled, for a sample of the records."""
 
-    is_checked: bool
-    """Whether the round will be judged by its sample."""
+    def __init__(self, is_checked: bool) -> None:
+        self.is_checked = is_checked
+        """Whether the round will be judged by its sample."""
 
     def compute(self, records: BlockRecords) -> Sample:
         positions = positions_to_sample(records.source_numbers, len(records.queued[0].data), self.is_checked)
