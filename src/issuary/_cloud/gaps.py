@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from issuary._cloud.jobs import outcome_of
-from issuary._cloud.page_counts import count_pages
+from issuary._cloud.page_counts import PageCount, count_pages
 from issuary._cloud.retries import status_of
 
 if TYPE_CHECKING:
@@ -39,13 +39,21 @@ def gap_in(job: Mapping[str, Any], rule: GapRule, errors_logged: Callable[[], It
     """
     name, stats = f"job {job['key']}", job.get("scrapystats") or {}
     outcome = outcome_of(job)
+    return gap_at_end(name, outcome, stats, rule) or gap_among(name, count_pages(stats, errors_logged), rule)
+
+
+def gap_at_end(name: str, outcome: str, stats: Mapping[str, Any], rule: GapRule) -> Gap | None:
+    """The gap that a crawl leaves by the way in which it ended. `name` is what the reason calls the crawl."""
     for reason in (outcome, stats.get("finish_reason", outcome)):
         if reason != "finished" and reason not in rule.complete_outcomes:
             return Gap(f"{name} ended as {reason}", is_small=False)
     if stats.get("finish_reason_error"):
         return Gap(f"{name} ended as {outcome}, but Scrapy marked it as failed", is_small=False)
+    return None
 
-    pages = count_pages(stats, errors_logged)
+
+def gap_among(name: str, pages: PageCount, rule: GapRule) -> Gap | None:
+    """The gap that a crawl leaves by the pages that it lost. `name` is what the reason calls the crawl."""
     if pages.start_has_failed:
         return Gap(f"{name} raised an exception while it made its start requests", is_small=False)
     if not pages.lost:

@@ -35,11 +35,25 @@ class PageCount(NamedTuple):
         return min(sum(self.causes.values()), self.asked_for)
 
 
+class Logged(NamedTuple):
+    """The failures that Scrapy logs, and does not always count in its stats."""
+
+    download_errors: int = 0
+    pipeline_errors: int = 0
+    start_has_failed: bool = False
+
+
 def count_pages(scrapystats: Mapping[str, Any], errors_logged: Callable[[], Iterable[str]]) -> PageCount:
     """Count a job's pages. `errors_logged` is called only if the stats count errors that they do not explain."""
     stats = _Stats(scrapystats)
+    is_explained = stats["log_count/ERROR"] <= _explained_errors(stats, _failed_downloads(stats))
+    return count_pages_given(scrapystats, read_log(() if is_explained else errors_logged()))
+
+
+def count_pages_given(scrapystats: Mapping[str, Any], logged: Logged) -> PageCount:
+    """Count a crawl's pages, given the errors that its stats do not show."""
+    stats = _Stats(scrapystats)
     causes = _failed_downloads(stats)
-    logged = _read_log(errors_logged() if stats["log_count/ERROR"] > _explained_errors(stats, causes) else ())
 
     # The downloader's stats miss an exception that a middleware raises for a response, such as one for broken gzip.
     causes[_NO_ANSWER] = max(causes[_NO_ANSWER], logged.download_errors)
@@ -154,13 +168,8 @@ def _explained_errors(stats: _Stats, causes: Counter[str]) -> int:
     return stats["retry/max_reached"] + stats.spider_exceptions.total() + stats.robots_exceptions + causes[_NO_ANSWER]
 
 
-class _Logged(NamedTuple):
-    download_errors: int
-    pipeline_errors: int
-    start_has_failed: bool
-
-
-def _read_log(errors: Iterable[str]) -> _Logged:
+def read_log(errors: Iterable[str]) -> Logged:
+    """Count the messages that tell of a loss. Each starts with the name of its logger, in square brackets."""
     download_errors = pipeline_errors = 0
     start_has_failed = False
     for message in errors:
@@ -170,4 +179,4 @@ def _read_log(errors: Iterable[str]) -> _Logged:
             pipeline_errors += 1
         elif message.startswith(_START_ERRORS):
             start_has_failed = True
-    return _Logged(download_errors, pipeline_errors, start_has_failed)
+    return Logged(download_errors, pipeline_errors, start_has_failed)
