@@ -77,6 +77,8 @@ def _share_out_signs(rounds: OpenRounds, lines: int) -> None:
     """Give each open round the signs that could not be put down to one source."""
     state, tallies = rounds.state, [rounds.tally(source) for source in rounds.state.open]
     signs, records = state.signs, state.unplaced_rejects + sum(tally.records + tally.rejected for tally in tallies)
+    if any(tally.skipped for tally in tallies):
+        signs = replace(signs, blank_inputs=[], empty_lists=0)  # The crawl may have had nothing to fetch.
     # An input without records is taken to be that of a source without records, if there are enough of those.
     is_explained = sum(tally.is_empty for tally in tallies) >= len(signs.blank_inputs) + signs.empty_lists
     for_all = replace(signs, lost_lines=0, records_without_id=0)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from issuary import _clock
 from issuary._engine.blocks.block import Keys
-from issuary._engine.blocks.ids import fingerprint
+from issuary._engine.blocks.ids import Fingerprints, fingerprint
 from issuary._engine.blocks.pool import BlockRef
 from issuary._formats.spans import Positions
 from issuary._futures import Writes
@@ -19,6 +19,7 @@ from issuary._rounds.columns.key_columns import SampleColumn
 from issuary._rounds.columns.ranks import Ranks
 from issuary._rounds.config import RoundConfig
 from issuary._rounds.known.known import Known
+from issuary._rounds.known.marks import LISTED, SEEN
 from issuary._rounds.parcels import write_parcel
 from issuary._state.figures import Signs
 from issuary._state.head import Head
@@ -163,6 +164,23 @@ class OpenRounds:
 
     def sample(self, source: str, line: bytes, weight: int) -> None:
         _count_filled(self.tally(source), filled_fields(line, bool(self.config.checks)), weight)
+
+    def count_skipped(self, ids: Fingerprints) -> None:
+        """Tally ids that the crawl met and did not fetch. Each stands for its known record, so it is not missing.
+
+        Call it after the crawl's records. An id is passed over if it is not known, or if the round has it already.
+        """
+        known = self.known
+        known.mark_rejected()
+        handles = known.handles_of(ids)
+        handles = np.unique(handles[handles >= 0])
+        handles = handles[known.marks[handles] & SEEN == 0]
+        known.add_mark(handles, LISTED)
+        for source, count in zip(known.sources, np.bincount(known.rows_at(handles)["source"]).tolist(), strict=False):
+            if count:
+                tally = self.tally(source)
+                tally.records += count
+                tally.skipped += count
 
     def count_reject(self, source: str | None) -> None:
         if self.is_counting and source is None:

@@ -26,6 +26,7 @@ def report_of(number: int, source: str, tally: Tally, config: RoundConfig, last:
     figures = Figures(
         records=tally.records,
         ids=distinct_ids(tally.id_sample, tally.records),
+        skipped=tally.skipped,
         rejected=tally.rejected,
         filled={name: share for name, share in filled.items() if config.is_checked(name)},
         losses=list(dict.fromkeys(signs.losses.values())),
@@ -69,6 +70,7 @@ def _add_last_round(evidence: Evidence, last: Evidence) -> None:
     figures, before = evidence.figures, last.figures
     figures.filled = total_of([figures, before]).filled
     figures.records += before.records
+    figures.skipped += before.skipped
     figures.ids += before.ids
     figures.rejected += before.rejected
     evidence.crawled_at = last.crawled_at

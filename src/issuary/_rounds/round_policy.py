@@ -141,7 +141,7 @@ def _restarted(head: Head) -> Rounds:
     rounds = head.rounds
     return Rounds(
         rounds.count,
-        {source: replace(tally, records=0, rejected=0) for source, tally in rounds.open.items()},
+        {source: replace(tally, records=0, skipped=0, rejected=0) for source, tally in rounds.open.items()},
         read_before=head.balance.read,
         parcels=rounds.parcels,
         next_parcel=rounds.next_parcel,

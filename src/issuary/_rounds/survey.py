@@ -13,7 +13,7 @@ from issuary._formats.spans import Mask
 from issuary._limits import limits
 from issuary._rounds.checks.judge import FEWEST_IDS, NEVER
 from issuary._rounds.checks.shifts import Move, shifts_among
-from issuary._rounds.checks.usual import usual_of
+from issuary._rounds.checks.usual import mean_filling, usual_of
 from issuary._rounds.config import Comparison, Gathering
 from issuary._rounds.gathered import Gathered, Selection
 from issuary._rounds.known.marks import LISTED
@@ -40,6 +40,7 @@ class Survey:
         self.repeats = Repeats(stage.pool, rounds, self._gathered, gathering)
         for source, report in self._reports.items():
             self._count_ids(report, source in completing)
+            self._fill_in_skipped(report)
         self.repeats.choose({source for source, report in self._reports.items() if evidence_of(report).is_doubled})
         self._note_disagreements()
         self._measure_shifts(*self._find_known())
@@ -53,7 +54,7 @@ class Survey:
         evidence, changes = evidence_of(report), report.changes
         figures, earlier = evidence.figures, self._rounds.earlier().get(report.source, ())
         figures.known = changes.unchanged + changes.changed
-        figures.ids = figures.known + changes.new + self.repeats.ids[report.source]
+        figures.ids = figures.known + changes.new + self.repeats.ids[report.source] + figures.skipped
         if completes_last:
             return
         # Far more repeats than usual come of two crawls, as when a run was missed.
@@ -63,6 +64,15 @@ class Survey:
         least_share = 0.1 if figures.losses or evidence.inputs > 1 else 0.5
         if surplus >= least_share * figures.ids > 0 and (surplus >= FEWEST_IDS or evidence.inputs > 1):
             evidence.is_doubled = True
+
+    def _fill_in_skipped(self, report: RoundReport) -> None:
+        """Take skipped records to be filled as usual. Those that were fetched, such as the new ones, may be unlike."""
+        figures = evidence_of(report).figures
+        if not figures.skipped:
+            return
+        figures.filled_as_read = figures.filled
+        if usual := usual_of(self._rounds.earlier().get(report.source, ())).filled:
+            figures.filled = mean_filling([(figures.filled, figures.read), (usual, figures.skipped)])
 
     def _note_disagreements(self) -> None:
         repeats, is_example = self.repeats, np.zeros(self._gathered.total, bool)

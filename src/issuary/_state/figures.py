@@ -78,9 +78,13 @@ class Figures(Struct, omit_defaults=True):
     records: int = 0
     ids: int = 0
     """How many distinct ids the records have."""
+    skipped: int = 0
+    """How many of the `records` were not read: the crawl met their known ids, and did not fetch them again."""
     rejected: int = 0
     filled: dict[str, float] = {}
     """For each field that is checked, the share of the records that have a value in it."""
+    filled_as_read: dict[str, float] = {}
+    """Where records were skipped, `filled` takes them to be as usual. This has the shares among the others."""
     losses: list[str] = []
     small_losses: list[str] = []
     blank_inputs: list[str] = []
@@ -101,3 +105,8 @@ class Figures(Struct, omit_defaults=True):
     """How many ids had one absence before this round, and how many two. Those that have gone are among them."""
     back: tuple[int, int] = (0, 0)
     """How many of each group of `away` the round has."""
+
+    @property
+    def read(self) -> int:
+        """How many of the `records` were not skipped."""
+        return self.records - self.skipped

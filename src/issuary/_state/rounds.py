@@ -76,7 +76,7 @@ class RoundReport(Struct, kw_only=True):
     """When the round ended, in UTC, as ISO 8601."""
     verdict: Verdict = "ok"
     records: int
-    """How many records got an id and were not rejected, repeats included."""
+    """How many records got an id and were not rejected, repeats and skipped known records included."""
     rejected: int
     filled: dict[str, float]
     """For each field, the share of the records that have a value in it. In a large round, from a sample."""
@@ -124,6 +124,8 @@ class Tally(Struct, omit_defaults=True):
     """The number of the first parcel that can hold the round's gathered records."""
     gathered: int = 0
     records: int = 0
+    skipped: int = 0
+    """How many of the `records` are known ids that are present without having been read."""
     rejected: int = 0
     sampled: float = 0
     """How many records the sample stands for."""

@@ -194,7 +194,7 @@ def _patience(figures: Figures, usual: Usual) -> int:
 
 
 def _garbles(figures: Figures, usual: Usual, checks: Checks) -> Iterator[Garble]:
-    total = figures.records + figures.rejected
+    total = figures.read + figures.rejected
     most_rejected = _MOST_REJECTED if checks.most_rejected is None else checks.most_rejected
     if total >= SMALL_SOURCE and figures.rejected > most_rejected * total:
         yield Garble(_REJECTED, None, f"{figures.rejected:,} of its {total:,} records were rejected")
@@ -225,6 +225,10 @@ def _why_emptied(name: str, shift: Shift, figures: Figures, usual_share: float, 
     has_vanished = usual_share >= most_drop and share <= usual_share / 20 and figures.records >= SMALL_SOURCE
     if (has_fallen or has_vanished) and drop > 0:
         return f"{name} is filled in {share:.0%} of its records, where {usual_share:.0%} is usual"
+    # Among many skipped records, a broken selector hardly moves the filling.
+    share_as_read, is_telling = figures.filled_as_read.get(name, 0), figures.skipped and figures.read >= SMALL_SOURCE
+    if is_telling and usual_share >= max(0.9, most_drop) and share_as_read <= usual_share / 20:
+        return f"{name} is filled in {share_as_read:.0%} of its fetched records, where {usual_share:.0%} is usual"
     # The ids that had a value tell more surely than the filling does, so it takes fewer of them.
     if usual_share >= 0.9 and shift.lost >= max(FEWEST_IDS, round(most_drop * 2 / 3 * figures.known, 6)):
         return f"{name} lost its value {_in_known(shift.lost, figures)}"

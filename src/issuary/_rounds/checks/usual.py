@@ -83,7 +83,7 @@ def usual_of_all(parts: Sequence[Usual]) -> Usual:
     return Usual(
         sum(part.ids for part in parts),
         sum(part.records for part in parts),
-        _mean_filling([(part.filled, part.records) for part in parts]),
+        mean_filling([(part.filled, part.records) for part in parts]),
         recent=[total_of([figures for figures in of_one_round if figures]) for of_one_round in rounds],
         excused_checks=frozenset().union(*(part.excused_checks for part in parts)),
     )
@@ -101,11 +101,14 @@ def total_of(parts: Sequence[Figures]) -> Figures:
     def totals(name: str) -> tuple[int, int]:
         return sum(getattr(part, name)[0] for part in parts), sum(getattr(part, name)[1] for part in parts)
 
+    as_read = [(part.filled_as_read if part.skipped else part.filled, part.read) for part in parts]
     return Figures(
         records=total("records"),
         ids=total("ids"),
+        skipped=total("skipped"),
         rejected=total("rejected"),
-        filled=_mean_filling([(part.filled, part.records) for part in parts]),
+        filled=mean_filling([(part.filled, part.records) for part in parts]),
+        filled_as_read=mean_filling(as_read) if total("skipped") else {},
         losses=joined("losses"),
         small_losses=joined("small_losses"),
         blank_inputs=joined("blank_inputs"),
@@ -122,7 +125,7 @@ def total_of(parts: Sequence[Figures]) -> Figures:
     )
 
 
-def _mean_filling(parts: Sequence[tuple[dict[str, float], float]]) -> dict[str, float]:
+def mean_filling(parts: Sequence[tuple[dict[str, float], float]]) -> dict[str, float]:
     """The share of all records in which each field is filled, given each part's shares and number of records."""
     sums: dict[str, float] = {}
     for filled, records in parts:
