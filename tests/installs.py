@@ -29,6 +29,7 @@ TESTS_OF_LIBRARIES = [
     "test_input_formats.py",
     "test_pipelines.py::test_mistakes_are_caught_before_anything_starts",
     "test_retries.py",
+    "test_scrapy_addon.py",
     "test_script.py",
 ]
 

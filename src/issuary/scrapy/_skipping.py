@@ -1,0 +1,104 @@
+"""Which requests `skip_known` leaves out, and which ids a crawl notes for the next one."""
+
+import logging
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from xxhash import xxh3_128_digest
+
+from issuary._engine.blocks.ids import IdFields, fingerprint, to_utf8
+from issuary._engine.history.segments import Segment
+from issuary._formats.items import blocks_of_items
+from issuary._formats.records import decode_record
+from issuary._stages.plan import Plan
+from issuary._state.scratch import temporary_folder
+from issuary.errors import IssuaryError, RecordError
+from issuary.scrapy._memory import skippable_ids
+from issuary.scrapy._spool import SCRAPED, SKIPPED, UNSKIPPABLE, SpoolWriter
+
+logger = logging.getLogger("issuary")
+
+META_KEY = "issuary_id"
+
+
+class Skipper:
+    """Decides on requests by the ids that were skippable at the start, so a page's later requests fare as it did."""
+
+    def __init__(self, id_fields: IdFields, writer: SpoolWriter) -> None:
+        self._id_fields, self._writer = id_fields, writer
+        self._skippable: list[Segment] = []
+        self._held, self._warnings = ExitStack(), set[str]()
+        self._has_met_an_id = False
+
+    def load(self, plan: Plan, days: int) -> None:
+        """Find the ids to skip. That reads the state, so call it off the reactor's thread."""
+        try:
+            scratch = self._held.enter_context(temporary_folder(tempfile.gettempdir()))
+            self._skippable = skippable_ids(plan, days, scratch)
+        except IssuaryError as error:
+            logger.warning("Every page is fetched, as the known ids cannot be read. %s", error)
+
+    def close(self) -> None:
+        if not self._has_met_an_id:
+            logger.warning("skip_known is set, but no request had meta[%r]. Set that to its record's id.", META_KEY)
+        self._skippable = []
+        self._held.close()
+
+    def skips(self, meta: Mapping[str, Any]) -> bool:
+        """Say whether the request with this meta is to be left out. If so, its id is noted as present."""
+        if (item_id := self._id_in(meta)) is None:
+            return False
+        high, low = fingerprint(item_id)
+        if not any(segment.day_of(high, low) for segment in self._skippable):
+            return False
+        self._note(SKIPPED, item_id)
+        return True
+
+    def note_item(self, line: bytes, meta: Mapping[str, Any]) -> None:
+        """Note an item's id. `meta` is that of the request which gave the item."""
+        item_id = None
+        with suppress(RecordError):
+            item_id = self._id_fields.of(decode_record(line))
+            self._note(SCRAPED, item_id)
+        if (page_id := self._id_in(meta)) is not None and page_id != item_id:
+            self._note(UNSKIPPABLE, page_id)
+            if item_id is not None:
+                self._warn_once(
+                    "The page of the id %r gave a record with the id %r, which would seem gone if the page were "
+                    "skipped. Such pages are always fetched.",
+                    page_id,
+                    item_id,
+                )
+
+    def _note(self, file: str, item_id: str) -> None:
+        self._writer.add(file, xxh3_128_digest(to_utf8(item_id)))
+
+    def _id_in(self, meta: Mapping[str, Any]) -> str | None:
+        """The id that a request names, spelt and cleaned as that of a record would be."""
+        if (value := meta.get(META_KEY)) is None:
+            return None
+        self._has_met_an_id = True
+        try:
+            return self._id_fields.of(self._record_with(value))
+        except RecordError as error:
+            self._warn_once(
+                "meta[%r] is %r, which is no id: %s. Such pages are always fetched.", META_KEY, value, error
+            )
+            return None
+
+    def _record_with(self, value: Any) -> dict[str, Any]:
+        names = self._id_fields.names
+        parts = [value] if len(names) == 1 else value
+        if not isinstance(parts, list | tuple) or len(parts) != len(names):
+            raise RecordError(f"it needs a tuple of {', '.join(names)}")
+        record = dict(zip(names, parts, strict=True))
+        if all(type(part) in (str, int) for part in parts):
+            return record
+        return decode_record(b"".join(blocks_of_items([record])))  # As a UUID or a date is spelt in a record.
+
+    def _warn_once(self, message: str, *values: object) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            logger.warning(message, *values)
