@@ -239,7 +239,8 @@ def _serve_commands():
 
     import issuary.scrapy._extension  # noqa: F401
 
-    for group in ("DOWNLOADER_MIDDLEWARES", "SPIDER_MIDDLEWARES", "EXTENSIONS"):
+    # Not the extensions, of which one installs a reactor in old releases.
+    for group in ("DOWNLOADER_MIDDLEWARES", "SPIDER_MIDDLEWARES"):
         for path in getattr(default_settings, f"{group}_BASE"):
             with suppress(ImportError):
                 import_module(path.rpartition(".")[0])

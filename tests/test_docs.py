@@ -104,6 +104,12 @@ def test_installing(page):
     assert follow(page).count("/kettle") == 1
 
 
+@follows("docs/scrapy.md")
+def test_the_scrapy_addon(page):
+    follow(page)
+    assert len(names("changes/shop")) == 2
+
+
 @follows("docs/moving.md")
 def test_moving(page):
     follow(page)

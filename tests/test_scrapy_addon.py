@@ -257,7 +257,7 @@ def test_what_an_earlier_part_lost_counts_at_the_end(project, shop, accident):
         project.signal_at(15, signal.SIGKILL)
     shop.answers = {sku: [403] for sku in (1, 2, 28, 29)} if accident == "lost pages" else {}
     env = {"LAMBDAS": "1"} if accident == "forgot" else {}
-    project.crawl(settings=[*IN_JOB, "CLOSESPIDER_ITEMCOUNT=20"], env=env)
+    project.crawl(settings=[*IN_JOB, "CLOSESPIDER_PAGECOUNT=20"], env=env)
     with Path("job/issuary/items.jl").open("a") as spool:
         spool.write('{"sku": 3, "pri' if accident == "killed" else "")
 
