@@ -76,6 +76,8 @@ class Shop(scrapy.Spider):
     def product(self, response):
         record = response.json()
         yield from record.pop("variants", [])
+        for page, named in record.pop("links", []):
+            yield response.follow(f"/{page}", self.product, meta={"issuary_id": named})
         yield record | ({"odd": object()} if record.get("trouble") == "odd" else {})
 
     def failed(self, failure):
@@ -146,6 +148,7 @@ class Shop(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.products = {}
+        self.unlisted = {}
         self.named = {}
         """What the list calls a product, if not by its number."""
         self.answers = {}
@@ -170,7 +173,7 @@ class _Handler(BaseHTTPRequestHandler):
         shop.before.pop(page, lambda: None)()
         status = shop.answers[page].pop(0) if shop.answers.get(page) else 200
         listing = {sku: shop.named.get(sku, sku) for sku in shop.products}
-        body = json.dumps(listing if page == "list" else shop.products.get(page)).encode()
+        body = json.dumps(listing if page == "list" else (shop.products | shop.unlisted).get(page)).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Location", f"/{page}?moved")

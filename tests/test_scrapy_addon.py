@@ -319,6 +319,19 @@ def test_only_a_delivered_record_that_is_still_known_is_skipped(project, shop):
     assert len(project.crawl(**keys).fetched) == 30
 
 
+def test_a_page_that_leads_to_other_records_is_not_skipped(project, shop):
+    shop.stock(range(100))
+    shop.unlisted = {sku: {"sku": sku, "price": 1} for sku in (101, 102, 103)}
+    shop.products[1]["links"] = [[101, None]]
+    shop.products[2]["links"] = [[102, 102]]
+    shop.products[3]["links"] = [[103, None]]
+    shop.answers = {103: [403]}
+    assert "which could seem gone" in project.crawl(skip_known=7).log
+    for _ in range(2):
+        later = project.crawl(skip_known=7)
+        assert (later.fetched, later.counts("gone", "withheld")) == ([1, 2, 3, 101, 103], (0, 0))
+
+
 def test_the_checks_allow_for_what_was_skipped(project, shop):
     shop.stock(range(100))
     shop.stock(range(50), rating=4)

@@ -26,7 +26,7 @@ from issuary.errors import IssuaryError, RecordError
 from issuary.scrapy._memory import forget_all, ids_in, remember
 from issuary.scrapy._options import Options
 from issuary.scrapy._owner import check_owner, store_owner
-from issuary.scrapy._spool import ITEMS, SCRAPED, SKIPPED, UNSKIPPABLE, Spool
+from issuary.scrapy._spool import ITEMS, LEADING, SCRAPED, SKIPPED, UNSKIPPABLE, Spool
 from issuary.scrapy._stage import spooled_source
 
 logger = logging.getLogger("issuary")
@@ -61,6 +61,8 @@ def _remember(spool: Spool, layout: Layout, rejected: bytearray, days: int) -> N
         with disk_errors("write in", scratch), open(path := os.path.join(scratch, "rejected.ids"), "wb") as file:
             file.write(rejected)
         exceptions = [spool.path(SKIPPED), spool.path(UNSKIPPABLE), path]
+        if spool.notes.gaps:
+            exceptions.append(spool.path(LEADING))  # A request that was lost may have led to other records.
         remember(layout, spool.path(SCRAPED), exceptions, _clock.day_of(spool.notes.started_at), days, scratch)
 
 

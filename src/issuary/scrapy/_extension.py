@@ -65,18 +65,18 @@ class Extension:
         if self._skipper and self._options.skip_days:
             await _off_the_reactor(partial(self._skipper.load, self._plan, self._options.skip_days))
 
-    def skips(self, request: Request) -> bool:
-        """Say whether a request is for a known record, and count it if so."""
-        if not (self._skipper and self._skipper.skips(request.meta)):
+    def skips(self, request: Request, response: object) -> bool:
+        """Say whether a request is for a known record, and count it if so. A start request has no `response`."""
+        if not (self._skipper and self._skipper.skips(request.meta, _meta_of(response))):
             return False
         self._stats.inc_value(SKIPPED)
         return True
 
     def item_scraped(self, item: Any, response: Any) -> None:
-        """An item has passed all pipelines. One from an errback has a failure in place of its response."""
+        """An item has passed all pipelines."""
         self._crawl.writer.add(ITEMS, line := self._exporter.line_of(item))
         if self._skipper:
-            self._skipper.note_item(line, getattr(getattr(response, "request", None), "meta", {}))
+            self._skipper.note_item(line, _meta_of(response))
         if self._crawl.writer.failure and not self._is_stopping:
             self._stop("issuary_spool_failed")
 
@@ -103,6 +103,11 @@ class Extension:
             for name, value in {"outcome": news.outcome, **news.counts}.items():
                 self._stats.set_value(f"issuary/{name}", value)
             set_exit_status(self._command, news.exit_status)
+
+
+def _meta_of(response: object) -> dict[str, Any]:
+    """The meta of a response's request. An errback has a failure in place of a response, and a start has None."""
+    return getattr(getattr(response, "request", None), "meta", {})
 
 
 def _check_id_is_exported(id_names: list[str], exported: list[str]) -> None:

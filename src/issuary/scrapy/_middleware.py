@@ -24,22 +24,22 @@ class SkipKnown:
         return cls(next(one for one in crawler.extensions.middlewares if isinstance(one, Extension)))
 
     def process_start_requests(self, start_requests: Iterable[Any], spider: object = None) -> Iterator[Any]:
-        return filter(self._is_kept, start_requests)
+        return (output for output in start_requests if self._is_kept(output, None))
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         async for output in start:
-            if self._is_kept(output):
+            if self._is_kept(output, None):
                 yield output
 
     def process_spider_output(self, response: object, result: Iterable[Any], spider: object = None) -> Iterator[Any]:
-        return filter(self._is_kept, result)
+        return (output for output in result if self._is_kept(output, response))
 
     async def process_spider_output_async(
         self, response: object, result: AsyncIterator[Any], spider: object = None
     ) -> AsyncIterator[Any]:
         async for output in result:
-            if self._is_kept(output):
+            if self._is_kept(output, response):
                 yield output
 
-    def _is_kept(self, output: Any) -> bool:
-        return not (isinstance(output, Request) and self._extension.skips(output))
+    def _is_kept(self, output: Any, response: object) -> bool:
+        return not (isinstance(output, Request) and self._extension.skips(output, response))

@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 from xxhash import xxh3_128_digest
@@ -16,11 +16,13 @@ from issuary._stages.plan import Plan
 from issuary._state.scratch import temporary_folder
 from issuary.errors import IssuaryError, RecordError
 from issuary.scrapy._memory import skippable_ids
-from issuary.scrapy._spool import SCRAPED, SKIPPED, UNSKIPPABLE, SpoolWriter
+from issuary.scrapy._spool import LEADING, SCRAPED, SKIPPED, UNSKIPPABLE, SpoolWriter
 
 logger = logging.getLogger("issuary")
 
 META_KEY = "issuary_id"
+_LED_FROM = "_issuary_led_from"
+"""In the meta of a request that names no id, this has the id of the nearest page before it that did."""
 
 
 class Skipper:
@@ -46,9 +48,19 @@ class Skipper:
         self._skippable = []
         self._held.close()
 
-    def skips(self, meta: Mapping[str, Any]) -> bool:
-        """Say whether the request with this meta is to be left out. If so, its id is noted as present."""
-        if (item_id := self._id_in(meta)) is None:
+    def skips(self, meta: dict[str, Any], origin: Mapping[str, Any]) -> bool:
+        """Say whether the request with this meta is to be left out. If so, its id is noted as present.
+
+        `origin` is the meta of the request whose callback made it.
+        """
+        item_id, page_id = self._id_in(meta), self._page_id_in(origin)
+        if page_id is not None:
+            self._note(LEADING, page_id)
+            if item_id is None:
+                meta[_LED_FROM] = page_id
+            elif item_id != page_id:
+                self._never_skip(page_id, item_id)
+        if item_id is None:
             return False
         high, low = fingerprint(item_id)
         if not any(segment.day_of(high, low) for segment in self._skippable):
@@ -56,21 +68,31 @@ class Skipper:
         self._note(SKIPPED, item_id)
         return True
 
-    def note_item(self, line: bytes, meta: Mapping[str, Any]) -> None:
-        """Note an item's id. `meta` is that of the request which gave the item."""
-        item_id = None
-        with suppress(RecordError):
+    def note_item(self, line: bytes, origin: Mapping[str, Any]) -> None:
+        """Note an item's id. `origin` is the meta of the request whose callback made the item."""
+        page_id = self._page_id_in(origin)
+        try:
             item_id = self._id_fields.of(decode_record(line))
-            self._note(SCRAPED, item_id)
-        if (page_id := self._id_in(meta)) is not None and page_id != item_id:
-            self._note(UNSKIPPABLE, page_id)
-            if item_id is not None:
-                self._warn_once(
-                    "The page of the id %r gave a record with the id %r, which would seem gone if the page were "
-                    "skipped. Such pages are always fetched.",
-                    page_id,
-                    item_id,
-                )
+        except RecordError:
+            if page_id is not None:
+                self._note(UNSKIPPABLE, page_id)
+            return
+        self._note(SCRAPED, item_id)
+        if page_id is not None and page_id != item_id:
+            self._never_skip(page_id, item_id)
+
+    def _page_id_in(self, meta: Mapping[str, Any]) -> str | None:
+        """The id whose skipping would have left this request out: its own, or that of a page that led to it."""
+        return self._id_in(meta) or meta.get(_LED_FROM)
+
+    def _never_skip(self, page_id: str, other_id: str) -> None:
+        self._note(UNSKIPPABLE, page_id)
+        self._warn_once(
+            "The page of the id %r led to the id %r, which could seem gone if the page were skipped. "
+            "Such pages are always fetched.",
+            page_id,
+            other_id,
+        )
 
     def _note(self, file: str, item_id: str) -> None:
         self._writer.add(file, xxh3_128_digest(to_utf8(item_id)))

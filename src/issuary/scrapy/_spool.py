@@ -16,9 +16,11 @@ from issuary.scrapy._evidence import Evidence
 from issuary.scrapy._owner import Owner
 
 ITEMS = "items.jl"
-SCRAPED, SKIPPED, UNSKIPPABLE = "scraped.ids", "skipped.ids", "unskippable.ids"
-"""Files of digests: the ids of the items, of the skipped requests, and of the pages that gave other ids too."""
-FILES = ITEMS, SCRAPED, SKIPPED, UNSKIPPABLE
+SCRAPED, SKIPPED = "scraped.ids", "skipped.ids"
+"""The digests of the items' ids, and of the skipped requests' ids."""
+LEADING, UNSKIPPABLE = "leading.ids", "unskippable.ids"
+"""The digests of the ids whose pages led to further requests, and of those whose pages led to other records."""
+FILES = ITEMS, SCRAPED, SKIPPED, LEADING, UNSKIPPABLE
 
 DIGEST_BYTES = 16
 _NOTES = "crawl.json"
