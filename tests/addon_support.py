@@ -158,7 +158,7 @@ class Shop(ThreadingHTTPServer):
         self.asked = []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
-    def stock(self, skus, **fields):
+    def stock(self, skus, /, **fields):
         self.products |= {sku: {"sku": sku, "price": 10 + sku, **fields} for sku in skus}
 
     def handle_error(self, request, client_address):

@@ -204,6 +204,15 @@ def test_a_crawl_that_cannot_be_delivered_waits_for_the_next(project, shop):
     assert (changes("gone"), spools()) == ([], [])
 
 
+def test_a_crawl_without_ids_is_kept_for_a_while_and_does_not_trouble_the_next(project, shop):
+    shop.stock(range(30), sku=None)
+    assert project.crawl().counts("outcome") == ("failed",)
+    shop.stock(range(30))
+    assert (project.crawl().status, len(spools())) == (0, 1)
+    project.day = 8
+    assert (project.crawl().status, spools()) == (0, [])
+
+
 def test_a_kill_after_the_commit_delivers_nothing_twice_and_confirms_no_absence(project, shop):
     keys = {"skip_known": 7, "gone_after": 2}
     project.crawl(**keys)

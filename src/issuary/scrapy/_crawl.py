@@ -8,17 +8,18 @@ from issuary import _clock, _exit_statuses
 from issuary._api.summary import counts_of, summary_of
 from issuary._stages.outcome import Outcome
 from issuary._stages.plan import Plan
-from issuary.errors import IssuaryError
+from issuary.errors import IssuaryError, NoUsableInputError
 from issuary.scrapy._delivery import deliver
 from issuary.scrapy._evidence import Ending
 from issuary.scrapy._options import Options
 from issuary.scrapy._owner import Owner, check_owner
-from issuary.scrapy._spool import Notes, Spool, SpoolWriter
+from issuary.scrapy._spool import ITEMS, Notes, Spool, SpoolWriter
 from issuary.scrapy._spools import (
+    UNUSABLE_DAYS,
     default_folder,
     moved_out_of_job,
     new_spool,
-    remove_killed,
+    remove_spent,
     spool_in_job,
     waiting_spools,
 )
@@ -46,7 +47,7 @@ class Crawl:
         self._root = os.path.abspath(options.spool_folder or default_folder())
         if not plan.config.restart:
             check_owner(self._layout, owner, options.ignored_arguments)
-        remove_killed(self._root)
+        remove_spent(self._root)
         notes = Notes(self._layout.folder, owner, _clock.now())
         self._spool = new_spool(self._root, notes)
         if jobdir:
@@ -127,6 +128,13 @@ class Crawl:
     def _deliver(self, spool: Spool) -> News:
         try:
             outcome = deliver(spool, self._options, self._layout)
+        except NoUsableInputError as error:
+            # Trying again would only add a broken round to each later crawl.
+            logger.error("%s The crawl's items are kept for %d days in %s.", error, UNUSABLE_DAYS, spool.path(ITEMS))
+            spool.notes.status = "unusable"
+            spool.save()
+            spool.release()
+            return FAILED
         except Exception as error:
             logger.error(
                 "The crawl is not delivered: %s Its items are kept in %s. Once the cause is mended, the spider's next "

@@ -34,7 +34,8 @@ class Notes(msgspec.Struct):
     """The folder of the state that it is for."""
     owner: Owner
     started_at: float
-    status: Literal["running", "paused", "ended"] = "running"
+    status: Literal["running", "paused", "ended", "unusable"] = "running"
+    """A crawl that has `ended` waits for its delivery. One that is `unusable` is kept only for a person to look at."""
     is_resumed: bool = False
     evidence: Evidence = msgspec.field(default_factory=Evidence)
     gaps: list[Gap] = []

@@ -11,9 +11,13 @@ from contextlib import suppress
 from scrapy.exceptions import NotConfigured
 from scrapy.utils.project import data_path
 
+from issuary import _clock
 from issuary._disk_errors import disk_errors
 from issuary.errors import ConfigurationError, StageBusyError
 from issuary.scrapy._spool import FILES, Notes, Spool
+
+UNUSABLE_DAYS = 7
+"""For how long the items of an unusable crawl are kept."""
 
 _PREFIX = "issuary-crawl-"
 _TIME_TO_LOCK_SECS = 60
@@ -36,13 +40,18 @@ def new_spool(root: str, notes: Notes) -> Spool:
     return spool
 
 
-def remove_killed(root: str) -> None:
-    """Delete the spools of crawls that never came to their end."""
+def remove_spent(root: str) -> None:
+    """Delete the spools of crawls that were killed, and of those that were found unusable long ago."""
     for spool in _unused_spools(root):
-        if spool.load() and spool.notes.status == "ended":
+        if spool.load() and _is_to_be_kept(spool.notes):
             spool.release()
         else:
             spool.remove()
+
+
+def _is_to_be_kept(notes: Notes) -> bool:
+    is_recent = _clock.today() - _clock.day_of(notes.started_at) <= UNUSABLE_DAYS
+    return notes.status == "ended" or (notes.status == "unusable" and is_recent)
 
 
 def waiting_spools(root: str, state: str) -> list[Spool]:
