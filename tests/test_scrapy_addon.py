@@ -328,6 +328,19 @@ def test_only_a_delivered_record_that_is_still_known_is_skipped(project, shop):
     assert len(project.crawl(**keys).fetched) == 30
 
 
+def test_neither_a_record_from_another_page_nor_a_held_one_renews_an_id(project, shop):
+    project.crawl(skip_known=2)
+    project.day = 1
+    shop.stock([30], variants=[shop.products[1]])
+    assert project.crawl(skip_known=2).fetched == [30]
+
+    project.day = 2
+    shop.stock(range(31), price=None)
+    for _ in range(2):
+        held = project.crawl(skip_known=2)
+        assert (held.status, held.fetched, changes("changed")) == (3, list(range(31)), [])
+
+
 def test_a_page_that_leads_to_other_records_is_not_skipped(project, shop):
     shop.stock(range(100))
     shop.unlisted = {sku: {"sku": sku, "price": 1} for sku in (101, 102, 103)}
@@ -352,9 +365,8 @@ def test_the_checks_allow_for_what_was_skipped(project, shop):
     assert project.crawl(skip_known=7).counts("outcome", "new") == ("ok", 24)
 
     shop.stock(range(125, 150), price=None)
-    for _ in range(2):
-        broken = project.crawl(skip_known=7)
-        assert (broken.status, broken.fetched, broken.counts("new")) == (3, [100, *range(125, 150)], (0,))
+    broken = project.crawl(skip_known=7)
+    assert (broken.status, broken.fetched, broken.counts("new")) == (3, [100, *range(125, 150)], (0,))
     assert "price is filled in 4% of its fetched records" in doubts()
 
     shop.products = {sku: shop.products[sku] for sku in range(30)}
