@@ -10,6 +10,7 @@ import shutil
 from importlib.metadata import version
 from pathlib import Path
 
+import addon
 import buckets
 import changes
 import comparison
@@ -37,6 +38,7 @@ OTHER_PARTS = [
     "history",
     "changes",
     "functions",
+    "addon",
     "daily",
     "example",
     "pipelines",
@@ -133,6 +135,8 @@ def main() -> None:
         changes.compare(scratch, corpora, args.rounds, args.dlt)
     if "functions" in parts:
         functions.compare(scratch, corpora, args.rounds)
+    if "addon" in parts:
+        addon.compare(scratch, rounds=args.rounds)
     if "daily" in parts:
         history.daily_job(scratch, corpora, args.rounds)
     if "example" in parts:
