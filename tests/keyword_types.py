@@ -53,13 +53,13 @@ def text():
     """The fields that several functions have stand once, in the classes that they share."""
     fields = {one.function: list(fields_of(one)) for one in (DEDUPE, CHANGES, READ, SNAPSHOT)}
     classes = [
-        ("_Output", "TypedDict", "that every function has", ("dedupe", "changes", "read", "snapshot")),
-        ("SnapshotKeywords", "_Output", "of `snapshot`", ("snapshot",)),
-        ("_Input", "_Output", "of the functions that read inputs", ("dedupe", "changes", "read")),
-        ("ReadKeywords", "_Input", "of `read`", ("read",)),
-        ("_Ids", "_Input", "of the functions that tell records apart", ("dedupe", "changes")),
-        ("DedupeKeywords", "_Ids", "of `dedupe`", ("dedupe",)),
-        ("ChangesKeywords", "_Ids", "of `changes`", ("changes",)),
+        ("_OutputKeywords", "TypedDict", "that every function has", ("dedupe", "changes", "read", "snapshot")),
+        ("SnapshotKeywords", "_OutputKeywords", "of `snapshot`", ("snapshot",)),
+        ("_InputKeywords", "_OutputKeywords", "of the functions that read inputs", ("dedupe", "changes", "read")),
+        ("ReadKeywords", "_InputKeywords", "of `read`", ("read",)),
+        ("_IdKeywords", "_InputKeywords", "of the functions that tell records apart", ("dedupe", "changes")),
+        ("DedupeKeywords", "_IdKeywords", "of `dedupe`", ("dedupe",)),
+        ("ChangesKeywords", "_IdKeywords", "of `changes`", ("changes",)),
     ]
     inherited, parts = {"TypedDict": []}, [OPENING]
     for name, base, whose, functions in classes:

@@ -18,7 +18,7 @@ class ArrowStream(Protocol):
 Inputs = str | PathLike[str] | Iterable[Any] | ArrowStream
 
 
-class _Output(TypedDict, total=False):
+class _OutputKeywords(TypedDict, total=False):
     """The keywords that every function has."""
 
     to: str | PathLike[str] | None
@@ -64,14 +64,14 @@ class _Output(TypedDict, total=False):
     """Show what all, or the first N, records would become, and change nothing."""
 
 
-class SnapshotKeywords(_Output, total=False):
+class SnapshotKeywords(_OutputKeywords, total=False):
     """The keywords of `snapshot`."""
 
     slots: int | None
     """Spread the records over N slots, by id."""
 
 
-class _Input(_Output, total=False):
+class _InputKeywords(_OutputKeywords, total=False):
     """The keywords of the functions that read inputs."""
 
     explode: str | None
@@ -100,14 +100,14 @@ class _Input(_Output, total=False):
     """First feed the rejected records through again."""
 
 
-class ReadKeywords(_Input, total=False):
+class ReadKeywords(_InputKeywords, total=False):
     """The keywords of `read`."""
 
     limit: int | None
     """Read only the first N records."""
 
 
-class _Ids(_Input, total=False):
+class _IdKeywords(_InputKeywords, total=False):
     """The keywords of the functions that tell records apart."""
 
     id: Required[str | Sequence[str]]
@@ -150,14 +150,14 @@ class _Ids(_Input, total=False):
     """When the input was crawled, if its files' times do not tell."""
 
 
-class DedupeKeywords(_Ids, total=False):
+class DedupeKeywords(_IdKeywords, total=False):
     """The keywords of `dedupe`."""
 
     days: int | None
     """Forget ids after N days (default: never)."""
 
 
-class ChangesKeywords(_Ids, total=False):
+class ChangesKeywords(_IdKeywords, total=False):
     """The keywords of `changes`."""
 
     compare: str | Sequence[str] | None

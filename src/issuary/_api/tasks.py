@@ -9,7 +9,7 @@ from issuary._rounds.crawl_files import CrawlFiles
 from issuary._sinks.dry_run import Preview
 from issuary._sinks.one_file import is_one_file
 from issuary._sources.given_files import Given
-from issuary._stages.given import Task, Watch, given_files, run_task
+from issuary._stages.given import Additions, Watch, given_files, run_given
 from issuary._stages.outcome import Outcome
 from issuary._stages.outputs import keeps_state
 from issuary._stages.settings import Settings
@@ -26,7 +26,9 @@ def run_dedupe(inputs: object, settings: Settings, on_progress: OnProgress, on_p
     store = Stores()
     is_kept = keeps_state(store, settings)
     with given(inputs, store, settings.recursive) as files:
-        return run_task(Task(given_files(files)), _for(files, settings), store, is_kept, Watch(on_progress, on_preview))
+        return run_given(
+            Additions(given_files(files)), _for(files, settings), store, is_kept, Watch(on_progress, on_preview)
+        )
 
 
 def run_read(inputs: object, settings: Settings, on_progress: OnProgress, on_preview: OnPreview) -> Outcome:
@@ -37,8 +39,8 @@ def run_read(inputs: object, settings: Settings, on_progress: OnProgress, on_pre
             "-n would leave a folder's inputs half read for good. Write to one file, as in --to few.csv."
         )
     with given(inputs, store, settings.recursive) as files:
-        task = Task(given_files(files, command="cat"))
-        return run_task(task, _for(files, settings), store, is_kept, Watch(on_progress, on_preview))
+        additions = Additions(given_files(files, command="cat"))
+        return run_given(additions, _for(files, settings), store, is_kept, Watch(on_progress, on_preview))
 
 
 def run_changes(inputs: object, settings: Settings, on_progress: OnProgress, on_preview: OnPreview) -> Outcome:
@@ -62,7 +64,7 @@ def run_changes(inputs: object, settings: Settings, on_progress: OnProgress, on_
     is_kept = keeps_state(store, settings)
     with given(inputs, store, settings.recursive) as files:
         if is_kept:
-            return run_task(Task(given_files(files, CrawlFiles)), _for(files, settings), store, True, watch)
+            return run_given(Additions(given_files(files, CrawlFiles)), _for(files, settings), store, True, watch)
         with given(settings.against, store, settings.recursive) as earlier:
             return compare_two_crawls(earlier, files, _for(files, _for(earlier, settings)), store, watch)
 

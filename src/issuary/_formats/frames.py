@@ -2,9 +2,8 @@
 
 import re
 import sys
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any
 
@@ -13,6 +12,7 @@ import pyarrow as pa
 from issuary._formats.arrow_json import WRITTEN, blocks_of_rows, decoded_bytes
 from issuary._formats.arrow_text import texts_of_lines
 from issuary._formats.items import lines_of_values
+from issuary._futures import ahead
 from issuary.errors import ConfigurationError, InputError
 
 _SLICE_BYTES = 4 << 20
@@ -29,14 +29,10 @@ def blocks_of_frame(frame: Any) -> Iterator[memoryview]:
     Arrow lets other threads run, so a few of them turn slices of the frame into JSON meanwhile.
     """
     threads = min(_MOST_THREADS, pa.cpu_count())
-    under_way: deque[Future[list[memoryview]]] = deque()
     with ThreadPoolExecutor(threads, "issuary-frame") as pool:
-        for rows in _slices(_reader_of(frame)):
-            under_way.append(pool.submit(_blocks_of_slice, rows))
-            if len(under_way) > threads:
-                yield from under_way.popleft().result()
-        while under_way:
-            yield from under_way.popleft().result()
+        started = (pool.submit(_blocks_of_slice, rows) for rows in _slices(_reader_of(frame)))
+        for blocks in ahead(started, threads):
+            yield from blocks.result()
 
 
 def _reader_of(frame: Any) -> Any:

@@ -60,7 +60,7 @@ class Watch(NamedTuple):
     on_preview: Callable[[Preview], object] | None = None
 
 
-class Task(NamedTuple):
+class Additions(NamedTuple):
     """What one function adds to the stage that they all share."""
 
     make_source: MakeSource
@@ -84,23 +84,23 @@ def given_files(given: Given, kind: type[GivenFiles] = GivenFiles, command: str 
     return make
 
 
-def run_task(task: Task, settings: Settings, store: Stores, keeps_state: bool, watch: Watch) -> Outcome:
+def run_given(additions: Additions, settings: Settings, store: Stores, keeps_state: bool, watch: Watch) -> Outcome:
     """Run a stage once. Unless it `keeps_state`, it runs in a temporary folder."""
     began = time.monotonic()
     with ExitStack() as held:
         stateless = None if keeps_state else stateless_sink(store, settings, held)
         if stateless:
             settings = settings.updated(**stateless.settings(), has_lasting_state=False)
-        source = task.make_source(store, settings, stateless)
+        source = additions.make_source(store, settings, stateless)
         if (with_earlier := _with_remembered(settings, source, store)).stamp != settings.stamp:
-            source = task.make_source(store, with_earlier, stateless)
+            source = additions.make_source(store, with_earlier, stateless)
         settings, caller = with_earlier, Caller()
         plan = plan_of(settings, settings, source, store)
-        policy, sink = policy_for(plan, caller), stateless or folder_sink(plan, source, task.kind_of_folder)
+        policy, sink = policy_for(plan, caller), stateless or folder_sink(plan, source, additions.kind_of_folder)
         if isinstance(sink, FolderSink):
             sink.keeps_files = True
         previews, rejects = _Previews(held), _RejectFiles(held)
-        observers = [*task.observers, _Progress(source, watch.on_progress), rejects]
+        observers = [*additions.observers, _BytesRead(source, watch.on_progress), rejects]
         loose_rejects, is_through = "", False
         try:
             try:
@@ -138,7 +138,7 @@ def _with_remembered(settings: Settings, source: Source, store: Stores) -> Setti
     return settings.updated(**remembered, remembered=remembered)
 
 
-class _Progress(RunObserver):
+class _BytesRead(RunObserver):
     """Tells a caller how many bytes of the listed inputs have been read."""
 
     def __init__(self, source: Source, on_progress: Callable[[int, int], object] | None) -> None:

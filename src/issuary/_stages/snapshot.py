@@ -11,7 +11,7 @@ from issuary._settings.writing import WritingSettings
 from issuary._signals import stop_request
 from issuary._sinks.memory import NEVER_SECS, MemorySink
 from issuary._sinks.snapshot import SnapshotFolder
-from issuary._stages.given import Task, Watch, run_task
+from issuary._stages.given import Additions, Watch, run_given
 from issuary._stages.outcome import Outcome
 from issuary._stages.process import may_fork
 from issuary._stages.settings import AnySettings, Settings
@@ -30,8 +30,8 @@ def take_snapshot(
         _check_is_apart(states, settings)
         return KnownRecords(states)
 
-    task = Task(make_source, SnapshotFolder, [_FoundFields(states, is_by_tracker)])
-    return run_task(task, _for_snapshot(settings, states), store, keeps_state, watch)
+    additions = Additions(make_source, SnapshotFolder, [_FoundFields(states, is_by_tracker)])
+    return run_given(additions, _for_snapshot(settings, states), store, keeps_state, watch)
 
 
 def write_own_snapshot(tracker: AnySettings, state: State) -> None:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from issuary._rounds.crawl_files import CrawlFiles
 from issuary._signals import Stopped
 from issuary._sources.given_files import Given
-from issuary._stages.given import Task, Watch, given_files, run_task
+from issuary._stages.given import Additions, Watch, given_files, run_given
 from issuary._stages.outcome import Outcome
 from issuary._stages.settings import Settings
 from issuary._state.scratch import temporary_folder
@@ -30,11 +30,11 @@ def compare_two_crawls(earlier: Given, later: Given, settings: Settings, store: 
             accept=False,
             at=_LONG_AGO,
         )
-        first = run_task(Task(given_files(earlier, CrawlFiles)), unseen, store, True, Watch())
+        first = run_given(Additions(given_files(earlier, CrawlFiles)), unseen, store, True, Watch())
         if first.stop_signal:
             raise Stopped
         settings = settings.updated(at=time.time(), replay=True)
-        outcome = run_task(Task(given_files(later, CrawlFiles)), settings, store, False, watch)
+        outcome = run_given(Additions(given_files(later, CrawlFiles)), settings, store, False, watch)
     # What the earlier crawl lacks would pass for new.
     outcome.other_crawl_has_faults = first.has_faults or bool(first.unfinished)
     return outcome

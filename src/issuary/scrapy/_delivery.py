@@ -16,7 +16,7 @@ from issuary._engine.rejects.judging import Rejection
 from issuary._engine.run import Run, RunObserver
 from issuary._formats.records import decode_record
 from issuary._rounds.round_policy import RoundPolicy
-from issuary._stages.given import Task, Watch, run_task
+from issuary._stages.given import Additions, Watch, run_given
 from issuary._stages.outcome import Outcome
 from issuary._state.figures import Signs, loss
 from issuary._state.layout import Layout
@@ -40,8 +40,8 @@ def deliver(spool: Spool, options: Options, layout: Layout) -> Outcome:
     settings = options.stage.updated(at=spool.notes.started_at)
     rejects = _RejectedIds()
     observers = [_Ownership(spool, options.ignored_arguments), _CrawlSigns(spool), rejects]
-    task = Task(spooled_source(settings, [spool.path(ITEMS)]), observers=observers)
-    outcome = run_task(task, settings, Stores(), True, Watch())
+    additions = Additions(spooled_source(settings, [spool.path(ITEMS)]), observers=observers)
+    outcome = run_given(additions, settings, Stores(), True, Watch())
     if options.skip_days and _is_delivered(outcome) and rejects.are_all_known:
         try:
             _remember(spool, layout, rejects.digests, options.skip_days)
