@@ -86,7 +86,7 @@ def as_polars(records):
 
 def as_duckdb(records):
     connection = duckdb.connect()
-    connection.execute("set timezone = 'UTC'")
+    connection.execute("set timezone = 'Asia/Kolkata'")
     return connection.from_arrow(pa.Table.from_pylist(records))
 
 
@@ -116,6 +116,17 @@ def test_a_declared_timestamp_is_the_same_in_any_zone_and_spelling():
     for value in (moment, moment.astimezone(timezone(timedelta(hours=1))), "2027-01-05 09:30:00+00:00"):
         result = issuary.changes(urls(1, at=value), to="out/", id="url", type={"at": "timestamp"})
         assert (result.read, result.changed) == (1, 0)
+
+
+def read_by_pandas(records):
+    return pd.read_json(as_file(records), lines=True)
+
+
+def test_one_odd_record_changes_no_other_though_pandas_guesses_other_types():
+    usual = [{"sku": n, "date": f"2027-01-{n + 1:02}", "sold_at": "2027-01-05T09:30:00.25+01:00"} for n in range(20)]
+    issuary.changes(read_by_pandas(usual), to="out/", id="sku")
+    result = issuary.changes(read_by_pandas([*usual, {"sku": 99, "date": "?", "sold_at": "?"}]), to="out/", id="sku")
+    assert (result.ok, *changes_in(result)) == (True, 1, 0, 0)
 
 
 def test_whole_numbers_and_nesting_reach_each_kind_of_frame():

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import chain
 from typing import Any
@@ -16,6 +17,11 @@ from issuary._rounds.config import Tolerance
 
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,400})(\.[0-9]{1,400})?([eE][+-]?[0-9]{1,3})?")
 """Text with a zero in front is a code, and a comma means different things in different countries."""
+_ISO_TIME = re.compile(
+    r"""\d{4}-\d\d-\d\d
+    (?: [T ]\d\d:\d\d (?: :\d\d (?:\.\d{1,6}(?P<finer>\d*))? )? (?: Z | [+-]\d\d(?::?\d\d)? )? )?""",
+    re.VERBOSE | re.ASCII,
+)
 _DEEPEST_FORM = 50
 _CONTAINERS = (dict, list)
 
@@ -101,6 +107,8 @@ def _are_alike(old: Any, new: Any, tolerance: Tolerance | None, is_loose: bool) 
     if isinstance(old, str) and isinstance(new, str):
         if old == new or _plain_text(old, is_loose) == _plain_text(new, is_loose):
             return True
+        if (time := _as_time(old)) and time == _as_time(new):
+            return True
         # Two texts may be codes, such as the versions 1.1 and 1.10. A tolerance says that they are numbers.
         if not tolerance:
             return False
@@ -129,6 +137,23 @@ def _as_number(value: Any) -> Decimal | None:
     return None
 
 
+def _as_time(text: str) -> str | None:
+    """Return one spelling for all ISO 8601 spellings of a time, or None if the text is no time.
+
+    A frame takes a column's zone from its session, and guesses its unit from the day's data. A date counts as its
+    midnight, as pandas makes it that.
+    """
+    if not (match := _ISO_TIME.fullmatch(text)):
+        return None
+    try:
+        time = datetime.fromisoformat(text)
+        time = time.astimezone(UTC) if time.tzinfo else time
+    except (ValueError, OverflowError):
+        return None
+    # Python's times end at microseconds, so finer digits are kept beside them.
+    return f"{time.isoformat()} {(match['finer'] or '').rstrip('0')}"
+
+
 def canonical_form(value: Any, is_loose: bool = False, depth: int = 0) -> str:
     """Text that is the same for values that are no change, whatever their spelling and the order of their keys."""
     if depth > _DEEPEST_FORM:
@@ -144,4 +169,6 @@ def canonical_form(value: Any, is_loose: bool = False, depth: int = 0) -> str:
     if (number := _as_number(value)) is not None:
         text = str(number)
         return text.rstrip("0").rstrip(".") if "." in text and "E" not in text else text
-    return repr(_plain_text(value, is_loose) if isinstance(value, str) else value)
+    if isinstance(value, str):
+        return _as_time(value) or repr(_plain_text(value, is_loose))
+    return repr(value)
