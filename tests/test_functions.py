@@ -124,6 +124,7 @@ def read_by_pandas(records):
 
 def test_one_odd_record_changes_no_other_though_pandas_guesses_other_types():
     usual = [{"sku": n, "date": f"2027-01-{n + 1:02}", "sold_at": "2027-01-05T09:30:00.25+01:00"} for n in range(20)]
+    usual = [record | {"in_stock": record["sku"] > 5} for record in usual]
     issuary.changes(read_by_pandas(usual), to="out/", id="sku")
     result = issuary.changes(read_by_pandas([*usual, {"sku": 99, "date": "?", "sold_at": "?"}]), to="out/", id="sku")
     assert (result.ok, *changes_in(result)) == (True, 1, 0, 0)

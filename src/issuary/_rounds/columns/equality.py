@@ -114,6 +114,9 @@ def _are_alike(old: Any, new: Any, tolerance: Tolerance | None, is_loose: bool) 
             return False
     if _is_nothing(old, is_loose) or _is_nothing(new, is_loose):
         return _is_nothing(old, is_loose) and _is_nothing(new, is_loose)
+    if {type(old), type(new)} == {bool, Decimal}:
+        # pandas reads a whole column of booleans as 1.0 and 0.0 as soon as one record lacks the field.
+        return bool(old == new)
     before, now = _as_number(old), _as_number(new)
     if before is None or now is None:
         return type(old) is type(new) and isinstance(old, bool | bytes) and old == new
@@ -166,6 +169,8 @@ def canonical_form(value: Any, is_loose: bool = False, depth: int = 0) -> str:
         return "[" + ",".join(sorted(elements) if is_loose else elements) + "]"
     if _is_nothing(value, is_loose):
         return ""
+    if isinstance(value, bool):
+        return str(int(value))
     if (number := _as_number(value)) is not None:
         text = str(number)
         return text.rstrip("0").rstrip(".") if "." in text and "E" not in text else text
