@@ -144,6 +144,13 @@ def test_a_column_s_type_adds_nothing_to_its_values():
     assert records_from(duckdb.sql(f"select {row}")) == [{"a": 19.99, "b": None, "c": [1.1], "d": "PT90S"}]
 
 
+@pytest.mark.parametrize(
+    "values", [[2**53 - 1, None], [1e17, 0.5], [6e23, None], [np.nan], pd.array([1e17, None], "Float64")]
+)
+def test_floats_that_are_no_rounded_integers_pass(values):
+    assert len(lines_from(pd.DataFrame({"v": values}))) == len(values)
+
+
 def test_a_duckdb_relation_keeps_its_order_over_many_slices():
     relation = duckdb.sql("select range as id, {'half': range / 2} as more from range(70000)")
     assert records_from(relation) == [{"id": n, "more": {"half": n / 2}} for n in range(70_000)]
@@ -186,6 +193,8 @@ def test_no_records_make_an_empty_file(empty):
         (pa.table({"wait": [pa.MonthDayNano([1, 0, 0])]}), InputError, "'wait'.*months"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), InputError, "several columns named 'a'"),
         (pd.DataFrame({"month": pd.period_range("2027-01", periods=1, freq="M")}), InputError, "'month'.*text"),
+        (pd.DataFrame({"id": [2**53 + 1, None]}), InputError, "'id'.*lost their last digits.*as text"),
+        (pd.DataFrame({"id": [7, -(2**60), None], "v": 1}).dropna().set_index("id"), InputError, "'id'.*digits"),
         (pd.DataFrame(index=[0, 1]), InputError, "no columns"),
         (pl.DataFrame({"thing": pl.Series([object()], dtype=pl.Object)}), InputError, "'thing'.*text"),
         (pa.table({"day": pa.array([2**30], pa.date32())}), InputError, "'day'.*text"),

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from issuary._formats.arrow_json import WRITTEN, blocks_of_rows, decoded_bytes
@@ -62,6 +63,9 @@ def _table_of_pandas(frame: Any) -> Any:
         raise InputError(f"The DataFrame has several columns named {name!r}. Rename or drop all but one.")
     if _index_repeats_columns(frame):
         frame = frame.reset_index(drop=True)
+    levels = map(frame.index.get_level_values, range(frame.index.nlevels))
+    for name, values in [*frame.items(), *zip(frame.index.names, levels, strict=True)]:
+        _check_is_not_rounded(name, values)
     columns = enumerate(frame.items())
     written = {place: _written(name, column) for place, (name, column) in columns if _holds_objects(column)}
     others = [place for place in range(frame.shape[1]) if place not in written]
@@ -73,6 +77,20 @@ def _table_of_pandas(frame: Any) -> Any:
     for place, column in written.items():
         table = table.add_column(place, str(frame.columns[place]), column)
     return table
+
+
+def _check_is_not_rounded(name: object, column: Any) -> None:
+    """Refuse 64-bit integers that pandas has made floats. Their last digits are lost, so ids could merge."""
+    if column.dtype != np.float64:
+        return
+    numbers = column.dropna().to_numpy()
+    if 2**53 <= (largest := abs(numbers).max(initial=0)) <= 2**64 and (numbers == numbers.round()).all():
+        raise InputError(
+            f"The DataFrame's column {name!r} has whole numbers as floats, and those as large as {largest:.0f} have "
+            "lost their last digits. pandas does that to a column with a missing value. Read the column as text, as "
+            f"with dtype={{{name!r}: 'string'}}, or give the file or the records themselves. "
+            "If they really are floats, give the column the dtype 'Float64'."
+        )
 
 
 def _holds_objects(column: Any) -> bool:
