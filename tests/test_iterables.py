@@ -189,6 +189,7 @@ def test_no_records_make_an_empty_file(empty):
         (pl.Series([1]), ConfigurationError, "to_frame"),
         (pd.Series([1]), ConfigurationError, "to_frame"),
         (pd.Series([1, "a"]), ConfigurationError, "to_frame"),
+        ([row for _, row in pd.DataFrame({"a": ["x"], "b": [1]}).iterrows()], ConfigurationError, "whole DataFrame"),
         (pd.DataFrame({"thing": [1, object()]}), InputError, "'thing'.*no JSON form.*to_dict"),
         (pa.table({"wait": [pa.MonthDayNano([1, 0, 0])]}), InputError, "'wait'.*months"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), InputError, "several columns named 'a'"),

@@ -49,7 +49,7 @@ def _reader_of(frame: Any) -> Any:
                 raise _unfit_column(name, kind)
     try:
         return pa.RecordBatchReader.from_stream(frame)
-    except pa.ArrowInvalid as error:
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
         raise ConfigurationError(
             f"The input is a {type(frame).__name__} that Arrow cannot read as a table ({error}). "
             "Give a whole DataFrame or table, such as the .to_frame() of a Series."
