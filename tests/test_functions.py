@@ -240,6 +240,27 @@ def test_none_of_an_iterable_counts_if_it_raises(failure):
     assert files_of(".") == before
 
 
+@pytest.mark.parametrize(
+    ("function", "keywords", "words"),
+    [
+        (issuary.changes, {"to": "out/", "id": "name"}, "come from url"),
+        (issuary.changes, {"to": "out/", "id": "url", "stamp": True}, "without `stamp`"),
+        (issuary.changes, {"to": "out/", "id": "url", "copy_to": "out/copy/"}, "inside"),
+        (issuary.changes, {"against": "missing.jl", "id": "url"}, "does not exist"),
+        (issuary.dedupe, {"to": "new/", "id": "url", "copy_to": "file/copy/"}, "no folder"),
+        (issuary.dedupe, {"id": "url", "schema": "missing.json"}, "missing.json"),
+        (issuary.read, {"to": "out.csv", "format": "parquet"}, "at once"),
+    ],
+)
+def test_a_mistake_is_found_before_an_iterator_is_touched(function, keywords, words):
+    Path("file").touch()
+    issuary.changes(numbered(3), to="out/", id="url")
+    before, crawl = files_of("."), iter(numbered(3))
+    with pytest.raises(IssuaryError, match=words):
+        function(crawl, **keywords)
+    assert (list(crawl), files_of(".")) == (numbered(3), before)
+
+
 def test_a_cursor_is_read_on_its_own_thread():
     with closing(sqlite3.connect(":memory:")) as database:
         database.row_factory = sqlite3.Row

@@ -1,15 +1,17 @@
 """What each function that writes does with its settings. This is where the engine is imported."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from os import PathLike
 
 from issuary._api.inputs import given
 from issuary._api.places import stages_at
 from issuary._engine.blocks.ids import NoId
 from issuary._rounds.crawl_files import CrawlFiles
 from issuary._sinks.dry_run import Preview
-from issuary._sinks.one_file import is_one_file
-from issuary._sources.given_files import Given
-from issuary._stages.given import Additions, Watch, given_files, run_given
+from issuary._sinks.one_file import is_one_file, is_stream
+from issuary._sources.given_files import Given, check_given
+from issuary._stages.early_check import check_early
+from issuary._stages.given import Additions, MakeSource, Watch, given_files, run_given
 from issuary._stages.outcome import Outcome
 from issuary._stages.outputs import keeps_state
 from issuary._stages.settings import Settings
@@ -21,10 +23,13 @@ from issuary.errors import ConfigurationError
 OnProgress = Callable[[int, int], object] | None
 OnPreview = Callable[[Preview], object] | None
 
+_RECORDS_TO_COME = Given([], is_spooled=True)
+
 
 def run_dedupe(inputs: object, settings: Settings, on_progress: OnProgress, on_preview: OnPreview) -> Outcome:
     store = Stores()
     is_kept = keeps_state(store, settings)
+    _check_before_taking(inputs, given_files(_RECORDS_TO_COME), settings, store)
     with given(inputs, store, settings.recursive) as files:
         return run_given(
             Additions(given_files(files)), _for(files, settings), store, is_kept, Watch(on_progress, on_preview)
@@ -38,6 +43,7 @@ def run_read(inputs: object, settings: Settings, on_progress: OnProgress, on_pre
         raise ConfigurationError(
             "-n would leave a folder's inputs half read for good. Write to one file, as in --to few.csv."
         )
+    _check_before_taking(inputs, given_files(_RECORDS_TO_COME, command="cat"), settings, store)
     with given(inputs, store, settings.recursive) as files:
         additions = Additions(given_files(files, command="cat"))
         return run_given(additions, _for(files, settings), store, is_kept, Watch(on_progress, on_preview))
@@ -62,10 +68,13 @@ def run_changes(inputs: object, settings: Settings, on_progress: OnProgress, on_
             "Name a folder. For one file a day in it, add --file-per-round. To compare just two crawls, add --against."
         )
     is_kept = keeps_state(store, settings)
-    with given(inputs, store, settings.recursive) as files:
-        if is_kept:
+    _check_before_taking(inputs, given_files(_RECORDS_TO_COME, CrawlFiles), settings, store)
+    if is_kept:
+        with given(inputs, store, settings.recursive) as files:
             return run_given(Additions(given_files(files, CrawlFiles)), _for(files, settings), store, True, watch)
-        with given(settings.against, store, settings.recursive) as earlier:
+    with given(settings.against, store, settings.recursive) as earlier:
+        check_given(store, earlier.paths)
+        with given(inputs, store, settings.recursive) as files:
             return compare_two_crawls(earlier, files, _for(files, _for(earlier, settings)), store, watch)
 
 
@@ -77,6 +86,14 @@ def run_snapshot(place: str, settings: Settings, on_preview: OnPreview) -> Outco
     if len(outputs := {state.layout.output for state in states}) > 1:
         raise ConfigurationError(f"Changes are tracked for {' and '.join(sorted(outputs))}. Name one of those folders.")
     return take_snapshot(states, settings, store, keeps_state(store, settings), Watch(on_preview=on_preview))
+
+
+def _check_before_taking(inputs: object, make_source: MakeSource, settings: Settings, store: Stores) -> None:
+    """Raise now what the run would raise, unless the inputs can simply be given again."""
+    output = vars(settings).get("output_folder")
+    # A named pipe cannot be tried, as its reader would take that for the end.
+    if not isinstance(inputs, Sequence | PathLike) and not (output and is_stream(output)):
+        check_early(make_source, settings, store, keeps_state(store, settings))
 
 
 def _for(files: Given, settings: Settings) -> Settings:

@@ -89,13 +89,8 @@ def run_given(additions: Additions, settings: Settings, store: Stores, keeps_sta
     began = time.monotonic()
     with ExitStack() as held:
         stateless = None if keeps_state else stateless_sink(store, settings, held)
-        if stateless:
-            settings = settings.updated(**stateless.settings(), has_lasting_state=False)
-        source = additions.make_source(store, settings, stateless)
-        if (with_earlier := _with_remembered(settings, source, store)).stamp != settings.stamp:
-            source = additions.make_source(store, with_earlier, stateless)
-        settings, caller = with_earlier, Caller()
-        plan = plan_of(settings, settings, source, store)
+        settings, source, plan = planned(additions.make_source, settings, store, stateless)
+        caller = Caller()
         policy, sink = policy_for(plan, caller), stateless or folder_sink(plan, source, additions.kind_of_folder)
         if isinstance(sink, FolderSink):
             sink.keeps_files = True
@@ -122,6 +117,18 @@ def run_given(additions: Additions, settings: Settings, store: Stores, keeps_sta
         if outcome.kind_of_output == "memory" or outcome.is_dry_run:
             outcome.temporary = held.pop_all()
         return outcome
+
+
+def planned(
+    make_source: MakeSource, settings: Settings, store: Stores, stateless: MemorySink | None
+) -> tuple[Settings, Source, Plan]:
+    """Return the settings with what the output and earlier runs add to them, and the source and plan that follow."""
+    if stateless:
+        settings = settings.updated(**stateless.settings(), has_lasting_state=False)
+    source = make_source(store, settings, stateless)
+    if (with_earlier := _with_remembered(settings, source, store)).stamp != settings.stamp:
+        source = make_source(store, with_earlier, stateless)
+    return with_earlier, source, plan_of(with_earlier, with_earlier, source, store)
 
 
 def _with_remembered(settings: Settings, source: Source, store: Stores) -> Settings:
