@@ -41,6 +41,7 @@ def show(*results):
 def host(monkeypatch, empty_surroundings):
     Path("host.py").write_text(HOST)
     os.mkdir("temporary")
+    monkeypatch.delenv("ARROW_DEFAULT_MEMORY_POOL", raising=False)
     monkeypatch.setenv("TMPDIR", os.path.abspath("temporary"))
 
 

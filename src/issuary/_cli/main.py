@@ -24,6 +24,7 @@ from issuary._cli import (
     rounds,
     status,
 )
+from issuary._engine.blocks.allocator import limit_arrow_memory
 from issuary._exit_statuses import FAILURE, USAGE, stopped_by
 from issuary.errors import ConfigurationError, IssuaryError
 
@@ -67,6 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
+    limit_arrow_memory()
     try:
         exit_status: int = args.run(args)
         sys.stdout.flush()

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from issuary._engine.blocks.allocator import limit_arenas
+from issuary._engine.blocks.allocator import limit_arenas, limit_arrow_memory
 
 _SWITCH_INTERVAL_SECS = 0.0005
 _THREADS = "/proc/self/task"
@@ -22,6 +22,7 @@ def tuned_process() -> Iterator[None]:
     # The threads that read and talk to workers need the interpreter only for moments, but need it promptly.
     sys.setswitchinterval(_SWITCH_INTERVAL_SECS)
     limit_arenas()
+    limit_arrow_memory()
     try:
         yield
     finally:

@@ -16,6 +16,7 @@ from concurrent.futures import CancelledError
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, NoReturn
 
+from issuary._engine.blocks.allocator import limit_arrow_memory
 from issuary._engine.blocks.block import Block, Rules, Text
 from issuary._limits import limits
 from issuary._signals import STOP_SIGNALS
@@ -78,6 +79,7 @@ def serve(connection: Connection, parser: ParseBlock, memory: mmap.mmap, owner: 
 
     The process must have been started with `WORKER_SIGNALS` blocked.
     """
+    limit_arrow_memory()
     generation, buffers = shared_parts(memory)
     workspace = Workspace(parser, {}, buffers)
     parsing: int | None = None
