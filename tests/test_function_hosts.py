@@ -180,8 +180,11 @@ def test_the_functions_print_nothing_and_leave_nothing_behind():
 
             __getitem__ = __len__ = __iter__
 
+        import warnings
+
+        warnings.simplefilter("always", ResourceWarning)
         sys.argv = Unreadable()
-        call()
+        call(format=["csv", "parquet"])
         assert not call(inputs=[{"url": "1"}], hold=True).ok
         issuary.report("out/"), issuary.release("out/", accept=True), issuary.seen("out/", 1)
         issuary.snapshot("out/", to="now.csv", workers=1), issuary.read("crawl.jl", dry_run=True)

@@ -118,6 +118,8 @@ def plain_content(file: io.RawIOBase, size: int) -> bytes | bytearray | io.Buffe
     """A file's decompressed content: as bytes if it is small, and otherwise as a stream."""
     stream: Any = io.BufferedReader(file, _BUFFER_BYTES)
     content = stream.read() if size <= limits.whole_file_bytes else None
+    if content is not None:
+        stream.detach()  # Or the buffer would close the caller's file as it is dropped, with a `ResourceWarning`.
     opening = stream.peek(16) if content is None else content
     if content and content.startswith(GZIP_MAGIC) and (plain := _inflate_at_once(content)):
         return plain

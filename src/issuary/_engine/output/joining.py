@@ -116,7 +116,8 @@ def _blocks_in_file(batch: Contents) -> Iterator[memoryview]:
         with disk_errors("read", batch.path), FileIO(batch.path) as file:
             if os.fstat(file.fileno()).st_size != batch.file_bytes:
                 raise changed_from_outside(batch.path)
-            yield from blocks_of_lines(plain_content(file, batch.file_bytes), has_limit=False)
+            content = plain_content(file, batch.file_bytes)  # A stream must outlive the file, or it warns of it.
+            yield from blocks_of_lines(content, has_limit=False)
 
 
 def _files_of(batch: Contents, pieces: Iterable[Piece], output: Output, columns: Columns) -> Iterator[Finished]:
