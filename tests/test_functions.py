@@ -118,6 +118,15 @@ def test_a_declared_timestamp_is_the_same_in_any_zone_and_spelling():
         assert (result.read, result.changed) == (1, 0)
 
 
+def test_a_time_in_an_id_is_the_same_in_any_session_s_zone():
+    for zone, expected in [("Europe/Berlin", 1), ("UTC", 0), ("Asia/Kolkata", 0)]:
+        with duckdb.connect() as connection:
+            connection.execute(f"set timezone = '{zone}'")
+            flights = connection.sql("select 'LH1' as flight, timestamptz '2027-01-05 09:30:00Z' as leaves").df()
+        result = issuary.changes(flights, to="out/", id=["flight", "leaves"])
+        assert (*changes_in(result), result.withheld) == (expected, 0, 0, 0)
+
+
 def read_by_pandas(records):
     return pd.read_json(as_file(records), lines=True)
 

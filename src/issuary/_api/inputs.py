@@ -9,23 +9,25 @@ from issuary._api.places import as_inputs
 from issuary._settings.functions import path_of
 from issuary._sources.given_files import Given
 from issuary._sources.iterables import is_frame, peeked, write_records
+from issuary._stages.plan import id_fields_of
 from issuary._stages.process import native_threads
+from issuary._stages.settings import Settings
 from issuary._state.scratch import temporary_folder
 from issuary._storage import Stores
 from issuary.errors import ConfigurationError
 
 
 @contextmanager
-def given(inputs: object, store: Stores, is_recursive: bool) -> Iterator[Given]:
+def given(inputs: object, store: Stores, settings: Settings) -> Iterator[Given]:
     """Yield the paths to read. Records are first written to a scratch file, so that if they fail, none counts."""
     threads = native_threads()
     paths, records = _told_apart(inputs)
     with ExitStack() as held:
         if paths:
-            files = Given(as_inputs(store, paths), is_recursive)
+            files = Given(as_inputs(store, paths), settings.recursive)
         else:
             path = os.path.join(held.enter_context(temporary_folder(tempfile.gettempdir())), "records.jl")
-            write_records(records, path)
+            write_records(records, path, id_fields_of(settings).keys)
             files = Given([path], is_spooled=True, is_blank=not os.path.getsize(path))
         yield files._replace(has_started_threads=not native_threads() <= threads)
 

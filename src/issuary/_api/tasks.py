@@ -30,7 +30,7 @@ def run_dedupe(inputs: object, settings: Settings, on_progress: OnProgress, on_p
     store = Stores()
     is_kept = keeps_state(store, settings)
     _check_before_taking(inputs, given_files(_RECORDS_TO_COME), settings, store)
-    with given(inputs, store, settings.recursive) as files:
+    with given(inputs, store, settings) as files:
         return run_given(
             Additions(given_files(files)), _for(files, settings), store, is_kept, Watch(on_progress, on_preview)
         )
@@ -44,7 +44,7 @@ def run_read(inputs: object, settings: Settings, on_progress: OnProgress, on_pre
             "-n would leave a folder's inputs half read for good. Write to one file, as in --to few.csv."
         )
     _check_before_taking(inputs, given_files(_RECORDS_TO_COME, command="cat"), settings, store)
-    with given(inputs, store, settings.recursive) as files:
+    with given(inputs, store, settings) as files:
         additions = Additions(given_files(files, command="cat"))
         return run_given(additions, _for(files, settings), store, is_kept, Watch(on_progress, on_preview))
 
@@ -70,11 +70,11 @@ def run_changes(inputs: object, settings: Settings, on_progress: OnProgress, on_
     is_kept = keeps_state(store, settings)
     _check_before_taking(inputs, given_files(_RECORDS_TO_COME, CrawlFiles), settings, store)
     if is_kept:
-        with given(inputs, store, settings.recursive) as files:
+        with given(inputs, store, settings) as files:
             return run_given(Additions(given_files(files, CrawlFiles)), _for(files, settings), store, True, watch)
-    with given(settings.against, store, settings.recursive) as earlier:
+    with given(settings.against, store, settings) as earlier:
         check_given(store, earlier.paths)
-        with given(inputs, store, settings.recursive) as files:
+        with given(inputs, store, settings) as files:
             return compare_two_crawls(earlier, files, _for(files, _for(earlier, settings)), store, watch)
 
 

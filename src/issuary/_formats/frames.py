@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any
@@ -24,14 +24,14 @@ _CONVERSION_ERRORS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 _PANDAS_REMEDY = "Give that column one plain type, as with .astype(str), or give the DataFrame's .to_dict('records')."
 
 
-def blocks_of_frame(frame: Any) -> Iterator[memoryview]:
+def blocks_of_frame(frame: Any, id_columns: Collection[str]) -> Iterator[memoryview]:
     """A line for each row. The frame is read on the calling thread, and an error of its stream is passed on as it is.
 
     Arrow lets other threads run, so a few of them turn slices of the frame into JSON meanwhile.
     """
     threads = min(_MOST_THREADS, pa.cpu_count())
     with ThreadPoolExecutor(threads, "issuary-frame") as pool:
-        started = (pool.submit(_blocks_of_slice, rows) for rows in _slices(_reader_of(frame)))
+        started = (pool.submit(_blocks_of_slice, rows) for rows in _slices(_reader_of(frame), id_columns))
         for blocks in ahead(started, threads):
             yield from blocks.result()
 
@@ -115,10 +115,10 @@ def _index_repeats_columns(frame: Any) -> bool:
     )
 
 
-def _slices(reader: Iterable[Any]) -> Iterator[Any]:
+def _slices(reader: Iterable[Any], id_columns: Collection[str]) -> Iterator[Any]:
     """The rows of a stream in batches of a few megabytes, with the types that Parquet would give back."""
     rows = _FIRST_ROWS
-    for batch in map(_prepared, reader):
+    for batch in (_prepared(batch, id_columns) for batch in reader):
         schema = pa.schema(map(_stored_field, batch.schema))
         start = 0
         while start < len(batch):
@@ -131,7 +131,7 @@ def _slices(reader: Iterable[Any]) -> Iterator[Any]:
             rows = min(_MOST_ROWS, 1 + _SLICE_BYTES * len(part) // (1 + decoded_bytes(part)))
 
 
-def _prepared(batch: Any) -> Any:
+def _prepared(batch: Any, id_columns: Collection[str]) -> Any:
     """A batch without pandas' row numbers, and with its categories converted, once for all its slices."""
     names, columns = [], []
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
@@ -147,6 +147,9 @@ def _prepared(batch: Any) -> Any:
                 column = pa.DictionaryArray.from_arrays(column.indices, categories, safe=False)
             else:
                 column = categories.take(column.indices)
+        if name in id_columns and pa.types.is_timestamp(column.type) and column.type.tz:
+            # Ids are known by their spelling, and the column's zone may be only that of a database's session.
+            column = column.cast(pa.timestamp(column.type.unit, "UTC"))
         names.append(name)
         columns.append(column)
     if len(batch) and not columns:

@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Collection, Generator, Iterable, Mapping
 from contextlib import closing, suppress
 from itertools import chain, islice
 from typing import Any, cast
@@ -13,12 +13,12 @@ from issuary._formats.polars_frames import is_written_alike
 from issuary.errors import ConfigurationError
 
 
-def write_records(data: object, path: str) -> None:
+def write_records(data: object, path: str, id_columns: Collection[str] = ()) -> None:
     """Write `data` to a local file of JSON lines. It is read once, on the calling thread.
 
     `data` has Arrow's stream interface, or is an iterable of such frames, or of dicts, dataclasses or other items. An
     element that makes no record becomes a line that this process rejects. What the iterable or the stream raises is
-    passed on as it is, and the file is then incomplete.
+    passed on as it is, and the file is then incomplete. A frame's times in `id_columns` are written in UTC.
 
     Raises `ConfigurationError` if `data` is no collection of records, and `InputError` if a column has no JSON form.
     """
@@ -26,7 +26,8 @@ def write_records(data: object, path: str) -> None:
         with disk_errors("write", path), open(path, "wb") as file:
             cast(Any, data).write_ndjson(file)
     else:
-        with closing(_blocks_of(data)) as blocks:  # After a failure, that ends the threads that read a frame.
+        # After a failure, closing ends the threads that read a frame.
+        with closing(_blocks_of(data, id_columns)) as blocks:
             _write_blocks(blocks, path)
 
 
@@ -43,16 +44,16 @@ def _write_blocks(blocks: Iterable[bytes | memoryview], path: str) -> None:
             file.close()
 
 
-def _blocks_of(data: object) -> Generator[bytes | memoryview, None, None]:
+def _blocks_of(data: object, id_columns: Collection[str]) -> Generator[bytes | memoryview, None, None]:
     if is_frame(data):
         from issuary._formats.frames import blocks_of_frame
 
-        yield from blocks_of_frame(data)
+        yield from blocks_of_frame(data, id_columns)
         return
     first, elements = peeked(data)
     if first and is_frame(first[0]):
         for frame in elements:
-            yield from _blocks_of(frame)
+            yield from _blocks_of(frame, id_columns)
     else:
         yield from blocks_of_items(elements)
 
