@@ -117,6 +117,17 @@ def test_a_mistake_stops_the_spider_before_its_first_request(project, shop):
     assert "ISSUARY: changes has no keyword 'ignoer'. Is it 'ignore'?" in crawled.log
 
 
+def test_settings_that_hide_the_site_or_its_failures_are_refused(project, shop):
+    cache = "HTTPCACHE_ENABLED=1"
+    for setting in (cache, "DOWNLOADER_STATS=0", "STATS_CLASS=scrapy.statscollectors.DummyStatsCollector"):
+        refused = project.crawl(settings=[setting])
+        assert (refused.status, shop.asked) == (1, [])
+        assert f"ISSUARY: {setting.partition('=')[0]}" in refused.log
+    assert project.crawl(settings=[cache], dry_run=True).status == 0
+    assert project.crawl(settings=[cache, "HTTPCACHE_EXPIRATION_SECS=3600"]).status == 0
+    assert project.crawl(settings=[cache, "HTTPCACHE_POLICY=scrapy.extensions.httpcache.RFC2616Policy"]).status == 0
+
+
 @pytest.mark.parametrize(
     ("keys", "complaint"),
     [

@@ -18,6 +18,7 @@ from issuary.scrapy._exporting import Exporter
 from issuary.scrapy._invocation import running_command, set_exit_status, spider_arguments
 from issuary.scrapy._options import keys_in, options_of
 from issuary.scrapy._owner import owner_of
+from issuary.scrapy._project_settings import check_failures_are_counted, check_pages_are_fresh
 from issuary.scrapy._skipping import Skipper
 from issuary.scrapy._spool import ITEMS
 from issuary.scrapy._stage import checked_plan
@@ -42,6 +43,10 @@ class Extension:
         self._crawler, self._stats, self._command = crawler, crawler.stats, running_command()
         self._options = options_of(keys_in(settings), spider)
         self._plan, id_fields = checked_plan(self._options), id_fields_of(self._options.stage)
+        if not self._plan.config.is_dry_run:
+            check_pages_are_fresh(settings)
+        if self._plan.rounds.tracks_changes:
+            check_failures_are_counted(settings)
         self._exporter = Exporter(settings)
         if self._exporter.titles and not self._plan.config.handling.explodes:
             _check_id_is_exported(id_fields.names, list(self._exporter.titles.values()))
