@@ -94,6 +94,14 @@ class Direct(Shop):
             yield scrapy.Request(f"{SITE}/{sku}", self.product, meta={"issuary_id": sku})
 
 
+class Mapped(scrapy.spiders.SitemapSpider):
+    name = "mapped"
+    sitemap_urls = [f"{SITE}/first.xml", f"{SITE}/second.xml"]
+
+    def parse(self, response):
+        yield response.json()
+
+
 class Product(scrapy.Item):
     sku = scrapy.Field()
     price = scrapy.Field(serializer="{:.2f} EUR".format)
@@ -153,6 +161,8 @@ class Shop(ThreadingHTTPServer):
         """What the list calls a product, if not by its number."""
         self.answers = {}
         """For some pages, a list of the statuses to give before the page itself."""
+        self.texts = {}
+        """The pages that are not JSON."""
         self.before = {}
         """For some pages, a function to call once, before the answer."""
         self.asked = []
@@ -178,7 +188,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", "application/json")
         self.send_header("Location", f"/{page}?moved")
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(shop.texts[page].encode() if page in shop.texts else body)
 
     def log_message(self, *args):
         pass
@@ -221,7 +231,7 @@ class Project:
         status = int(self._starter.stdout.readline())
         log, stats = Path("scrapy.log").read_text(), json.loads(Path("stats.json").read_text())
         print(log)
-        return Crawled(status, log, stats, sorted({page for page in self.shop.asked if page != "list"}))
+        return Crawled(status, log, stats, sorted({page for page in self.shop.asked if isinstance(page, int)}))
 
     def signal_at(self, page, number):
         """Have the next crawl that asks for this page get a signal."""

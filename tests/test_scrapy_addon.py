@@ -93,6 +93,23 @@ def test_a_crawl_with_a_sign_of_loss_removes_nothing(project, shop):
     assert (tolerant.status, tolerant.counts("gone", "withheld")) == (0, (0, 2))
 
 
+def test_a_redirect_that_goes_in_a_circle_is_a_lost_page(project, shop):
+    project.crawl()
+    shop.answers = {1: [302] * 50}
+    for settings in ([], ["DUPEFILTER_CLASS=scrapy.dupefilters.BaseDupeFilter", "REDIRECT_MAX_TIMES=3"]):
+        assert project.crawl(settings=settings).counts("outcome", "gone") == ("doubted", 0)
+        assert "lost 1 of 31 pages (1 redirected in a circle)" in doubts()
+
+
+def test_a_web_page_in_place_of_a_sitemap_is_a_lost_page(project, shop):
+    for name, skus in {"first.xml": range(27), "second.xml": range(27, 30)}.items():
+        shop.texts[name] = f"<urlset>{''.join(f'<url><loc>{shop.url}/{sku}</loc></url>' for sku in skus)}</urlset>"
+    assert project.crawl(spider="mapped", to=OUT).counts("outcome", "new") == ("ok", 30)
+    shop.texts["second.xml"] = "<!DOCTYPE html><HTML>Are you a robot?</HTML>"
+    assert project.crawl(spider="mapped", to=OUT).counts("outcome", "gone") == ("doubted", 0)
+    assert "lost 1 of 29 pages (1 with no sitemap in it)" in doubts()
+
+
 def test_items_are_exported_as_for_a_feed_and_custom_settings_count(project):
     crawled = project.crawl(spider="typed")
     assert (crawled.status, crawled.counts("written", "duplicates")) == (0, (1, 1))

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import msgspec
-from scrapy import Spider
+from scrapy import Request, Spider
+from scrapy.http import Response
+from scrapy.statscollectors import StatsCollector
 
 from issuary._cloud.gaps import Gap, GapRule, gap_among, gap_at_end
 from issuary._cloud.page_counts import Logged, count_pages_given, read_log
@@ -14,6 +16,7 @@ from issuary._cloud.page_counts import Logged, count_pages_given, read_log
 SKIPPED = "issuary/skipped"
 """The stat that counts the requests which `skip_known` has left out."""
 
+_CIRCULAR_REDIRECTS, _FALSE_SITEMAPS = "issuary/circular_redirects", "issuary/false_sitemaps"
 _NAME = "the crawl"
 _LOGGERS = ("scrapy.core.engine", "scrapy.core.scraper")
 _PAUSES = (
@@ -65,8 +68,13 @@ class Evidence(msgspec.Struct):
         """Add the crawl's last run, and return the gaps of the whole crawl."""
         self._add(ending)
         pages = count_pages_given(self.counts, self.errors)
-        # Or one lost page among the few that were fetched would be an alarm, and none in a crawl of them all.
-        pages = pages._replace(asked_for=pages.asked_for + self.counts.get(SKIPPED, 0))
+        counts = Counter(self.counts)
+        quiet_losses = Counter(
+            {"redirected in a circle": counts[_CIRCULAR_REDIRECTS], "with no sitemap in it": counts[_FALSE_SITEMAPS]}
+        )
+        # Skipped pages count, or one lost page among the few that were fetched would be an alarm.
+        asked_for = pages.asked_for + counts[_CIRCULAR_REDIRECTS] + counts[SKIPPED]
+        pages = pages._replace(asked_for=asked_for, causes=pages.causes | +quiet_losses)
         gap = gap_at_end(_NAME, ending.reason, ending.stats, rule) or gap_among(_NAME, pages, rule)
         return [Gap(reason, is_small=False) for reason in self.losses] + ([gap] if gap else [])
 
@@ -79,6 +87,32 @@ class Evidence(msgspec.Struct):
             self.errors.pipeline_errors + ending.errors.pipeline_errors,
             self.errors.start_has_failed or ending.errors.start_has_failed,
         )
+
+
+class QuietLossWatch:
+    """Counts in the stats the lost pages that Scrapy takes for no failure, and that no callback of the user's sees."""
+
+    def __init__(self, stats: StatsCollector) -> None:
+        self._stats = stats
+
+    def request_scheduled(self, request: Request) -> None:
+        """Scrapy's signal for each request. One that has used up its redirects is about to be given up."""
+        if request.meta.get("redirect_ttl") == 0:
+            self._stats.inc_value(_CIRCULAR_REDIRECTS)
+
+    def request_dropped(self, request: Request) -> None:
+        """Scrapy's signal that a request repeats another. If that one was redirected to it, neither gets the page."""
+        if request.url in request.meta.get("redirect_urls", ()):
+            self._stats.inc_value(_CIRCULAR_REDIRECTS)
+
+    def response_received(self, response: Response, request: Request) -> None:
+        """Scrapy's signal for each answer. `SitemapSpider` takes a block page for a sitemap that lists nothing."""
+        is_for_sitemap = getattr(request.callback, "__name__", None) == "_parse_sitemap"
+        if not is_for_sitemap or not 200 <= response.status < 300 or response.url.endswith("/robots.txt"):
+            return
+        start = response.body[:1024].lower()
+        if not start or b"<html" in start or b"<!doctype html" in start:
+            self._stats.inc_value(_FALSE_SITEMAPS)
 
 
 class ErrorWatch(logging.Filter):

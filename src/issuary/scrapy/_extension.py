@@ -13,7 +13,7 @@ from twisted.internet.threads import deferToThread
 from issuary._stages.plan import id_fields_of
 from issuary.errors import ConfigurationError
 from issuary.scrapy._crawl import FAILED, Crawl
-from issuary.scrapy._evidence import SKIPPED, Ending, ErrorWatch
+from issuary.scrapy._evidence import SKIPPED, Ending, ErrorWatch, QuietLossWatch
 from issuary.scrapy._exporting import Exporter
 from issuary.scrapy._invocation import running_command, set_exit_status, spider_arguments
 from issuary.scrapy._options import keys_in, options_of
@@ -54,13 +54,16 @@ class Extension:
         arguments = spider_arguments(crawler) if self._plan.rounds.tracks_changes else {}
         self._crawl = Crawl(self._options, self._plan, owner_of(spider.name, arguments), settings.get("JOBDIR"))
         self._skipper = Skipper(id_fields, self._crawl.writer) if self._options.skip_days else None
-        self._errors = ErrorWatch(spider)
+        self._errors, self._quiet_losses = ErrorWatch(spider), QuietLossWatch(self._stats)
         self._has_opened = self._is_stopping = False
 
         crawler.signals.connect(self.spider_opened, signals.spider_opened)
         crawler.signals.connect(self.item_scraped, signals.item_scraped)
         crawler.signals.connect(self._errors.item_error, signals.item_error)
         crawler.signals.connect(self._errors.spider_error, signals.spider_error)
+        crawler.signals.connect(self._quiet_losses.request_scheduled, signals.request_scheduled)
+        crawler.signals.connect(self._quiet_losses.request_dropped, signals.request_dropped)
+        crawler.signals.connect(self._quiet_losses.response_received, signals.response_received)
         crawler.signals.connect(self.spider_closed, signals.spider_closed)
 
     async def spider_opened(self) -> None:
