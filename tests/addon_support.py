@@ -102,6 +102,19 @@ class Mapped(scrapy.spiders.SitemapSpider):
         yield response.json()
 
 
+class Review(scrapy.Item):
+    sku = scrapy.Field()
+    stars = scrapy.Field()
+
+
+class Reviewed(Shop):
+    name = "reviewed"
+
+    def product(self, response):
+        yield Review(sku=response.json()["sku"], stars=5)
+        yield response.json()
+
+
 class Product(scrapy.Item):
     sku = scrapy.Field()
     price = scrapy.Field(serializer="{:.2f} EUR".format)

@@ -116,6 +116,14 @@ def test_items_are_exported_as_for_a_feed_and_custom_settings_count(project):
     assert output("out") == [{"sku": 1, "cost": "3.00 EUR", "tags": list("abcdef"), "seen": "2026-01-02T03:00:00"}]
 
 
+def test_items_of_several_classes_are_delivered_only_once_they_are_listed(project):
+    mixed = project.crawl(spider="reviewed", to=OUT)
+    assert (mixed.status, output(OUT), "builtins.dict and spiders.Review" in mixed.log) == (1, [], True)
+    chosen = project.crawl(spider="reviewed", to=OUT, item_classes=["builtins.dict"])
+    assert (chosen.status, chosen.counts("new", "duplicates")) == (0, (30, 0))
+    assert all("price" in record for record in output(OUT))
+
+
 def test_an_item_that_cannot_be_exported_is_rejected_and_not_gone(project, shop):
     shop.stock(range(60))
     project.crawl()
@@ -160,6 +168,7 @@ def test_settings_that_hide_the_site_or_its_failures_are_refused(project, shop):
         ({"skip_known": 7, "explode": "offers"}, "one record for each page"),
         ({"skip_known": 7, "job": "dedupe", "check": True}, "Use the job changes"),
         ({"max_lost_pages": "few"}, "max_lost_pages is 'few'"),
+        ({"item_classes": ["nowhere.Product"]}, "item_classes has 'nowhere.Product'"),
         ({"partial": True}, "Leave it out"),
     ],
 )

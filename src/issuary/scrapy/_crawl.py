@@ -68,6 +68,9 @@ class Crawl:
         else:
             self._spool.remove()
 
+    def note_class(self, item_class: type) -> None:
+        self._spool.notes.item_classes.add(f"{item_class.__module__}.{item_class.__qualname__}")
+
     def close(self, ending: Ending) -> News:
         """Pause the crawl, or deliver it. This takes a while, so call it off the reactor's thread."""
         try:

@@ -22,7 +22,7 @@ from issuary._state.figures import Signs, loss
 from issuary._state.layout import Layout
 from issuary._state.scratch import temporary_folder
 from issuary._storage import Stores
-from issuary.errors import IssuaryError, RecordError
+from issuary.errors import IssuaryError, NoUsableInputError, RecordError
 from issuary.scrapy._memory import forget_all, ids_in, remember
 from issuary.scrapy._options import Options
 from issuary.scrapy._owner import check_owner, store_owner
@@ -37,6 +37,12 @@ def deliver(spool: Spool, options: Options, layout: Layout) -> Outcome:
 
     After a failure it can be called again. The round has the same date then, so it confirms none of its own absences.
     """
+    if len(classes := sorted(spool.notes.item_classes)) > 1 and not options.item_classes:
+        raise NoUsableInputError(
+            f"Nothing is delivered, as the crawl has items of the classes {' and '.join(classes)}. "
+            "Where two share an id, one would be lost or pass for a change of the other. List those to deliver in "
+            "ISSUARY's 'item_classes'."
+        )
     settings = options.stage.updated(at=spool.notes.started_at)
     rejects = _RejectedIds()
     observers = [_Ownership(spool, options.ignored_arguments), _CrawlSigns(spool), rejects]

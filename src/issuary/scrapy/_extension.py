@@ -82,6 +82,9 @@ class Extension:
 
     def item_scraped(self, item: Any, response: Any) -> None:
         """An item has passed all pipelines."""
+        if self._options.item_classes and not isinstance(item, self._options.item_classes):
+            return
+        self._crawl.note_class(type(item))
         self._crawl.writer.add(ITEMS, line := self._exporter.line_of(item))
         if self._skipper:
             self._skipper.note_item(line, _meta_of(response))

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from scrapy.settings import BaseSettings
+from scrapy.utils.misc import load_object
 
 from issuary._cloud.gaps import GapRule
 from issuary._settings import value_of
@@ -15,7 +16,10 @@ from issuary.errors import ConfigurationError
 from issuary.scrapy._placeholders import filled_in
 
 _JOBS = {"changes": CHANGES, "dedupe": DEDUPE}
-_OWN_KEYS = ("job", "skip_known", "max_lost_pages", "complete_outcomes", "ignore_args", "spool_folder")
+_OWN_KEYS = (
+    *("job", "skip_known", "item_classes"),
+    *("max_lost_pages", "complete_outcomes", "ignore_args", "spool_folder"),
+)
 _KEYS_WITH_PLACEHOLDERS = ("to", "state_folder", "copy_to", "name", "spool_folder")
 _KEYS_FOR_FILES = (
     *("against", "at", "partial", "recursive", "replay"),
@@ -32,6 +36,8 @@ class Options(NamedTuple):
     ignored_arguments: tuple[str, ...]
     """The spider's arguments that make no difference to what it crawls."""
     spool_folder: str | None
+    item_classes: tuple[type, ...]
+    """The classes of the items to deliver. If there are none, all items are delivered, and must be of one class."""
 
 
 def keys_in(settings: BaseSettings) -> dict[str, Any]:
@@ -68,7 +74,22 @@ def options_of(given: Mapping[str, Any], spider: object) -> Options:
         skip_days=_checked(keys, "skip_known", whole(36_500)._replace(wanted="a whole number of days, such as 7")),
         ignored_arguments=_checked(keys, "ignore_args", NAMES) or (),
         spool_folder=_checked(keys, "spool_folder", FOLDER),
+        item_classes=_item_classes(keys.get("item_classes") or ()),
     )
+
+
+def _item_classes(given: Any) -> tuple[type, ...]:
+    """As in `FEEDS`, each is a class or its import path."""
+    classes = []
+    for one in given if isinstance(given, list | tuple) else [given]:
+        try:
+            found = load_object(one)
+        except (ImportError, NameError, TypeError, ValueError):
+            found = None
+        if not isinstance(found, type):
+            raise ConfigurationError(f"item_classes has {one!r}, which is no class. Write as in 'shop.items.Product'.")
+        classes.append(found)
+    return tuple(classes)
 
 
 def _checked(keys: Mapping[str, Any], key: str, kind: Kind) -> Any:

@@ -37,6 +37,8 @@ class Notes(msgspec.Struct):
     status: Literal["running", "paused", "ended", "unusable"] = "running"
     """A crawl that has `ended` waits for its delivery. One that is `unusable` is kept only for a person to look at."""
     is_resumed: bool = False
+    item_classes: set[str] = set()
+    """The import paths of its items' classes."""
     evidence: Evidence = msgspec.field(default_factory=Evidence)
     gaps: list[Gap] = []
     """The gaps of a crawl that has ended."""
