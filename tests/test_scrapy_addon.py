@@ -295,6 +295,15 @@ def test_a_resumed_crawl_is_one_round(project, shop):
     assert (again.status, shop.asked, "is left from an earlier crawl" in again.log) == (1, [], True)
 
 
+def test_a_crawl_that_a_later_one_has_overtaken_says_so(project, shop):
+    project.crawl(settings=[*IN_JOB, "CLOSESPIDER_PAGECOUNT=10"])
+    project.day = 1
+    shop.stock(range(30), price=1)
+    project.crawl()
+    overtaken = project.crawl(settings=IN_JOB)
+    assert (overtaken.status, changes("changed"), "started later" in overtaken.log) == (3, [], True)
+
+
 @pytest.mark.parametrize("accident", ["lost pages", "forgot", "killed"])
 def test_what_an_earlier_part_lost_counts_at_the_end(project, shop, accident):
     project.crawl()

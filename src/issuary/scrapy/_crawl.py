@@ -160,6 +160,11 @@ def _told(outcome: Outcome, notes: Notes) -> News:
     has_losses = any(not gap.is_small for gap in notes.gaps)
     if has_losses and not outcome.in_doubt:
         logger.warning("A part of the site may be missing: %s.", "; ".join(gap.reason for gap in notes.gaps))
+    if outcome.stats["records/stale"]:
+        logger.error(
+            "This crawl is passed over, as one that started later has been delivered. Nothing needs mending, since the "
+            "next crawl delivers what has changed. To avoid it, let each crawl end before the next one starts."
+        )
     logger.log(logging.ERROR if outcome.has_faults else logging.INFO, "%s", "\n".join(summary_of(outcome)))
     counts = counts_of(outcome) | {"written": outcome.balance.written, "held": outcome.gathered}
     if outcome.has_faults:
