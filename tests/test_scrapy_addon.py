@@ -400,6 +400,15 @@ def test_a_page_that_leads_to_other_records_is_not_skipped(project, shop):
         assert (later.fetched, later.counts("gone", "withheld")) == ([1, 2, 3, 101, 103], (0, 0))
 
 
+def test_no_page_is_skipped_that_may_become_the_only_way_to_another(project, shop):
+    shop.unlisted = {101: {"sku": 101, "price": 1}}
+    shop.stock([1, 2], links=[[101, None]])
+    shop.stock([3, 4], links=[[5, None]])
+    shop.named = {5: None}  # The list leads there too, so 3 and 4 are not needed for it.
+    project.crawl(skip_known=7)
+    assert project.crawl(skip_known=7).fetched == [1, 2, 5, 101]
+
+
 def test_the_checks_allow_for_what_was_skipped(project, shop):
     shop.stock(range(100))
     shop.stock(range(50), rating=4)

@@ -64,6 +64,8 @@ class Extension:
         crawler.signals.connect(self._quiet_losses.request_scheduled, signals.request_scheduled)
         crawler.signals.connect(self._quiet_losses.request_dropped, signals.request_dropped)
         crawler.signals.connect(self._quiet_losses.response_received, signals.response_received)
+        if self._skipper:
+            crawler.signals.connect(self._skipper.request_dropped, signals.request_dropped)
         crawler.signals.connect(self.spider_closed, signals.spider_closed)
 
     async def spider_opened(self) -> None:
@@ -75,7 +77,7 @@ class Extension:
 
     def skips(self, request: Request, response: object) -> bool:
         """Say whether a request is for a known record, and count it if so. A start request has no `response`."""
-        if not (self._skipper and self._skipper.skips(request.meta, _meta_of(response))):
+        if not (self._skipper and self._skipper.skips(request, _meta_of(response))):
             return False
         self._stats.inc_value(SKIPPED)
         return True

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
+from scrapy import Request
 from xxhash import xxh3_128_digest
 
 from issuary._engine.blocks.ids import IdFields, fingerprint, to_utf8
@@ -22,7 +23,7 @@ logger = logging.getLogger("issuary")
 
 META_KEY = "issuary_id"
 _LED_FROM = "_issuary_led_from"
-"""In the meta of a request that names no id, this has the id of the nearest page before it that did."""
+"""In a request's meta, this has the id of the nearest page before it that named one."""
 
 
 class Skipper:
@@ -33,6 +34,8 @@ class Skipper:
         self._skippable: list[Segment] = []
         self._held, self._warnings = ExitStack(), set[str]()
         self._has_met_an_id = False
+        self._always_reached: set[int] = set()
+        """The hashes of the requests that name no id, and that are made whatever is skipped."""
 
     def load(self, plan: Plan, days: int) -> None:
         """Find the ids to skip. That reads the state, so call it off the reactor's thread."""
@@ -48,17 +51,22 @@ class Skipper:
         self._skippable = []
         self._held.close()
 
-    def skips(self, meta: dict[str, Any], origin: Mapping[str, Any]) -> bool:
-        """Say whether the request with this meta is to be left out. If so, its id is noted as present.
+    def skips(self, request: Request, origin: Mapping[str, Any]) -> bool:
+        """Say whether the request is to be left out. If so, its id is noted as present.
 
         `origin` is the meta of the request whose callback made it.
         """
-        item_id, page_id = self._id_in(meta), self._page_id_in(origin)
+        item_id, page_id = self._id_in(request.meta), self._page_id_in(origin)
+        if item_id is None:
+            key = hash((request.method, request.url, request.body))
+            if page_id is None:
+                self._always_reached.add(key)
+            if key in self._always_reached:
+                return False  # Such as a product's link back to its listing.
         if page_id is not None:
             self._note(LEADING, page_id)
-            if item_id is None:
-                meta[_LED_FROM] = page_id
-            elif item_id != page_id:
+            request.meta[_LED_FROM] = page_id
+            if item_id not in (None, page_id):
                 self._never_skip(page_id, item_id)
         if item_id is None:
             return False
@@ -67,6 +75,20 @@ class Skipper:
             return False
         self._note(SKIPPED, item_id)
         return True
+
+    def request_dropped(self, request: Request) -> None:
+        """Scrapy's signal that a request repeats another, so that nothing shows which records it leads to.
+
+        The page that made the first request may go. Then the page that made this one is the only way to them.
+        """
+        if (page_id := request.meta.get(_LED_FROM)) is not None:
+            self._note(UNSKIPPABLE, page_id)
+            self._warn_once(
+                "The page of the id %r links to %s, as another page does, and no listing leads there. Records behind "
+                "that link could seem gone if the page were skipped. Such pages are always fetched.",
+                page_id,
+                request.url,
+            )
 
     def note_item(self, line: bytes, origin: Mapping[str, Any]) -> None:
         """Note an item's id. `origin` is the meta of the request whose callback made the item."""
