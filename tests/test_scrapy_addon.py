@@ -409,6 +409,18 @@ def test_no_page_is_skipped_that_may_become_the_only_way_to_another(project, sho
     assert project.crawl(skip_known=7).fetched == [1, 2, 5, 101]
 
 
+@pytest.mark.parametrize("why_fetched", ["skip_known is off", "it had gone"])
+def test_a_page_is_not_skipped_once_it_has_come_to_lead_to_other_records(project, shop, why_fetched):
+    project.crawl(skip_known=7)
+    if why_fetched == "it had gone":
+        del shop.products[1]
+        project.crawl(skip_known=7)
+    shop.stock([1], variants=[{"sku": 101, "price": 1}])
+    project.crawl(skip_known=7 if why_fetched == "it had gone" else None)
+    assert 1 in project.crawl(skip_known=7).fetched
+    assert 101 not in changes("gone")
+
+
 def test_the_checks_allow_for_what_was_skipped(project, shop):
     shop.stock(range(100))
     shop.stock(range(50), rating=4)

@@ -23,7 +23,7 @@ from issuary._state.layout import Layout
 from issuary._state.scratch import temporary_folder
 from issuary._storage import Stores
 from issuary.errors import IssuaryError, NoUsableInputError, RecordError
-from issuary.scrapy._memory import forget_all, ids_in, remember
+from issuary.scrapy._memory import forget, forget_all, ids_in, remember
 from issuary.scrapy._options import Options
 from issuary.scrapy._owner import check_owner, store_owner
 from issuary.scrapy._spool import ITEMS, LEADING, SCRAPED, SKIPPED, UNSKIPPABLE, Spool
@@ -45,7 +45,7 @@ def deliver(spool: Spool, options: Options, layout: Layout) -> Outcome:
         )
     settings = options.stage.updated(at=spool.notes.started_at)
     rejects = _RejectedIds()
-    observers = [_Ownership(spool, options.ignored_arguments), _CrawlSigns(spool), rejects]
+    observers = [_Ownership(spool, options.ignored_arguments), _Forgetting(spool, options), _CrawlSigns(spool), rejects]
     additions = Additions(spooled_source(settings, [spool.path(ITEMS)]), observers=observers)
     outcome = run_given(additions, settings, Stores(), True, Watch())
     if options.skip_days and _is_delivered(outcome) and rejects.are_all_known:
@@ -80,11 +80,26 @@ class _Ownership(RunObserver):
 
     def start(self, run: Run) -> None:
         layout = run.config.layout
-        if run.config.restart:
-            forget_all(layout)
-        else:
+        if not run.config.restart:
             check_owner(layout, self._owner, self._ignored_arguments)
         store_owner(layout, self._owner)
+
+
+class _Forgetting(RunObserver):
+    """Has the pages that led to other records fetched again, before the delivery makes those records known."""
+
+    def __init__(self, spool: Spool, options: Options) -> None:
+        self._spool, self._skips = spool, bool(options.skip_days)
+
+    def start(self, run: Run) -> None:
+        if run.config.is_dry_run:
+            return
+        # Without skip_known, a crawl does not note where its pages led.
+        if run.config.restart or not self._skips:
+            forget_all(run.config.layout)
+        else:
+            with temporary_folder(tempfile.gettempdir()) as scratch:
+                forget(run.config.layout, self._spool.path(UNSKIPPABLE), scratch)
 
 
 class _CrawlSigns(RunObserver):

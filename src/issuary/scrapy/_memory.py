@@ -56,23 +56,40 @@ def skippable_ids(plan: Plan, days: int, scratch: str) -> list[Segment]:
 
 def remember(layout: Layout, scraped: str, exceptions: list[str], day: int, days: int, scratch: str) -> None:
     """Date the ids in the file `scraped`, unless they are in a file of `exceptions`. Drop those that have expired."""
-
-    def segments_of(paths: list[str]) -> list[Segment]:
-        return [segment for path in paths for ids in ids_in(path) for segment in build_segment(ids, day, scratch)]
-
-    excepted = segments_of(exceptions)
-    fresh = select(segments_of([scraped]), lambda run: run.where(days_in(excepted, run.fingerprints) == 0), scratch)
+    fresh = _without(_segments_of([scraped], day, scratch), _segments_of(exceptions, day, scratch), scratch)
     if not fresh:
         return
     names, first_day = _names_in(layout), _first_day(days)
-    for segment in select([*_stored(layout, names, scratch), *fresh], lambda run: _latest(run, first_day), scratch):
-        layout.store.adopt(segment.local_path, layout.path(f"{_FOLDER}/{segment.count}-{os.urandom(8).hex()}"))
-    for name in names:
-        layout.store.delete(layout.path(name))
+    latest = select([*_stored(layout, names, scratch), *fresh], lambda run: _latest(run, first_day), scratch)
+    _replace(layout, names, latest)
+
+
+def forget(layout: Layout, path: str, scratch: str) -> None:
+    """Drop the ids that are in a spool's file of digests."""
+    if not (unwanted := _segments_of([path], _clock.today(), scratch)):
+        return
+    stored = _stored(layout, names := _names_in(layout), scratch)
+    kept = _without(stored, unwanted, scratch)
+    if sum(segment.count for segment in kept) < sum(segment.count for segment in stored):
+        _replace(layout, names, kept)
 
 
 def forget_all(layout: Layout) -> None:
-    for name in _names_in(layout):
+    _replace(layout, _names_in(layout), [])
+
+
+def _segments_of(paths: list[str], day: int, scratch: str) -> list[Segment]:
+    return [segment for path in paths for ids in ids_in(path) for segment in build_segment(ids, day, scratch)]
+
+
+def _without(segments: list[Segment], unwanted: list[Segment], scratch: str) -> list[Segment]:
+    return select(segments, lambda run: run.where(days_in(unwanted, run.fingerprints) == 0), scratch)
+
+
+def _replace(layout: Layout, names: list[str], segments: list[Segment]) -> None:
+    for segment in segments:
+        layout.store.adopt(segment.local_path, layout.path(f"{_FOLDER}/{segment.count}-{os.urandom(8).hex()}"))
+    for name in names:
         layout.store.delete(layout.path(name))
 
 
