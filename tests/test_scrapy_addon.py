@@ -99,6 +99,8 @@ def test_a_redirect_that_goes_in_a_circle_is_a_lost_page(project, shop):
     for settings in ([], ["DUPEFILTER_CLASS=scrapy.dupefilters.BaseDupeFilter", "REDIRECT_MAX_TIMES=3"]):
         assert project.crawl(settings=settings).counts("outcome", "gone") == ("doubted", 0)
         assert "lost 1 of 31 pages (1 redirected in a circle)" in doubts()
+    shop.answers = {1: [302]}
+    assert project.crawl(settings=["REDIRECT_MAX_TIMES=1"]).counts("outcome") == ("ok",)
 
 
 def test_a_web_page_in_place_of_a_sitemap_is_a_lost_page(project, shop):

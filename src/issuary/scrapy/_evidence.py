@@ -95,9 +95,9 @@ class QuietLossWatch:
     def __init__(self, stats: StatsCollector) -> None:
         self._stats = stats
 
-    def request_scheduled(self, request: Request) -> None:
-        """Scrapy's signal for each request. One that has used up its redirects is about to be given up."""
-        if request.meta.get("redirect_ttl") == 0:
+    def response_downloaded(self, response: Response, request: Request) -> None:
+        """Scrapy's signal for each download. It gives up a request that is redirected once more than is allowed."""
+        if request.meta.get("redirect_ttl") == 0 and 300 <= response.status < 400:
             self._stats.inc_value(_CIRCULAR_REDIRECTS)
 
     def request_dropped(self, request: Request) -> None:

@@ -61,7 +61,7 @@ class Extension:
         crawler.signals.connect(self.item_scraped, signals.item_scraped)
         crawler.signals.connect(self._errors.item_error, signals.item_error)
         crawler.signals.connect(self._errors.spider_error, signals.spider_error)
-        crawler.signals.connect(self._quiet_losses.request_scheduled, signals.request_scheduled)
+        crawler.signals.connect(self._quiet_losses.response_downloaded, signals.response_downloaded)
         crawler.signals.connect(self._quiet_losses.request_dropped, signals.request_dropped)
         crawler.signals.connect(self._quiet_losses.response_received, signals.response_received)
         if self._skipper:
