@@ -61,7 +61,7 @@ class Skipper:
             key = hash((request.method, request.url, request.body))
             if page_id is None:
                 self._always_reached.add(key)
-            if key in self._always_reached:
+            elif key in self._always_reached and not request.dont_filter:
                 return False  # Such as a product's link back to its listing.
         if page_id is not None:
             self._note(LEADING, page_id)
