@@ -423,6 +423,18 @@ def test_a_page_is_not_skipped_once_it_has_come_to_lead_to_other_records(project
     assert 101 not in changes("gone")
 
 
+def test_a_listed_id_does_not_go_because_its_page_is_lost(project, shop):
+    keys = {"skip_known": 1, "max_lost_pages": 5}
+    project.crawl(**keys)
+    shop.answers = {1: [503] * 50, 2: [302] * 50, 3: [404] * 50}
+    shop.texts[4] = "Are you a robot?"
+    shop.products[5]["trouble"] = "raise"
+    for day in (1, 2, 3):
+        project.day = day
+        assert project.crawl(**keys).status == 0
+    assert changes("gone") == [3]
+
+
 def test_the_checks_allow_for_what_was_skipped(project, shop):
     shop.stock(range(100))
     shop.stock(range(50), rating=4)

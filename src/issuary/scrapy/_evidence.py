@@ -89,6 +89,11 @@ class Evidence(msgspec.Struct):
         )
 
 
+def has_come_full_circle(request: Request) -> bool:
+    """Whether redirects have led the request back to an address that it had before."""
+    return request.url in request.meta.get("redirect_urls", ())
+
+
 class QuietLossWatch:
     """Counts in the stats the lost pages that Scrapy takes for no failure, and that no callback of the user's sees."""
 
@@ -102,7 +107,7 @@ class QuietLossWatch:
 
     def request_dropped(self, request: Request) -> None:
         """Scrapy's signal that a request repeats another. If that one was redirected to it, neither gets the page."""
-        if request.url in request.meta.get("redirect_urls", ()):
+        if has_come_full_circle(request):
             self._stats.inc_value(_CIRCULAR_REDIRECTS)
 
     def response_received(self, response: Response, request: Request) -> None:

@@ -66,6 +66,10 @@ class Extension:
         crawler.signals.connect(self._quiet_losses.response_received, signals.response_received)
         if self._skipper:
             crawler.signals.connect(self._skipper.request_dropped, signals.request_dropped)
+            crawler.signals.connect(self._skipper.request_reached_downloader, signals.request_reached_downloader)
+            crawler.signals.connect(self._skipper.response_received, signals.response_received)
+            crawler.signals.connect(self.page_failed, signals.spider_error)
+            crawler.signals.connect(self.page_failed, signals.item_error)
         crawler.signals.connect(self.spider_closed, signals.spider_closed)
 
     async def spider_opened(self) -> None:
@@ -92,6 +96,11 @@ class Extension:
             self._skipper.note_item(line, _meta_of(response))
         if self._crawl.writer.failure and not self._is_stopping:
             self._stop("issuary_spool_failed")
+
+    def page_failed(self, response: object) -> None:
+        """A callback or an item pipeline has raised."""
+        if self._skipper:
+            self._skipper.note_failure(_meta_of(response))
 
     def _stop(self, reason: str) -> None:
         self._is_stopping = True

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from scrapy import Request
+from scrapy.http import Response
 from xxhash import xxh3_128_digest
 
 from issuary._engine.blocks.ids import IdFields, fingerprint, to_utf8
@@ -16,6 +17,7 @@ from issuary._formats.records import decode_record
 from issuary._stages.plan import Plan
 from issuary._state.scratch import temporary_folder
 from issuary.errors import IssuaryError, RecordError
+from issuary.scrapy._evidence import has_come_full_circle
 from issuary.scrapy._memory import skippable_ids
 from issuary.scrapy._spool import LEADING, SCRAPED, SKIPPED, UNSKIPPABLE, SpoolWriter
 
@@ -36,6 +38,8 @@ class Skipper:
         self._has_met_an_id = False
         self._always_reached: set[int] = set()
         """The hashes of the requests that name no id, and that are made whatever is skipped."""
+        self._unanswered: set[str] = set()
+        """The ids whose pages were asked for, and have neither come nor been called gone by the site."""
 
     def load(self, plan: Plan, days: int) -> None:
         """Find the ids to skip. That reads the state, so call it off the reactor's thread."""
@@ -48,6 +52,8 @@ class Skipper:
     def close(self) -> None:
         if not self._has_met_an_id:
             logger.warning("skip_known is set, but no request had meta[%r]. Set that to its record's id.", META_KEY)
+        for page_id in self._unanswered:
+            self._note(SKIPPED, page_id)  # A listing has it, so it is as present as if its page had been skipped.
         self._skippable = []
         self._held.close()
 
@@ -76,11 +82,28 @@ class Skipper:
         self._note(SKIPPED, item_id)
         return True
 
+    def request_reached_downloader(self, request: Request) -> None:
+        """Scrapy's signal for each attempt at a page."""
+        if page_id := self._page_id_in(request.meta):
+            self._unanswered.add(page_id)
+
+    def response_received(self, response: Response, request: Request) -> None:
+        """Scrapy's signal for a request's last answer, after any retries and redirects."""
+        if response.status < 400 or response.status in (404, 410):
+            self._unanswered.discard(self._page_id_in(request.meta))
+
+    def note_failure(self, origin: Mapping[str, Any]) -> None:
+        """Keep an id present although its page's callback or an item pipeline has raised."""
+        if page_id := self._page_id_in(origin):
+            self._note(SKIPPED, page_id)
+
     def request_dropped(self, request: Request) -> None:
         """Scrapy's signal that a request repeats another, so that nothing shows which records it leads to.
 
         The page that made the first request may go. Then the page that made this one is the only way to them.
         """
+        if "redirect_urls" in request.meta and not has_come_full_circle(request):
+            self._unanswered.discard(self._page_id_in(request.meta))  # The site has sent it to another page.
         if (page_id := request.meta.get(_LED_FROM)) is not None:
             self._note(UNSKIPPABLE, page_id)
             self._warn_once(

@@ -17,7 +17,7 @@ from issuary.scrapy._owner import Owner
 
 ITEMS = "items.jl"
 SCRAPED, SKIPPED = "scraped.ids", "skipped.ids"
-"""The digests of the items' ids, and of the skipped requests' ids."""
+"""The digests of the items' ids, and of the ids whose pages were skipped or lost."""
 LEADING, UNSKIPPABLE = "leading.ids", "unskippable.ids"
 """The digests of the ids whose pages led to further requests, and of those whose pages led to other records."""
 FILES = ITEMS, SCRAPED, SKIPPED, LEADING, UNSKIPPABLE
