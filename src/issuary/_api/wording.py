@@ -27,7 +27,7 @@ def with_keywords(message: str) -> str:
         keyword = _KEYWORDS.get(found["option"])
         return f"`{keyword}`" if keyword else found[0]
 
-    return _QUOTED_OR_OPTION.sub(replacement, message)
+    return _QUOTED_OR_OPTION.sub(replacement, message.replace("--replay --at now", '`replay=True, at="now"`'))
 
 
 @contextmanager
