@@ -198,7 +198,7 @@ def check_hcf_backend_beside_the_stand_in(url):
     before = package_files()
     pip("install", "--no-compile", f"{url}#subdirectory=stand-in")
     pip("install", "--no-compile", "--upgrade", "hcf-backend", "shub-workflow")
-    assert len(before) > 100
+    assert len(before) == len(list((ROOT / "src" / "shub_workflow").rglob("*.py")))
     assert package_files() == before
     pip("check")
     assert answer("python", "-c", "import hcf_backend.utils.hcfpal") == ""
