@@ -34,7 +34,7 @@ _shortened.maxstring = _shortened.maxother = 1000
 
 def blocks_of_items(items: Iterable[Any]) -> Iterator[bytes]:
     """A line for each element. One that is no record, or has no JSON form, gets an `Unreadable` stand-in."""
-    encoder = _ItemEncoder()
+    encoder = ItemEncoder()
     if isinstance(items, list):
         return gathered(map(encoder.lines, _in_groups(items)), _BLOCK_BYTES)
     # A generator may change an item after it has yielded it, so each is encoded before the next is asked for.
@@ -43,7 +43,7 @@ def blocks_of_items(items: Iterable[Any]) -> Iterator[bytes]:
 
 def lines_of_values(values: list[Any]) -> bytes:
     """A line for each value, spelt as in an item. Raises `ValueError` if one has no JSON form."""
-    encoder, lines = _ItemEncoder(), []
+    encoder, lines = ItemEncoder(), []
     for some in _in_groups(values):
         try:
             lines.append(encoder.fast_lines(some) or b"".join(encode_line(_plain(value)) for value in some))
@@ -56,7 +56,7 @@ def _in_groups(values: list[Any]) -> Iterator[list[Any]]:
     return (values[start : start + _ITEMS_AT_ONCE] for start in range(0, len(values), _ITEMS_AT_ONCE))
 
 
-class _ItemEncoder:
+class ItemEncoder:
     """Encodes items with msgspec alone where that is right, and otherwise makes them plain first."""
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from itemadapter import ItemAdapter
 from scrapy.settings import BaseSettings
 
-from issuary._formats.items import blocks_of_items
+from issuary._formats.items import ItemEncoder
 from issuary._formats.unreadable import Unreadable, unreadable_in
 
 _PLAIN = {str, int, float, bool, type(None)}
@@ -24,11 +24,12 @@ class Exporter:
         fields = settings.getdictorlist("FEED_EXPORT_FIELDS")
         self.titles: dict[str, str] = dict(fields) if isinstance(fields, Mapping) else {name: name for name in fields}
         """The fields to export, each with its name in the record. If there are none, all are exported."""
+        self._encoder = ItemEncoder()
 
     def line_of(self, item: Any) -> bytes:
         """The item's line. If it has no JSON form, this is a stand-in that is rejected when it is read."""
         try:
-            line = _line_of(_record_of(item, self.titles))
+            line = self._encoder.line(_record_of(item, self.titles))
         except Exception as error:
             reason = f"cannot be exported: {type(error).__name__}: {error}"
         else:
@@ -44,16 +45,12 @@ class Exporter:
         fields = []
         for name in ItemAdapter(item):
             try:
-                line = _line_of(_record_of(item, {name: self.titles.get(name, name)}))
+                line = self._encoder.line(_record_of(item, {name: self.titles.get(name, name)}))
             except Exception:
                 continue
             if not unreadable_in(line):
                 fields.append(line.decode(errors="replace").strip()[1:-1])
         return "{" + ",".join([*fields, "..."])
-
-
-def _line_of(record: dict[str, Any]) -> bytes:
-    return b"".join(blocks_of_items([record]))
 
 
 def _record_of(item: Any, titles: Mapping[str, str]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
+from scrapy.spiders import SitemapSpider
 from scrapy.utils.defer import deferred_from_coro
 from twisted.internet.threads import deferToThread
 
@@ -63,7 +64,8 @@ class Extension:
         crawler.signals.connect(self._errors.spider_error, signals.spider_error)
         crawler.signals.connect(self._quiet_losses.response_downloaded, signals.response_downloaded)
         crawler.signals.connect(self._quiet_losses.request_dropped, signals.request_dropped)
-        crawler.signals.connect(self._quiet_losses.response_received, signals.response_received)
+        if isinstance(spider, SitemapSpider):  # Each receiver of this signal slows every page.
+            crawler.signals.connect(self._quiet_losses.response_received, signals.response_received)
         if self._skipper:
             crawler.signals.connect(self._skipper.request_dropped, signals.request_dropped)
             crawler.signals.connect(self._skipper.request_reached_downloader, signals.request_reached_downloader)

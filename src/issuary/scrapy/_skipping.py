@@ -12,7 +12,7 @@ from xxhash import xxh3_128_digest
 
 from issuary._engine.blocks.ids import IdFields, fingerprint, to_utf8
 from issuary._engine.history.segments import Segment
-from issuary._formats.items import blocks_of_items
+from issuary._formats.items import ItemEncoder
 from issuary._formats.records import decode_record
 from issuary._stages.plan import Plan
 from issuary._state.scratch import temporary_folder
@@ -163,7 +163,7 @@ class Skipper:
         record = dict(zip(names, parts, strict=True))
         if all(type(part) in (str, int) for part in parts):
             return record
-        return decode_record(b"".join(blocks_of_items([record])))  # As a UUID or a date is spelt in a record.
+        return decode_record(ItemEncoder().line(record))  # As a UUID or a date is spelt in a record.
 
     def _warn_once(self, message: str, *values: object) -> None:
         if message not in self._warnings:
