@@ -17,7 +17,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
-PAGES, ROUNDS = 10_000, 5
+PAGES, ROUNDS = 10_000, 3
 ITEM_COUNTS = (1000, 1_000_000)
 PER_LISTING = 50
 BIN = Path(sys.executable).parent
