@@ -1,6 +1,7 @@
 """The time of day, which tests can move."""
 
 import time
+from datetime import date, timedelta
 
 offset = 0.0
 
@@ -12,6 +13,10 @@ def now() -> float:
 def day_of(timestamp: float) -> int:
     """UTC days since 1970."""
     return int(timestamp // 86_400)
+
+
+def date_of(day: int) -> date:
+    return date(1970, 1, 1) + timedelta(days=day)
 
 
 def today() -> int:

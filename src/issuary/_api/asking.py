@@ -2,9 +2,10 @@
 
 import os
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 from typing import Literal
 
+from issuary import _clock
 from issuary._api.logs import collected_warnings
 from issuary._api.places import stages_at
 from issuary._provenance.wanted import Wanted
@@ -126,7 +127,7 @@ def seen(place: Place, *id: str | int) -> Sighting:
     return Sighting(
         id=as_given,
         seen=bool(day or knowing),
-        day=date(1970, 1, 1) + timedelta(days=day) if day else None,
+        day=_clock.date_of(day) if day else None,
         stage=stage if day else knowing[-1] if knowing else None,
         keeps_ids=has_tracker or any(state.head.keeps_ids or state.head.ids for state in states),
         tracks_changes=has_tracker,

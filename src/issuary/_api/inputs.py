@@ -1,7 +1,6 @@
 """What a function takes as its input: paths, or records that the program holds."""
 
 import os
-import tempfile
 from collections.abc import Iterator, Set
 from contextlib import ExitStack, contextmanager
 
@@ -26,7 +25,7 @@ def given(inputs: object, store: Stores, settings: Settings) -> Iterator[Given]:
         if paths:
             files = Given(as_inputs(store, paths), settings.recursive)
         else:
-            path = os.path.join(held.enter_context(temporary_folder(tempfile.gettempdir())), "records.jl")
+            path = os.path.join(held.enter_context(temporary_folder()), "records.jl")
             write_records(records, path, id_fields_of(settings).keys)
             files = Given([path], is_spooled=True, is_blank=not os.path.getsize(path))
         yield files._replace(has_started_threads=not native_threads() <= threads)

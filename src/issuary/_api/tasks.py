@@ -29,7 +29,7 @@ _RECORDS_TO_COME = Given([], is_spooled=True)
 def run_dedupe(inputs: object, settings: Settings, on_progress: OnProgress, on_preview: OnPreview) -> Outcome:
     store = Stores()
     is_kept = keeps_state(store, settings)
-    _check_before_taking(inputs, given_files(_RECORDS_TO_COME), settings, store)
+    _check_before_taking(inputs, given_files(_RECORDS_TO_COME), settings, store, is_kept)
     with given(inputs, store, settings) as files:
         return run_given(
             Additions(given_files(files)), _for(files, settings), store, is_kept, Watch(on_progress, on_preview)
@@ -43,7 +43,7 @@ def run_read(inputs: object, settings: Settings, on_progress: OnProgress, on_pre
         raise ConfigurationError(
             "-n would leave a folder's inputs half read for good. Write to one file, as in --to few.csv."
         )
-    _check_before_taking(inputs, given_files(_RECORDS_TO_COME, command="cat"), settings, store)
+    _check_before_taking(inputs, given_files(_RECORDS_TO_COME, command="cat"), settings, store, is_kept)
     with given(inputs, store, settings) as files:
         additions = Additions(given_files(files, command="cat"))
         return run_given(additions, _for(files, settings), store, is_kept, Watch(on_progress, on_preview))
@@ -68,7 +68,7 @@ def run_changes(inputs: object, settings: Settings, on_progress: OnProgress, on_
             "Name a folder. For one file a day in it, add --file-per-round. To compare just two crawls, add --against."
         )
     is_kept = keeps_state(store, settings)
-    _check_before_taking(inputs, given_files(_RECORDS_TO_COME, CrawlFiles), settings, store)
+    _check_before_taking(inputs, given_files(_RECORDS_TO_COME, CrawlFiles), settings, store, is_kept)
     if is_kept:
         with given(inputs, store, settings) as files:
             return run_given(Additions(given_files(files, CrawlFiles)), _for(files, settings), store, True, watch)
@@ -88,12 +88,14 @@ def run_snapshot(place: str, settings: Settings, on_preview: OnPreview) -> Outco
     return take_snapshot(states, settings, store, keeps_state(store, settings), Watch(on_preview=on_preview))
 
 
-def _check_before_taking(inputs: object, make_source: MakeSource, settings: Settings, store: Stores) -> None:
+def _check_before_taking(
+    inputs: object, make_source: MakeSource, settings: Settings, store: Stores, is_kept: bool
+) -> None:
     """Raise now what the run would raise, unless the inputs can simply be given again."""
     output = vars(settings).get("output_folder")
     # A named pipe cannot be tried, as its reader would take that for the end.
     if not isinstance(inputs, Sequence | PathLike) and not (output and is_stream(output)):
-        check_early(make_source, settings, store, keeps_state(store, settings))
+        check_early(make_source, settings, store, is_kept)
 
 
 def _for(files: Given, settings: Settings) -> Settings:

@@ -4,7 +4,6 @@ import argparse
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Iterable
 from contextlib import closing
 from itertools import groupby
@@ -37,7 +36,7 @@ _STEERS_A_TERMINAL = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
 def print_records(args: argparse.Namespace) -> int:
     settings = settings_in(args)
     shape = shape_of(settings, has_stamps=False)
-    with temporary_folder(tempfile.gettempdir()) as scratch, closing(Rejects(scratch, Keeping.IN_STATE, ())) as rejects:
+    with temporary_folder() as scratch, closing(Rejects(scratch, Keeping.IN_STATE, ())) as rejects:
         browser = browser_for(args, scratch)
         named = NamedFields(named_fields(settings, shape, [], has_own_writer=False), shape)
         printer = _Printer(Rules((), value_of(settings, "required_fields"), ONE_QUEUE, shape), rejects, named)

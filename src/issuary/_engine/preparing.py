@@ -8,8 +8,8 @@ from issuary._engine.output.partition_checks import check_partitioning
 from issuary._engine.output.slot_change import check_slot_change
 from issuary._engine.rejects.judging import Keeping
 from issuary._engine.source import Source
-from issuary._state.head import read_head
-from issuary._state.layout import HEAD, Layout
+from issuary._state.head import head_of
+from issuary._state.layout import Layout
 from issuary._state.relocation import earlier_state, take_over
 from issuary._storage.paths import bucket_of
 
@@ -21,7 +21,7 @@ def checked(config: StageConfig, source: Source) -> StageConfig:
     config = _with_earlier_state(config)
     drops_known_ids = config.keeps_ids and config.handling.dedupe
     if config.output_slots and not (config.allows_new_slots or drops_known_ids):
-        check_slot_change(layout, read_head(layout.store, layout.path(HEAD))[0], config.output_slots)
+        check_slot_change(layout, head_of(layout), config.output_slots)
     check_partitioning(config)
     return config
 

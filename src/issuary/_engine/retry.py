@@ -18,8 +18,7 @@ from issuary._engine.stage import Stage
 from issuary._formats.records import decode_record, encode_line
 from issuary._limits import limits
 from issuary._signals import stop_request
-from issuary._state.head import read_head
-from issuary._state.layout import HEAD
+from issuary._state.head import head_of
 from issuary.errors import InputError, RecordError
 
 logger = logging.getLogger("issuary")
@@ -55,7 +54,7 @@ class Retry:
     def run(self) -> None:
         """Retry each file of rejects. It is deleted in the commit that holds its records, so none is retried twice."""
         run, layout = self._run, self._run.config.real_layout
-        head = read_head(layout.store, layout.path(HEAD))[0]
+        head = head_of(layout)
         for path in rejected_files(layout):
             run.reader.begin(None, None)
             for entries in _alike(read_rejected(layout, head, path)):

@@ -38,10 +38,10 @@ from issuary._engine.sink import Sink, Target
 from issuary._signals import Stopped, stop_request
 from issuary._state import claim
 from issuary._state.counters import Ledger
-from issuary._state.head import Delivery, Head, read_head
+from issuary._state.head import Delivery, Head, head_of
 from issuary._state.inputs import Inputs
 from issuary._state.journal import Journal
-from issuary._state.layout import HEAD, REJECTED, STAGING
+from issuary._state.layout import REJECTED, STAGING
 from issuary._state.states import State, keeping_up
 from issuary._state.user_state import UserState
 from issuary.errors import StateError
@@ -88,7 +88,7 @@ class Stage:
                 claim.claimed(layout, input=reads, input_slot=config.input_slot)
             )
             self._names, real = self._head_file.names, config.real_layout
-            real_head = read_head(self._store, real.path(HEAD))[0] if config.is_dry_run else self._head_file.head
+            real_head = head_of(real) if config.is_dry_run else self._head_file.head
             claimed = Claim(config, self._head_file, real_head, self.scratch)
             claim.prepare_after_claim(layout, self._head_file, *sink.open(claimed))
             head = self.head_at_start = self._head_file.head

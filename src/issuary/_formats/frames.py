@@ -13,6 +13,7 @@ import pyarrow as pa
 from issuary._formats.arrow_json import WRITTEN, blocks_of_rows, decoded_bytes
 from issuary._formats.arrow_text import texts_of_lines
 from issuary._formats.items import lines_of_values
+from issuary._formats.libraries import is_instance
 from issuary._futures import ahead
 from issuary.errors import ConfigurationError, InputError
 
@@ -40,9 +41,9 @@ def _reader_of(frame: Any) -> Any:
     """A `pyarrow.RecordBatchReader` of the frame."""
     if isinstance(frame, pa.RecordBatchReader):
         return frame  # Through the interface, its errors would lose their types.
-    if (pandas := sys.modules.get("pandas")) and isinstance(frame, pandas.DataFrame):
+    if is_instance(frame, "pandas", "DataFrame"):
         return _table_of_pandas(frame).to_reader()
-    if (polars := sys.modules.get("polars")) and isinstance(frame, polars.DataFrame):
+    if is_instance(frame, "polars", "DataFrame"):
         for name, kind in frame.schema.items():
             # Polars would give the addresses of objects, and spells these numbers in a way that Arrow does not know.
             if str(kind) in ("Object", "Int128", "UInt128"):

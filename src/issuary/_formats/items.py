@@ -17,6 +17,7 @@ from uuid import UUID
 import msgspec
 import numpy as np
 
+from issuary._formats.libraries import is_instance
 from issuary._formats.lines import gathered
 from issuary._formats.records import Verbatim, describe_type, encodable, encode_line
 from issuary._formats.unreadable import Unreadable
@@ -190,7 +191,7 @@ def _fields_of(item: Any) -> Any:
         return msgspec.to_builtins(item, enc_hook=_simplified, order="deterministic")
     if dataclasses.is_dataclass(type(item)):  # Importing itemadapter imports Scrapy, which takes a while.
         return {name: getattr(item, name) for name in _dataclass_fields(item.__class__) if hasattr(item, name)}
-    if (sqlite3 := sys.modules.get("sqlite3")) and isinstance(item, sqlite3.Row):
+    if is_instance(item, "sqlite3", "Row"):
         return dict(item)
     from itemadapter import ItemAdapter
 

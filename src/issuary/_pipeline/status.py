@@ -18,7 +18,7 @@ from issuary._pipeline.job_input import in_latest_project, waiting_jobs
 from issuary._pipeline.plan import Instance, Pipeline
 from issuary._rounds.reporting import trouble_with
 from issuary._state.counters import Balance
-from issuary._state.head import Head, read_head
+from issuary._state.head import Head, head_of
 from issuary._state.heartbeat import Beat, Throughput, read_beat
 from issuary._state.inputs import INPUT_FOLDER
 from issuary._state.layout import HEAD, Layout
@@ -127,7 +127,7 @@ def _neighbours(store: Stores, instance: Instance) -> Iterator[Instance]:
 
 def _status_of(store: Stores, instance: Instance, stranded: list[Stranded]) -> Status:
     layout, now = Layout(store, instance.state, instance.writes), _clock.now()
-    head, stored = read_head(store, layout.path(HEAD))[0], store.stat(layout.path(HEAD))
+    head, stored = head_of(layout), store.stat(layout.path(HEAD))
     beat = read_beat(layout) or Beat("stopped")
     status = Status(stage=instance.stage, slot=instance.slot, state="stopped", **asdict(head.balance))
     status.state_folder, status.samples = layout.folder, beat.samples

@@ -3,11 +3,11 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import date, timedelta
 from typing import Literal
 
 from msgspec import Struct
 
+from issuary import _clock
 from issuary._engine.blocks.ids import fingerprint
 from issuary._engine.output.checkpoint import carried_lines
 from issuary._engine.rejects.stored import read_rejected, rejected_files
@@ -70,7 +70,7 @@ def as_change(change: str | None) -> str:
 
 def day_text(day: int) -> str:
     """A day of a state, which counts from 1970, as an ISO date."""
-    return (date(1970, 1, 1) + timedelta(day)).isoformat()
+    return _clock.date_of(day).isoformat()
 
 
 def findings_of(state: State, wanted: Wanted) -> list[Finding]:

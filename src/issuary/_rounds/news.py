@@ -8,8 +8,7 @@ from issuary._engine.run import Run
 from issuary._rounds.caller import Caller
 from issuary._rounds.open_rounds import OpenRounds
 from issuary._rounds.reporting import remarks_on, trouble_with
-from issuary._state.head import read_head
-from issuary._state.layout import HEAD
+from issuary._state.head import head_of
 from issuary._state.rounds import RoundReport, for_others
 from issuary._state.states import State
 from issuary._storage.paths import shown
@@ -53,7 +52,7 @@ class RoundNews:
             return
         is_alerted = bool(unalerted) and not self._config.is_stand_in and self._alert(unalerted)
         if self._config.writes_snapshots and any(report.is_delivered for report in pending):
-            self._caller.write_snapshot(State(layout, read_head(layout.store, layout.path(HEAD))[0]))
+            self._caller.write_snapshot(State(layout, head_of(layout)))
         # A stand-in has no hook to call, so that is left to the script's next run.
         stay_pending = self._config.is_stand_in and self._caller.has_round_hook()
         for report in () if stay_pending else pending:

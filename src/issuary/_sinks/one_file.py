@@ -8,7 +8,6 @@ import os
 import queue
 import select
 import stat
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, suppress
@@ -123,7 +122,7 @@ class OneFileSink(MemorySink, RunObserver):
             self._store.check(os.path.dirname(self.path))
         # On the file's own volume, the finished one only has to be renamed.
         is_beside = not (self.is_stream or bucket_of(self.path) or is_dry_run)
-        root = os.path.dirname(self.path) if is_beside else tempfile.gettempdir()
+        root = os.path.dirname(self.path) if is_beside else None
         super().__init__(held.enter_context(temporary_folder(root, is_hidden=True)))
         self._draft = os.path.join(self.folder, "whole")
         self._descriptor = 1

@@ -1,7 +1,6 @@
 """Records that a program holds, such as a list of dicts or a DataFrame, as a file for the engine to read."""
 
 import io
-import sys
 from collections.abc import Collection, Generator, Iterable, Mapping
 from contextlib import closing, suppress
 from itertools import chain, islice
@@ -9,6 +8,7 @@ from typing import Any, cast
 
 from issuary._disk_errors import disk_errors
 from issuary._formats.items import blocks_of_items
+from issuary._formats.libraries import is_instance
 from issuary._formats.polars_frames import is_written_alike
 from issuary.errors import ConfigurationError
 
@@ -22,7 +22,7 @@ def write_records(data: object, path: str, id_columns: Collection[str] = ()) -> 
 
     Raises `ConfigurationError` if `data` is no collection of records, and `InputError` if a column has no JSON form.
     """
-    if _is_instance(data, "polars", "DataFrame") and is_written_alike(data):
+    if is_instance(data, "polars", "DataFrame") and is_written_alike(data):
         with disk_errors("write", path), open(path, "wb") as file:
             cast(Any, data).write_ndjson(file)
     else:
@@ -77,13 +77,13 @@ def peeked(data: object) -> tuple[list[Any], Iterable[Any]]:
 
 def _check_is_collection(data: object) -> None:
     kind = type(data).__name__
-    if _is_instance(data, "polars", "LazyFrame"):
+    if is_instance(data, "polars", "LazyFrame"):
         raise ConfigurationError("The input is a LazyFrame, which holds no records yet. Give its .collect().")
     if isinstance(data, io.IOBase):
         raise ConfigurationError(
             "The input is an open file. Give its path, or its records, as from csv.DictReader or map(json.loads, file)."
         )
-    if isinstance(data, Mapping) or _is_instance(data, "pydantic", "BaseModel"):
+    if isinstance(data, Mapping) or is_instance(data, "pydantic", "BaseModel"):
         raise ConfigurationError(
             f"The input is a single {kind}, not a collection of records. If it is one record, put it in a list. "
             "If it holds records, give its .values(), and if it holds columns, give pyarrow.table() of it."
@@ -97,8 +97,3 @@ def _check_is_collection(data: object) -> None:
             f"The input is of type {kind}, which is no collection of records. "
             "Give a path, a DataFrame, or a list or other iterable of dicts or items."
         )
-
-
-def _is_instance(value: object, module: str, class_name: str) -> bool:
-    """Whether a value is of a library's class. The library is not imported for that."""
-    return isinstance(value, getattr(sys.modules.get(module), class_name, ()))

@@ -12,8 +12,8 @@ from issuary._stages.outputs import stateless_sink
 from issuary._stages.plan import Plan
 from issuary._stages.settings import Settings
 from issuary._state.claim import check_id_fields, check_stamps
-from issuary._state.head import read_head
-from issuary._state.layout import HEAD, Layout
+from issuary._state.head import head_of
+from issuary._state.layout import Layout
 from issuary._storage import Stores
 from issuary._storage.paths import bucket_of, shown
 from issuary.errors import ConfigurationError
@@ -30,7 +30,7 @@ def check_early(make_source: MakeSource, settings: Settings, store: Stores, keep
     config, layout = checked(plan.config, source), plan.config.layout
     folder_sink(plan, source).check(config)
     if not config.restart:
-        head = read_head(store, layout.path(HEAD))[0]
+        head = head_of(layout)
         check_id_fields(layout, head, config.id_fields, as_stored(config.cleaning))
         check_stamps(layout, head, config.output.shape.has_stamps)
     if not config.is_dry_run:

@@ -3,7 +3,6 @@
 import logging
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -37,8 +36,8 @@ from issuary._stages.outputs import stateless_sink
 from issuary._stages.plan import Plan, declared_id, layout_of, own_folders, plan_of
 from issuary._stages.settings import Settings
 from issuary._state.counters import Balance
-from issuary._state.head import read_head
-from issuary._state.layout import HEAD, REJECTED
+from issuary._state.head import head_of
+from issuary._state.layout import REJECTED
 from issuary._state.scratch import temporary_folder
 from issuary._storage import Stores
 from issuary._storage.paths import shown
@@ -140,7 +139,7 @@ def _with_remembered(settings: Settings, source: Source, store: Stores) -> Setti
     if settings.retry_rejects and not remembered:
         layout = layout_of(settings, source, store)
         store.check(layout.root)
-        head = read_head(store, layout.path(HEAD))[0]
+        head = head_of(layout)
         remembered = head.options | {"copy_to": [layout.path(copy.name) for copy in head.copies]}
     return settings.updated(**remembered, remembered=remembered)
 
@@ -166,7 +165,7 @@ class _Previews:
 
     def add(self, preview: Preview) -> None:
         if not self.paths:
-            self.paths = [os.path.join(self._held.enter_context(temporary_folder(tempfile.gettempdir())), "dry.jl")]
+            self.paths = [os.path.join(self._held.enter_context(temporary_folder()), "dry.jl")]
         with open(self.paths[0], "ab") as file:
             file.writelines(map(encode_line, preview.records))
 
@@ -189,7 +188,7 @@ class _RejectFiles(RunObserver):
         if run.config.keeping is Keeping.ON_THIS_MACHINE:
             self.paths = [whole_copy_of(run.head_at_start, path) for path in self.paths]
         if run.config.is_dry_run:
-            folder = self._held.enter_context(temporary_folder(tempfile.gettempdir()))
+            folder = self._held.enter_context(temporary_folder())
             with disk_errors("write in", folder):
                 self.paths = [shutil.copy(path, folder) for path in self.paths]
 

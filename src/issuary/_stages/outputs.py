@@ -1,6 +1,5 @@
 """What `to` stands for: a folder, one file, a stream, or nothing."""
 
-import tempfile
 from contextlib import ExitStack
 
 from issuary._settings import GROUPS, settings_of
@@ -41,5 +40,5 @@ def keeps_state(store: Stores, settings: Settings) -> bool:
 def stateless_sink(store: Stores, settings: Settings, held: ExitStack) -> MemorySink:
     """Return the sink for an output that is no folder. Its temporary files are `held`."""
     if (output := vars(settings).get("output_folder")) is None:
-        return MemorySink(held.enter_context(temporary_folder(tempfile.gettempdir())))
+        return MemorySink(held.enter_context(temporary_folder()))
     return OneFileSink(store, output, settings.output_format or (), settings.stamp, bool(settings.dry_run), held)

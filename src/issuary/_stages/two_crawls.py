@@ -1,7 +1,6 @@
 """`changes` with `against`: both crawls go through a stage whose state is thrown away."""
 
 import os
-import tempfile
 import time
 from datetime import UTC, datetime
 
@@ -18,7 +17,7 @@ _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC).timestamp()
 
 
 def compare_two_crawls(earlier: Given, later: Given, settings: Settings, store: Stores, watch: Watch) -> Outcome:
-    with temporary_folder(tempfile.gettempdir()) as folder:
+    with temporary_folder() as folder:
         settings = settings.updated(state_folder=os.path.join(folder, "state"), stage_name="changes", restart=False)
         unseen = settings.updated(
             output_folder=os.path.join(folder, "earlier"),

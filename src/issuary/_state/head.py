@@ -9,6 +9,7 @@ from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
 from issuary._state.counters import Balance
+from issuary._state.layout import HEAD, Layout
 from issuary._state.lineage import Lineage
 from issuary._state.migrations import FORMAT, migrated
 from issuary._state.receipt import Receipt as Receipt
@@ -226,6 +227,11 @@ def read_if_there(store: Stores, path: str) -> bytes | None:
         return store.read(path)
     except MissingFileError:
         return None
+
+
+def head_of(layout: Layout) -> Head:
+    """A stage's head as it is stored now."""
+    return read_head(layout.store, layout.path(HEAD))[0]
 
 
 def read_head(store: Stores, path: str) -> tuple[Head, bytes | None]:

@@ -26,7 +26,7 @@ def scratch_folder(layout: Layout) -> Iterator[str]:
     """
     with ExitStack() as held:
         if layout.scratch_root or bucket_of(layout.folder):
-            folder = held.enter_context(temporary_folder(layout.scratch_root or tempfile.gettempdir()))
+            folder = held.enter_context(temporary_folder(layout.scratch_root))
         else:
             folder = os.path.join(layout.folder, "scratch")
             shutil.rmtree(folder, ignore_errors=True)
@@ -37,8 +37,12 @@ def scratch_folder(layout: Layout) -> Iterator[str]:
 
 
 @contextmanager
-def temporary_folder(root: str, is_hidden: bool = False) -> Iterator[str]:
-    """Yield a new folder in `root`, and remove it afterwards. Also remove those that killed runs left there."""
+def temporary_folder(root: str | None = None, is_hidden: bool = False) -> Iterator[str]:
+    """Yield a new folder, and remove it afterwards. Also remove those that killed runs left beside it.
+
+    Without a `root`, it is in the system's temporary folder.
+    """
+    root = root or tempfile.gettempdir()
     prefix = f".{_PREFIX}" if is_hidden else _PREFIX
     with ExitStack() as held:
         with disk_errors("create a folder in", root):
@@ -59,8 +63,13 @@ def _remove_own(folder: str, owner: int) -> None:
 def _remove_those_of_killed_runs(root: str, prefix: str) -> None:
     for folder in glob.glob(os.path.join(glob.escape(root), f"{prefix}*")):
         with suppress(OSError), locked(folder, os.O_RDONLY, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            status = os.lstat(folder)
-            if status.st_uid == os.getuid() and (
-                os.listdir(folder) or status.st_mtime < time.time() - _TIME_TO_LOCK_SECS
-            ):
+            if may_be_left_over(folder, _TIME_TO_LOCK_SECS):
                 shutil.rmtree(folder)
+
+
+def may_be_left_over(folder: str, time_to_lock_secs: float) -> bool:
+    """Whether a folder is this user's, and its maker has had the time to lock it. An empty one may be just made."""
+    status = os.lstat(folder)
+    return status.st_uid == os.getuid() and (
+        bool(os.listdir(folder)) or status.st_mtime < time.time() - time_to_lock_secs
+    )

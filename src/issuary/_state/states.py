@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
-from issuary._state.head import Head, read_head
+from issuary._state.head import Head, head_of, read_head
 from issuary._state.layout import HEAD, Layout
 from issuary._storage import Stores
 from issuary._storage.paths import STATE_SUFFIX, canonical, follow, is_root
@@ -38,7 +38,7 @@ def keeping_up(state: State, read: Callable[[State], T]) -> T:
         try:
             return read(state)
         except (StateError, MissingFileError):
-            latest = read_head(layout.store, layout.path(HEAD))[0]
+            latest = head_of(layout)
             if latest.sequence == state.head.sequence:
                 raise
             state = State(layout, latest)

@@ -2,16 +2,13 @@
 
 import logging
 import os
-import tempfile
 from collections.abc import Collection
 from contextlib import suppress
-
-from xxhash import xxh3_128_digest
 
 from issuary import _clock
 from issuary._disk_errors import disk_errors
 from issuary._engine.attempt import Attempt
-from issuary._engine.blocks.ids import to_utf8
+from issuary._engine.blocks.ids import id_digest
 from issuary._engine.rejects.judging import Rejection
 from issuary._engine.run import Run, RunObserver
 from issuary._formats.records import decode_record
@@ -63,7 +60,7 @@ def _is_delivered(outcome: Outcome) -> bool:
 
 
 def _remember(spool: Spool, layout: Layout, rejected: bytearray, days: int) -> None:
-    with temporary_folder(tempfile.gettempdir()) as scratch:
+    with temporary_folder() as scratch:
         with disk_errors("write in", scratch), open(path := os.path.join(scratch, "rejected.ids"), "wb") as file:
             file.write(rejected)
         exceptions = [spool.path(SKIPPED), spool.path(UNSKIPPABLE), path]
@@ -98,7 +95,7 @@ class _Forgetting(RunObserver):
         if run.config.restart or not self._skips:
             forget_all(run.config.layout)
         else:
-            with temporary_folder(tempfile.gettempdir()) as scratch:
+            with temporary_folder() as scratch:
                 forget(run.config.layout, self._spool.path(UNSKIPPABLE), scratch)
 
 
@@ -139,6 +136,6 @@ class _RejectedIds(RunObserver):
         with suppress(RecordError):
             item_id = item_id or self._id_of(decode_record(rejection.original))
         if item_id:
-            self.digests += xxh3_128_digest(to_utf8(item_id))
+            self.digests += id_digest(item_id)
         elif rejection.line is None:
             self.are_all_known = False

@@ -1,16 +1,14 @@
 """Which requests `skip_known` leaves out, and which ids a crawl notes for the next one."""
 
 import logging
-import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
 from scrapy import Request
 from scrapy.http import Response
-from xxhash import xxh3_128_digest
 
-from issuary._engine.blocks.ids import IdFields, fingerprint, to_utf8
+from issuary._engine.blocks.ids import IdFields, fingerprint, id_digest
 from issuary._engine.history.segments import Segment
 from issuary._formats.items import ItemEncoder
 from issuary._formats.records import decode_record
@@ -44,7 +42,7 @@ class Skipper:
     def load(self, plan: Plan, days: int) -> None:
         """Find the ids to skip. That reads the state, so call it off the reactor's thread."""
         try:
-            scratch = self._held.enter_context(temporary_folder(tempfile.gettempdir()))
+            scratch = self._held.enter_context(temporary_folder())
             self._skippable = skippable_ids(plan, days, scratch)
         except IssuaryError as error:
             logger.warning("Every page is fetched, as the known ids cannot be read. %s", error)
@@ -140,7 +138,7 @@ class Skipper:
         )
 
     def _note(self, file: str, item_id: str) -> None:
-        self._writer.add(file, xxh3_128_digest(to_utf8(item_id)))
+        self._writer.add(file, id_digest(item_id))
 
     def _id_in(self, meta: Mapping[str, Any]) -> str | None:
         """The id that a request names, spelt and cleaned as that of a record would be."""

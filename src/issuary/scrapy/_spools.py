@@ -4,7 +4,6 @@ import glob
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
@@ -13,6 +12,7 @@ from scrapy.utils.project import data_path
 
 from issuary import _clock
 from issuary._disk_errors import disk_errors
+from issuary._state.scratch import may_be_left_over
 from issuary.errors import ConfigurationError, StageBusyError
 from issuary.scrapy._spool import FILES, Notes, Spool
 
@@ -69,11 +69,7 @@ def _unused_spools(root: str) -> Iterator[Spool]:
     for folder in glob.glob(os.path.join(glob.escape(root), f"{_PREFIX}*")):
         spool = None
         with suppress(OSError):
-            status = os.lstat(folder)
-            # An empty one may have been made just now, and be about to be locked.
-            if status.st_uid == os.getuid() and (
-                os.listdir(folder) or status.st_mtime < time.time() - _TIME_TO_LOCK_SECS
-            ):
+            if may_be_left_over(folder, _TIME_TO_LOCK_SECS):
                 spool = Spool(folder)
         if spool:
             yield spool

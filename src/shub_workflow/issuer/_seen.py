@@ -15,8 +15,8 @@ from issuary._engine.history.importing import Preload
 from issuary._engine.history.index import IdIndex
 from issuary._engine.stage import Stage
 from issuary._settings import value_of
-from issuary._state.head import read_head
-from issuary._state.layout import HEAD, Layout
+from issuary._state.head import head_of
+from issuary._state.layout import Layout
 from issuary._storage.paths import canonical
 from issuary.errors import ConfigurationError, RecordError
 from shub_workflow.issuer._script import Script
@@ -120,7 +120,7 @@ class Seen:
             layout = self._find_layout()
             layout.store.check(layout.root)
             history = History(layout, None, self._days, None)
-            history.load(read_head(layout.store, layout.path(HEAD))[0])
+            history.load(head_of(layout))
             for preload in self._requests:
                 preload.load(layout, history, Counter())
             self._preview = history.ids

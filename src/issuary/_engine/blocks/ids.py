@@ -204,6 +204,11 @@ def fingerprints(ids: list[bytes]) -> Fingerprints:
     return digests_as_fingerprints(map(xxh3_128_digest, ids))
 
 
+def id_digest(text: str) -> bytes:
+    """Return an id as `digests_as_fingerprints` takes it."""
+    return xxh3_128_digest(to_utf8(text))
+
+
 def digests_as_fingerprints(digests: Iterable[bytes]) -> Fingerprints:
     halves = np.frombuffer(b"".join(digests), ">u8")
     return Fingerprints(halves[0::2].astype(np.uint64), halves[1::2].astype(np.uint32))

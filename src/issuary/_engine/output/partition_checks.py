@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterable
 
 from issuary._engine.config import StageConfig
-from issuary._state.head import read_head
-from issuary._state.layout import HEAD
+from issuary._state.head import head_of
 from issuary.errors import ConfigurationError
 
 logger = logging.getLogger("issuary")
@@ -16,7 +15,7 @@ _HIVE_KEY = re.compile(r"([^/=]+)={record\[")
 
 def check_partitioning(config: StageConfig) -> None:
     if pattern := config.handling.routing.partitioned_name:
-        head = read_head(config.layout.store, config.layout.path(HEAD))[0]
+        head = head_of(config.layout)
         check_queued_with_partitions(pattern, (batch.partition for batch in head.open_batches))
         for key in _HIVE_KEY.findall(pattern) if "parquet" in config.output.tables else ():
             if f"{key}={{record[{key}]" in pattern and config.output.shape.keeps(key):
